@@ -16,33 +16,30 @@ first:
 
 library: {base: Base, evidence: Evidence, cells: Cells, knee: Knee, app: Application, runs: Run notebooks}
 
-# A chapter holds the notebooks from its number up to the next chapter's.
+# The titles of the folders that are shown as one page.
 chapters:
-  base: {0: Foundations}
-  evidence: {0: Folds and grades, 20: Scoring predictions, 40: Banks and blends}
-  cells:
-    0: Lineages and movies
-    12: The score
-    16: Simulated embryos
-    19: Tracking without labels
-    30: Fitted trackers and runs
-    40: Repairs
-    50: Networks
-    70: Errors and edits
-    76: Policies and blends
-    92: Results and other tools
-  knee:
-    0: From DICOM to views
-    11: The phantom
-    20: Models and runs
-    36: Where to look
-    50: Reading reports
-    60: Targets
-    70: A model as reader
-    80: Sites and teachers
-    90: Lenses and budgets
-  app: {0: Runs and commands, 20: "Kaggle, browsers and the demo", 30: Sweeps}
-  runs: {0: Run notebooks}
+  base: Foundations
+  cells/io: File formats
+  cells/matching: Matching a lineage to its truth
+  cells/simulation: Simulated embryos
+  cells/linking: Linking
+  cells/repair: Repairing a lineage
+  cells/nets: Networks
+  cells/errors: Error analysis
+  cells/proposals: Proposed edits
+  knee/io: Reading scans
+  knee/preprocess: Preprocessing
+  knee/nlp: The language of reports
+  knee/llm: A language model as reader
+  knee/labels: Targets
+  knee/data: Tables and boxes
+  knee/simulation: The simulated knee
+  knee/model: The model
+  knee/train: Training
+  knee/analysis: Analysing a model
+  app/kaggle: Kaggle
+  app/commands: Commands
+  runs: Run notebooks
 
 quarto:
   project: {type: website}

@@ -42,24 +42,24 @@
 # |---|---|
 # | [base/00_errors](base/00_errors.ipynb) | Errors, files, tables, settings, workers and run folders |
 # | [evidence/00_folds](evidence/00_folds.ipynb) | Folds, provenance, grades, the paired bootstrap, verdicts and gates |
-# | [evidence/20_predictions](evidence/20_predictions.ipynb) | AUC, its uncertainty, and the ledger |
-# | [evidence/40_scales](evidence/40_scales.ipynb) | The bank, and blends |
+# | [evidence/20_predictions](evidence/04_predictions.ipynb) | AUC, its uncertainty, and the ledger |
+# | [evidence/40_scales](evidence/11_trees.ipynb) | The bank, and blends |
 # | [cells/00_lineage](cells/00_lineage.ipynb) | Lineages and movies, in and out |
-# | [cells/12_matching](cells/12_matching.ipynb) | The score |
-# | [cells/16_tissue](cells/16_tissue.ipynb) | The simulator |
-# | [cells/19_relaxation](cells/19_relaxation.ipynb) | Tracking with no labels: one programme of events, and the blob detector |
-# | [cells/30_features](cells/30_features.ipynb) | Fitting costs, runs, confidence and corrections |
-# | [cells/40_surgery](cells/40_surgery.ipynb) | The `anchor` recipe and its repairs |
-# | [cells/50_learning_settings](cells/50_learning_settings.ipynb) | Networks, from sparse truth |
-# | [cells/70_anatomy](cells/70_anatomy.ipynb) | Errors, edits, policies and blends of trackers |
-# | [cells/92_previews](cells/92_previews.ipynb) | Previews, measures and other tools |
-# | [knee/00_headers](knee/00_headers.ipynb) | From DICOM to views |
-# | [knee/11_anatomy](knee/11_anatomy.ipynb) | The phantom |
-# | [knee/20_encoders](knee/20_encoders.ipynb) | The model chain, its training, and runs |
-# | [knee/36_centre](knee/36_centre.ipynb) | Parts that know where to look (and 90 onward) |
-# | [knee/50_lexicon](knee/50_lexicon.ipynb) | From reports to targets |
-# | [knee/70_endpoint](knee/70_endpoint.ipynb) | Reading with a language model |
-# | [knee/80_sites](knee/80_sites.ipynb) | Sites, teachers and other data |
+# | [cells/12_matching](cells/06_matching/00_nodes.ipynb) | The score |
+# | [cells/16_tissue](cells/09_simulation/00_tissue.ipynb) | The simulator |
+# | [cells/19_relaxation](cells/12_linking/03_solver.ipynb) | Tracking with no labels: one programme of events, and the blob detector |
+# | [cells/30_features](cells/12_linking/05_learned_costs.ipynb) | Fitting costs, runs, confidence and corrections |
+# | [cells/40_surgery](cells/13_repair/00_edits.ipynb) | The `anchor` recipe and its repairs |
+# | [cells/50_learning_settings](cells/14_nets/00_settings.ipynb) | Networks, from sparse truth |
+# | [cells/70_anatomy](cells/15_errors/00_taxonomy.ipynb) | Errors, edits, policies and blends of trackers |
+# | [cells/92_previews](cells/25_tracking.ipynb) | Previews, measures and other tools |
+# | [knee/00_headers](knee/00_io/00_headers.ipynb) | From DICOM to views |
+# | [knee/11_anatomy](knee/13_simulation/00_anatomy.ipynb) | The phantom |
+# | [knee/20_encoders](knee/15_model/00_encoders.ipynb) | The model chain, its training, and runs |
+# | [knee/36_centre](knee/02_preprocess/01_crops.ipynb) | Parts that know where to look (and 90 onward) |
+# | [knee/50_lexicon](knee/04_nlp/00_lexicon.ipynb) | From reports to targets |
+# | [knee/70_endpoint](knee/07_llm/00_client.ipynb) | Reading with a language model |
+# | [knee/80_sites](knee/16_train/02_site_effects.ipynb) | Sites, teachers and other data |
 # | [app/00_batch](app/00_batch.ipynb) | Papermill, the commands, Kaggle and sweeps |
 #
 # Every measured figure stands once, with its method, in a notebook of `benchmarks/`.

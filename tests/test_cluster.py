@@ -26,12 +26,12 @@ from cellmri.base.workers import cluster, map_tasks
 from cellmri.cells.formats import write_lineages
 from cellmri.cells.runs import CellRun, fit_fold, predict_fold
 from cellmri.cells.simulate import Simulation, simulate_embryos
-from cellmri.cells.tissue import Tissue, grow_tissue
+from cellmri.cells.simulation.tissue import Tissue, grow_tissue
 from cellmri.evidence.bank import read_bank
-from cellmri.knee import cache
 from cellmri.knee.phantom import write_phantom
+from cellmri.knee.preprocess import cache
+from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
-from cellmri.knee.views import ViewSettings
 
 OPTIONS = ("--folds=2", "--no-final", "--workers=1", "--set=knee.train.epochs=4", "--set=knee.views.pixels=16")
 CELLMRI = (sys.executable, "-c", "from cellmri.app.cli import main; main()")

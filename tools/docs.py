@@ -1,6 +1,6 @@
 """Build the documentation site into `_docs/` from the notebooks and their stored outputs, and check its links. Nothing is executed.
 
-Quarto needs about a second for each page, however short. So library notebooks are gathered into the chapters of `nbs/docs.yaml`.
+Quarto needs about a second for each page, however short. So a folder of library notebooks is one page: a chapter.
 """
 
 import argparse
@@ -45,12 +45,9 @@ def shown(output: NotebookNode, picture: Path) -> str:
 
 def page_of(notebook: Path) -> tuple[Path, str | None]:
     """The page that shows a notebook and, if that page is a chapter of several, its title."""
-    path, chapters = notebook.relative_to(NBS), CONFIG["chapters"].get(notebook.parent.name)
-    if not chapters:
-        return path.with_suffix(".md"), None
-    number = int(path.name[:2]) if path.name[:2].isdigit() else 0
-    title = chapters[max(start for start in chapters if start <= number)]
-    return path.with_name(re.sub(r"\W+", "-", title.lower()) + ".md"), title
+    path = notebook.relative_to(NBS)
+    title = CONFIG["chapters"].get(re.sub(r"\d+_", "", path.parent.as_posix()))
+    return (path.with_name("index.md") if title else path.with_suffix(".md")), title
 
 
 def relinked(prose: str, notebook: Path) -> str:
@@ -110,12 +107,13 @@ def stage(folder: Path) -> None:
         for place, name in enumerate(names)
     }
     notebooks = sorted(
-        [*NBS.glob("*.ipynb"), *NBS.glob("[!.]*/*.ipynb")], key=lambda path: (rank.get(path, len(rank)), path)
+        (path for path in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts),
+        key=lambda path: (rank.get(path, len(rank)), path),
     )
     titles: dict[Path, str] = {}
     for notebook in notebooks:
         page, chapter = page_of(notebook)
-        (folder / page).parent.mkdir(exist_ok=True)
+        (folder / page).parent.mkdir(parents=True, exist_ok=True)
         title, body = as_markdown(notebook, (folder / page).parent)
         front = "" if page in titles else f"---\n{yaml.safe_dump({'title': chapter or title})}---\n"
         titles[page] = chapter or title
@@ -125,7 +123,7 @@ def stage(folder: Path) -> None:
         shutil.copy(asset, folder)
 
     def entries(part: str) -> list[dict[str, str]]:
-        return [{"text": title, "href": page.as_posix()} for page, title in titles.items() if page.parent.name == part]
+        return [{"text": title, "href": page.as_posix()} for page, title in titles.items() if page.parts[0] == part]
 
     site = CONFIG["quarto"]
     library = [{"section": name, "contents": entries(part)} for part, name in CONFIG["library"].items()]

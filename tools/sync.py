@@ -55,7 +55,7 @@ def paired_notebook(script: Path) -> NotebookNode:
 
 def package_files(notebooks: list[Path]) -> dict[Path, bytes]:
     """Modules exported by nbdev, and the data files and run notebooks that ship beside them."""
-    files = {PACKAGE / name: b"" for name in ("__init__.py", "py.typed", *(f"{at}/__init__.py" for at in LAYERS))}
+    files = {PACKAGE / "py.typed": b""}
     files |= {PACKAGE / name: (ROOT / name).read_bytes() for name in ("settings.ini", "data_manifest.yaml")}
     shipped = [path for layer in LAYERS for path in files_under(NBS / layer) if path.suffix not in (".py", ".ipynb")]
     files |= {
@@ -64,10 +64,11 @@ def package_files(notebooks: list[Path]) -> dict[Path, bytes]:
     # Beside the real package, so that the relative paths that nbdev writes into the modules are right.
     with TemporaryDirectory(dir=ROOT, prefix=".export") as scratch:
         for notebook in notebooks:
-            if notebook.parent.name in LAYERS:
+            if notebook.relative_to(NBS).parts[0] in (*LAYERS, "reference.ipynb"):
                 nb_export(str(notebook), scratch)
         for module in files_under(Path(scratch), "*.py"):
             files[PACKAGE / module.relative_to(scratch)] = module.read_bytes()
+            files.setdefault(PACKAGE / module.relative_to(scratch).with_name("__init__.py"), b"")
     return files
 
 

@@ -131,10 +131,10 @@ def _run_step(step: Step, environment: Mapping[str, str], cwd: Path) -> None:
             _execute(f"{step.run.task}_fold", step.folder / "fold.ipynb", parameters, {**environment, TRUST: "1"}, cwd)
             write_record(step.folder / "done.json", "step", {"fold": step.fold})
 
-# %% ../../nbs/app/00_batch.ipynb #a3e27a11
+# %% ../../nbs/app/00_batch.ipynb #fc6f5cb9
 def _environments(devices: Sequence[str], workers: int | None) -> list[dict[str, str]]:
     """One for each local worker."""
-    from cellmri.base.device import visible_gpus
+    from cellmri.base.training import visible_gpus
 
     gpus = {} if set(devices) == {"cpu"} else {str(number): name for number, name in enumerate(visible_gpus())}
     devices = list(gpus) or ["gpu"] if list(devices) == ["gpu"] else devices or list(gpus)

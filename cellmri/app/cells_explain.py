@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Explanation', 'cells_explain']
 
-# %% ../../nbs/app/02_cells_explain.ipynb #da201b99
+# %% ../../nbs/app/02_cells_explain.ipynb #6d4f320a
 import shutil
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,24 +19,20 @@ from cellmri.app.batch import write_page
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
 from cellmri.base.files import atomic, read_record, write_record
 from cellmri.base.tables import write_table
-from cellmri.cells.anatomy import DIVISION_REASONS, EDGE_REASONS, Anatomy, dissect
-from cellmri.cells.counterfactuals import price_edit_set, price_edits
-from cellmri.cells.edits import read_edits
-from cellmri.cells.error_plots import plot_anatomy, plot_gallery
+from cellmri.cells.dataset import embryos_of
+from cellmri.cells.errors.counterfactuals import price_edit_set, price_edits
+from cellmri.cells.errors.explain_cell import Contest, explain_cell, stage_history
+from cellmri.cells.errors.taxonomy import DIVISION_REASONS, EDGE_REASONS, Anatomy, dissect, plot_anatomy, plot_gallery
+from cellmri.cells.io.annotations import with_tag
+from cellmri.cells.io.tables import blamed_on
 from cellmri.cells.lineage import Lineage
-from cellmri.cells.lineage_tables import blamed_on
-from cellmri.cells.mastodon import with_tag
-from cellmri.cells.matching import REACH_UM
-from cellmri.cells.metric import COUNTS, Rules
-from cellmri.cells.movies import Movie, open_movies
-from cellmri.cells.placement import in_image
-from cellmri.cells.policy_runs import retrack
-from cellmri.cells.rivals import Contest, explain_cell, stage_history
+from cellmri.cells.matching.nodes import REACH_UM
+from cellmri.cells.metric import COUNTS, Rules, read_both
+from cellmri.cells.movies import Movie, in_image, open_movies
+from cellmri.cells.policy_runs import html_table, retrack, tagged
+from cellmri.cells.repair.edits import read_edits
 from cellmri.cells.runs import CellRun
-from cellmri.cells.scoring import read_both
-from cellmri.cells.trial_plots import html_table, tagged
-from cellmri.cells.videos import embryos_of
-from cellmri.evidence.grades import read_origin
+from cellmri.evidence.provenance import read_origin
 
 Lineages = Mapping[str, Lineage]
 _GALLERY = "Seen along z. Each tail leads back to the parent. The loss is what the score would gain if the incident were mended."

@@ -3,11 +3,14 @@
 # %% auto #0
 __all__ = ['Lineage']
 
-# %% ../../nbs/cells/00_lineage.ipynb #f3eaaca4
-from collections.abc import Mapping
+# %% ../../nbs/cells/00_lineage.ipynb #c6c44145
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from html import escape
 from itertools import pairwise
+from math import isfinite
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -18,13 +21,14 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import InputError, first_few
+from cellmri.base.figures import PALETTE
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Voxel = tuple[float, float, float]
 
-# %% ../../nbs/cells/00_lineage.ipynb #22991385
+# %% ../../nbs/cells/00_lineage.ipynb #00a3510f
 @dataclass(frozen=True, eq=False, repr=False)
 class Lineage:
     """Nodes (`ids`, `frames`, `positions` in µm as z, y, x) and `edges` as (parent, child) row numbers.
@@ -69,7 +73,6 @@ class Lineage:
         return f"Lineage({sizes}, {np.count_nonzero(self.child_counts >= 2):,} divisions)"
 
     def _repr_html_(self) -> str:
-        from cellmri.cells.display import lineage_html
 
         return lineage_html(self)
 
@@ -156,3 +159,121 @@ def sketch(*paths: str) -> Lineage:
     edges = [(ids[parent], ids[child]) for path in paths for parent, child in pairwise(path.split())]
     places = [name.split(":") for name in ids]
     return Lineage.from_ids(list(ids.values()), [int(t) for t, _ in places], [(0, float(x)) for _, x in places], edges)
+
+# %% ../../nbs/cells/00_lineage.ipynb #aa330b06
+def rows_by_frame(frames: Ints) -> dict[int, Ints]:
+    """The rows of each frame that has any, in time order."""
+    order = np.argsort(frames, kind="stable")
+    present, starts = np.unique(frames[order], return_index=True)
+    return dict(zip(present.tolist(), np.split(order, starts[1:]), strict=False))
+
+
+def tracks_of(lineage: Lineage, across_gaps: bool = True) -> tuple[Ints, dict[int, list[int]]]:
+    """Each node's track, numbered from 1, and the parent tracks of those that have any."""
+    sources, targets = lineage.edges.T
+    steps = lineage.frames[targets] - lineage.frames[sources]
+    if len(backward := lineage.ids[targets[steps < 1]]):
+        raise InputError(f"Node {first_few(backward)} is no later than its parent, so it fits no track. Correct it.")
+    onward = (lineage.child_counts[sources] == 1) & (lineage.parent_counts[targets] == 1) & (across_gaps | (steps == 1))
+    tracks = lineage.keep_edges(onward).components + 1
+    parents: dict[int, list[int]] = {}
+    for mother, daughter in np.unique(tracks[lineage.edges[~onward]], axis=0).tolist():
+        parents.setdefault(daughter, []).append(mother)
+    return tracks, parents
+
+# %% ../../nbs/cells/00_lineage.ipynb #7416360a
+_SPELLINGS = {
+    1e-4: ("angstrom", "å"),
+    1e-3: ("nm", "nanometer", "nanometre"),
+    1.0: ("um", "μm", "\\u00b5m", "micron", "micrometer", "micrometre"),
+    1e3: ("mm", "millimeter", "millimetre"),
+    1e4: ("cm", "centimeter", "centimetre"),
+    1e6: ("m", "meter", "metre"),
+}
+
+# %% ../../nbs/cells/00_lineage.ipynb #4ded6f36
+def micrometres_in(unit: str | None) -> float | None:
+    """How many µm make one `unit`; None for pixels, for a printer's inches, and for anything that is not a length."""
+    name = (unit or "").strip().casefold().removesuffix("s")
+    return next((size for size, names in _SPELLINGS.items() if name in names), None)
+
+
+def seconds_in(unit: str | None) -> float | None:
+    lengths = {
+        1e-3: ("m", "msec", "millisecond"),
+        1.0: ("", "sec", "second"),
+        60.0: ("min", "minute"),
+        3600.0: ("h", "hr", "hour"),
+    }
+    name = (unit or "unstated").strip().casefold().removesuffix("s")
+    return next((length for length, names in lengths.items() if name in names), None)
+
+
+def checked_voxel(sizes: Sequence[float]) -> Voxel:
+    """A voxel as z, y, x, from three sizes or from the two of a pixel."""
+    if len(sizes) not in (2, 3) or not all(isfinite(size) and size > 0 for size in sizes):
+        raise InputError(f"A voxel size is three positive numbers in µm (Z Y X), not {' '.join(map(str, sizes))}.")
+    z, y, x = (1.0, *sizes)[-3:]
+    return float(z), float(y), float(x)
+
+
+def missing_voxel(path: str | Path, why: str) -> InputError:
+    return InputError(f"{path} has no voxel size: {why}. Give it in µm with --voxel Z Y X (in 2D, any Z will do).")
+
+# %% ../../nbs/cells/00_lineage.ipynb #0a318d78
+_TREES, _MOST_NODES, _WIDTH, _HEIGHT = 16, 50_000, 520, 120
+
+# %% ../../nbs/cells/00_lineage.ipynb #2efe3e39
+def tree_columns(lineage: Lineage) -> Floats:
+    leaves, start = (lineage.child_counts == 0).astype(float), np.zeros(len(lineage))
+    by_frame = list(rows_by_frame(lineage.frames).values())
+    for rows in reversed(by_frame):
+        rows = rows[lineage.parents[rows] >= 0]
+        np.add.at(leaves, lineage.parents[rows], leaves[rows])
+    # By parent: the columns that its children have used so far. Roots share the parent -1.
+    taken: dict[int, float] = {}
+    for row in np.argsort(lineage.frames, kind="stable").tolist():
+        parent = int(lineage.parents[row])
+        start[row] = taken.get(parent, start[parent] if parent >= 0 else 0.0)
+        taken[parent] = start[row] + leaves[row] + (parent < 0)
+    return np.asarray(start + leaves / 2)
+
+# %% ../../nbs/cells/00_lineage.ipynb #15b8b452
+def _trees_svg(lineage: Lineage) -> str:
+    """Time runs down. The edges of a track that neither divides nor ends are drawn as one line."""
+    columns = tree_columns(lineage)
+    x = 30 + columns * _WIDTH / (columns.max() + 0.5)
+    first, last = lineage.frames.min(), lineage.frames.max()
+    y = 8 + (lineage.frames - first) * _HEIGHT / max(last - first, 1)
+    runs: dict[tuple[int, int], float] = {}
+    strokes = dict.fromkeys(lineage.components.tolist(), "")
+    for parent, child in lineage.edges[np.argsort(lineage.frames[lineage.edges[:, 0]], kind="stable")].tolist():
+        tree, top = lineage.components[child], runs.pop((parent, round(x[child])), y[parent])
+        if lineage.child_counts[parent] > 1:
+            strokes[tree] += f"M{x[parent]:.0f} {y[parent]:.0f}H{x[child]:.0f}"
+        if lineage.child_counts[child] == 1:
+            runs[child, round(x[child])] = top
+        else:
+            strokes[tree] += f"M{x[child]:.0f} {top:.0f}V{y[child]:.0f}"
+    paths = "".join(
+        f'<path d="{d}" fill="none" stroke="{PALETTE[tree % len(PALETTE)]}"/>' for tree, d in strokes.items()
+    )
+    ticks = "".join(
+        f'<text x="0" y="{at}" font-size="11" fill="grey">{t}</text>' for t, at in ((first, 12), (last, _HEIGHT + 10))
+    )
+    return f'<svg width="{_WIDTH + 40}" height="{_HEIGHT + 16}" stroke-width="1.5" role="img">{paths}{ticks}</svg>'
+
+
+def lineage_html(lineage: Lineage) -> str:
+    title = f"<p><strong>{escape(repr(lineage))}</strong>"
+    if not len(lineage.edges):
+        return f"{title}</p>"
+    sizes = np.bincount(lineage.components)
+    largest = np.argsort(-sizes, kind="stable")[:_TREES]
+    largest = largest[(np.cumsum(sizes[largest]) <= _MOST_NODES) & (sizes[largest] > 1)]
+    depth, height, width = np.ptp(lineage.positions, axis=0)
+    facts = f"Family trees: {len(sizes):,}, within {depth:.0f} × {height:.0f} × {width:.0f} µm (z, y, x)."
+    if not len(largest):
+        return f"{title}<br>{facts}</p>"
+    picture = _trees_svg(lineage.keep_nodes(np.isin(lineage.components, largest)))
+    return f"{title}<br>{facts} The largest, by frame:</p>{picture}"

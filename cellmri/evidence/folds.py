@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['assign_folds']
 
-# %% ../../nbs/evidence/00_folds.ipynb #47fe6b76
+# %% ../../nbs/evidence/00_folds.ipynb #0610c567
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -91,3 +92,48 @@ def check_coverage(split: pd.DataFrame, predicted: Mapping[int, Iterable[str]]) 
     faults += [f"fold {fold} should not hold {case}" for fold, case in found - expected]
     if faults:
         raise InputError(f"Not every case is predicted exactly once: {first_few(faults)}. Delete that fold and rerun.")
+
+# %% ../../nbs/evidence/00_folds.ipynb #e7101af1
+ROLES = ("fit", "calibration", "evaluation")
+
+# %% ../../nbs/evidence/00_folds.ipynb #82c59117
+def role_unit(cases: pd.DataFrame, unit: str | None, remedy: str, roles: Sequence[str] = ROLES) -> str:
+    """`unit` if it has a group for each role, or by default the coarsest column that has. `remedy` is for when none has."""
+    if unit is not None and unit not in cases:
+        raise InputError(f"The cases cannot be grouped by '{unit}'. {did_you_mean(unit, cases.columns)}")
+    enough = [str(name) for name in cases.columns if cases[name].nunique() >= len(roles)]
+    if enough and unit in (None, *enough):
+        return unit or enough[0]
+    short = unit or cases.columns[-1]
+    if enough:
+        remedy = f"By {enough[0]} there are {cases[enough[0]].nunique()}: use --group-by {enough[0]}."
+    raise InputError(
+        f"{len(roles)} groups are needed, to keep {', '.join(roles[:-1])} and {roles[-1]} apart, "
+        f"but by {short} there are only {cases[short].nunique()}. {remedy}"
+    )
+
+# %% ../../nbs/evidence/00_folds.ipynb #770a9b6a
+@dataclass(frozen=True)
+class Round:
+    """The cases in each role."""
+
+    fit: pd.DataFrame
+    calibration: pd.DataFrame
+    evaluation: pd.DataFrame
+
+    def groups(self, unit: str) -> dict[str, list[str]]:
+        return {role: sorted(set(getattr(self, role)[unit])) for role in ROLES}
+
+
+def rotate_roles(cases: pd.DataFrame, unit: str, most_folds: int, rng: np.random.Generator) -> list[Round]:
+    """A round for each fold of at least three, and then the round for deployment."""
+    count = min(most_folds, cases[unit].nunique())
+    fold = assign_folds(cases, unit, count, rng)["fold"]
+
+    def split(place: pd.Series, evaluated: int) -> Round:
+        calibrated = evaluated + round((count - evaluated) / 3)
+        return Round(
+            cases[place >= calibrated], cases[place.between(evaluated, calibrated - 1)], cases[place < evaluated]
+        )
+
+    return [split((fold - first) % count, 1) for first in range(count)] + [split(fold, 0)]

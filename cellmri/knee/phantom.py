@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['write_phantom']
 
-# %% ../../nbs/knee/14_phantom.ipynb #71894a25
+# %% ../../nbs/knee/14_phantom.ipynb #17cb505d
 import itertools
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,10 @@ import pandas as pd
 from cellmri.base.errors import InputError
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks
-from cellmri.knee.anatomy import FINDINGS, REGIONS, Box
 from cellmri.knee.dictation import dictate
-from cellmri.knee.lesions import POSITIVE_GRADE, injured_knee
-from cellmri.knee.scanner import SITES, Pose, acquire, new_uid, series_tags, write_series
+from cellmri.knee.findings import FINDINGS
+from cellmri.knee.simulation.anatomy import POSITIVE_GRADE, REGIONS, Box, injured_knee
+from cellmri.knee.simulation.scanner import SITES, Pose, acquire, new_uid, series_tags, write_series
 
 _ID = "StudyInstanceUID"
 

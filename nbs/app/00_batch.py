@@ -87,7 +87,6 @@ def _execute(
 # Each kernel needs its own environment, for its share of the cores and its GPU. papermill has no option for that, so a small engine
 # passes it on. The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter.
 
-
 # %%
 #| exporti
 _kernels: WeakSet[Any] = WeakSet()
@@ -183,7 +182,7 @@ def _run_step(step: Step, environment: Mapping[str, str], cwd: Path) -> None:
 #| exporti
 def _environments(devices: Sequence[str], workers: int | None) -> list[dict[str, str]]:
     """One for each local worker."""
-    from cellmri.base.device import visible_gpus
+    from cellmri.base.training import visible_gpus
 
     gpus = {} if set(devices) == {"cpu"} else {str(number): name for number, name in enumerate(visible_gpus())}
     devices = list(gpus) or ["gpu"] if list(devices) == ["gpu"] else devices or list(gpus)

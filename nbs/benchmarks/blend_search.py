@@ -1,7 +1,7 @@
 # %% [markdown]
 # # The blend search: is its score honest?
 #
-# A [search](../evidence/50_search.ipynb) reports a nested score beside its in-sample one. Here we know the truth: each **simulated** bank
+# A [search](../evidence/15_selection.ipynb) reports a nested score beside its in-sample one. Here we know the truth: each **simulated** bank
 # also has 20,000 new cases, on which the saved blend is scored afterwards.
 
 # %% tags=["parameters"]
@@ -19,8 +19,8 @@ from scipy.special import expit
 
 from cellmri.base.figures import PALETTE, figure
 from cellmri.evidence.auc import macro_auc
+from cellmri.evidence.bank import Member
 from cellmri.evidence.blending import blend
-from cellmri.evidence.members import Member
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.reference import Reference
 

@@ -30,17 +30,17 @@ from scipy.special import expit
 
 from cellmri.base.tables import write_table
 from cellmri.evidence.auc import macro_auc
-from cellmri.evidence.grades import Origin
 from cellmri.evidence.predictions import Predictions, write_predictions
+from cellmri.evidence.provenance import Origin
 from cellmri.evidence.reference import Reference, read_reference
 from cellmri.evidence.repeats import seed_difference
 from cellmri.evidence.scores import compare_predictions
 from cellmri.knee.cohorts import gather_cohort, split_cohort
-from cellmri.knee.distillation import DistilSettings
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.starts import StartSettings
+from cellmri.knee.train.distillation import DistilSettings
+from cellmri.knee.train.initialisation import StartSettings
 
 out, scratch = Path(out).absolute(), TemporaryDirectory()
 os.chdir(scratch.name)

@@ -1,7 +1,8 @@
 # %% [markdown]
 # # Edit policies on six ascidian embryos
 #
-# What do [edge replacement](../cells/78_replacement.ipynb) and [division recovery](../cells/79_recovery.ipynb) add to each recipe, held out?
+# What do [edge replacement](../cells/16_proposals/01_operators.ipynb) and [division recovery](../cells/16_proposals/01_operators.ipynb) add to each
+# recipe, held out?
 #
 # The data are six densely tracked *Phallusia* embryos (Guignard et al. 2020): **real** motion and divisions, with **simulated** detector
 # errors and stage jumps, and no images. Link probabilities come from the geometric costs, fitted in two folds by embryo. Each policy is then
@@ -16,17 +17,15 @@ from tempfile import mkdtemp
 import numpy as np
 import pandas as pd
 
-from cellmri.app.cells_oof import cells_oof
-from cellmri.app.cells_policy import cells_policy
+from cellmri.app.cells_oof import cells_oof, cells_policy
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.files import read_record
-from cellmri.cells.anatomy import dissect
-from cellmri.cells.error_plots import plot_anatomy
+from cellmri.cells.errors.taxonomy import dissect, plot_anatomy
 from cellmri.cells.formats import read_lineages
-from cellmri.cells.repair import STOCK_SPACING_UM
-from cellmri.cells.surgery import cell_spacing_um, spans
-from cellmri.cells.tidying import SafeDivisionSettings
-from cellmri.cells.trial_plots import plot_gains
+from cellmri.cells.policy_runs import plot_gains
+from cellmri.cells.repair.edits import cell_spacing_um, spans
+from cellmri.cells.repair.pipeline import STOCK_SPACING_UM
+from cellmri.cells.repair.steps import SafeDivisionSettings
 
 data, work = fetch_dataset("ascidian"), Path(os.environ.get("CELLMRI_RUNS") or mkdtemp())
 os.environ["CELLMRI_LEDGER"] = str(work / "ledger")

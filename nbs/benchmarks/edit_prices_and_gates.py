@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Pricing edits, and gates that can fail
 #
-# How fast is an edit [priced](../cells/75_counterfactuals.ipynb)? And do the [gates](../cells/82_promotion.ipynb) refuse what they should,
+# How fast is an edit [priced](../cells/15_errors/02_counterfactuals.ipynb)? And do the [gates](../cells/18_promotion.ipynb) refuse what they should,
 # and pass what they should?
 
 # %% tags=["parameters"]
@@ -16,12 +16,11 @@ import numpy as np
 import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
-from cellmri.cells.counterfactuals import DELTAS, price_edits
-from cellmri.cells.edits import apply_edits
+from cellmri.cells.errors.counterfactuals import DELTAS, price_edits
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.metric import COUNTS, Score, edge_keys, score_lineages
 from cellmri.cells.promotion import judge_change
-from cellmri.cells.surgery import pairs_ahead
+from cellmri.cells.repair.edits import apply_edits, pairs_ahead
 
 print(f"{platform.machine()}, one core, Python {platform.python_version()}")
 

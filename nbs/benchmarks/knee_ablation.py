@@ -27,10 +27,10 @@ import pandas as pd
 from cellmri.base.figures import figure
 from cellmri.base.tables import write_table
 from cellmri.evidence.auc import auc_difference
-from cellmri.knee.boxes import corners_of
+from cellmri.knee.analysis.ablation import knocked_out
 from cellmri.knee.cohorts import gather_cohort, split_cohort
+from cellmri.knee.data.boxes import corners_of
 from cellmri.knee.fitting import fit_model, held_out_logits, joined
-from cellmri.knee.knockouts import knocked_out
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.recipes import knee_recipe
 
@@ -194,4 +194,4 @@ pd.DataFrame(errors, columns=["region", "aim", "mean error, mm"]).pivot_table(in
 
 # %% [markdown]
 # The locator learns the side, though less surely once the frame is moved. It does little for regions: it corrects only 2 mm of a 15 mm miss, probably
-# because no training knee was ever that far off. Where the aim varies, use the [rule-based centre](../knee/36_centre.ipynb) as well.
+# because no training knee was ever that far off. Where the aim varies, use the [rule-based centre](../knee/02_preprocess/01_crops.ipynb) as well.

@@ -30,7 +30,7 @@ from cellmri.app.knee_oof import knee_oof
 from cellmri.base.datasets import fetch_dataset
 from cellmri.evidence.auc import auc, auc_difference, auc_table
 from cellmri.knee.plots import plot_attention
-from cellmri.knee.scanner import Image, new_uid, write_series
+from cellmri.knee.simulation.scanner import Image, new_uid, write_series
 
 scratch = TemporaryDirectory()
 folder = Path(out or scratch.name)

@@ -25,13 +25,13 @@ from IPython.utils.capture import capture_output
 
 from cellmri.app.cells_oof import cells_oof
 from cellmri.base.datasets import fetch_dataset
+from cellmri.cells.dataset import clip, clip_lineage
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.metric import audit
 from cellmri.cells.movies import open_movie
-from cellmri.cells.parts import clip, clip_lineage
 from cellmri.cells.plots import plot_tracks
 from cellmri.cells.recipes import Tracker
-from cellmri.evidence.bootstrap import paired_bootstrap
+from cellmri.evidence.verdict import paired_bootstrap
 
 work = Path(os.environ.get("CELLMRI_BENCHMARKS") or mkdtemp()) / f"drosophila-{seed}"  # Set it to keep the runs.
 fly, voxel, reach_um = fetch_dataset("drosophila"), (2.03, 0.406, 0.406), 4

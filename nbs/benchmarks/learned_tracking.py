@@ -27,10 +27,9 @@ from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import open_movie
 from cellmri.cells.plots import plot_scores
 from cellmri.cells.recipes import cell_recipe
-from cellmri.cells.replay import replay
-from cellmri.cells.reports import stage_table
+from cellmri.cells.reports import replay, stage_table
 from cellmri.cells.simulate import simulate_embryos
-from cellmri.evidence.bootstrap import paired_bootstrap
+from cellmri.evidence.verdict import paired_bootstrap
 
 work = Path(os.environ.get("CELLMRI_BENCHMARKS") or mkdtemp()) / f"learned-{seed}-{embryos}"  # Set it to keep the runs.
 os.environ["CELLMRI_LEDGER"] = str(work / "ledger")

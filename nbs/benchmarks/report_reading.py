@@ -1,8 +1,8 @@
 # %% [markdown]
 # # How well do the rules read?
 #
-# Three checks of the [rule reader](../knee/55_rules.ipynb). Only the last is on real text, and it is neither radiology nor about knees. **No figure here says
-# how well real knee reports are read**: those are harder, and before training you should read the evidence of a few dozen of your own.
+# Three checks of the [rule reader](../knee/06_labeller.ipynb). Only the last is on real text, and it is neither radiology nor about knees. **No figure
+# here says how well real knee reports are read**: those are harder, and before training you should read the evidence of a few dozen of your own.
 
 # %%
 import time
@@ -13,8 +13,8 @@ import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.errors import InputError
-from cellmri.knee.negation import is_negated
-from cellmri.knee.rules import RuleReader
+from cellmri.knee.labeller import RuleReader
+from cellmri.knee.nlp.negation import is_negated
 
 read = RuleReader()
 findings = [finding.name for finding in read.findings]

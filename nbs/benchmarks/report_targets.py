@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Calibrated targets: do they help?
 #
-# Two questions about [calibration](../knee/61_calibration.ipynb). Does it give better probabilities for real human reads? And does a student that is
+# Two questions about [calibration](../knee/08_labels/01_calibration.ipynb). Does it give better probabilities for real human reads? And does a student that is
 # trained on calibrated targets beat one that is trained on the reports' literal words?
 
 # %% tags=["parameters"]
@@ -17,15 +17,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from cellmri.app.knee_students import matched_students
+from cellmri.app.knee_oof import matched_students
 from cellmri.base.datasets import fetch_dataset
-from cellmri.evidence.bootstrap import paired_bootstrap
 from cellmri.evidence.folds import assign_folds
 from cellmri.evidence.reference import read_reference
+from cellmri.evidence.verdict import paired_bootstrap
 from cellmri.knee.diagnostics import compare_targets, plot_reliability
+from cellmri.knee.labels.targets import Targets
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.supervision import TargetSettings, held_out_targets
-from cellmri.knee.targets import Targets
 
 scratch = Path((folder := TemporaryDirectory()).name)
 os.environ["CELLMRI_LEDGER"] = os.environ["CELLMRI_CACHE"] = folder.name

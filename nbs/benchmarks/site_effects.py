@@ -34,17 +34,17 @@ from scipy.special import expit
 from cellmri.base.figures import PALETTE, figure
 from cellmri.base.tables import write_table
 from cellmri.evidence.auc import macro_auc
-from cellmri.evidence.grades import Origin
 from cellmri.evidence.predictions import Predictions
+from cellmri.evidence.provenance import Origin
 from cellmri.evidence.reference import Reference, read_reference
 from cellmri.evidence.repeats import seed_difference
+from cellmri.knee.analysis.checks import restore_offsets, site_rates
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.site_checks import restore_offsets, site_rates
-from cellmri.knee.sites import SiteSettings
-from cellmri.knee.starts import StartSettings
+from cellmri.knee.train.initialisation import StartSettings
+from cellmri.knee.train.site_effects import SiteSettings
 
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_LEDGER"] = scratch.name

@@ -2,7 +2,7 @@
 # # Speed: from a DICOM folder to the model's input
 #
 # The job is to turn a folder into windows of 224 × 224 pixels over 140 mm, twelve for each stack, scaled between two percentiles. Times are
-# [CPU seconds on one thread](../base/15_stopwatch.ipynb), with the files in the operating system's cache. To repeat this:
+# [CPU seconds on one thread](../base/11_stopwatch.ipynb), with the files in the operating system's cache. To repeat this:
 # `make bench NBS=nbs/benchmarks/speed_dicom.py`; `pip install '.[bench]'` brings SimpleITK.
 #
 # cellmri starts from the bare folder: it sorts the files into stacks, finds their roles and sides, and writes its cache. The peer is told which
@@ -17,11 +17,11 @@ import numpy as np
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.stopwatch import hardware, has_peer, timed
-from cellmri.knee.cache import StoredViews, prepare
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.phantom import write_phantom
-from cellmri.knee.views import ViewSettings, choose_stacks
-from cellmri.knee.windows import stack_windows
+from cellmri.knee.preprocess.cache import StoredViews, prepare
+from cellmri.knee.preprocess.views import ViewSettings, choose_stacks
+from cellmri.knee.preprocess.windows import stack_windows
 
 settings = ViewSettings()
 print(hardware())

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Speed: scoring, the `anchor` programme and linking
 #
-# Each job is done by cellmri and by a peer, in one run, [in CPU seconds on one thread](../base/15_stopwatch.ipynb). To repeat it:
+# Each job is done by cellmri and by a peer, in one run, [in CPU seconds on one thread](../base/11_stopwatch.ipynb). To repeat it:
 # `make bench NBS=nbs/benchmarks/speed_graphs.py`. `pip install '.[bench]'` brings tracksdata and laptrack. The hosts' scorer is the package
 # `tracking_cellmot` in `src/` of [royerlab/kaggle-cell-tracking-competition](https://github.com/royerlab/kaggle-cell-tracking-competition);
 # put that folder on `PYTHONPATH`.
@@ -16,11 +16,11 @@ import numpy as np
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.stopwatch import hardware, has_peer, timed
-from cellmri.cells.detections import read_detections, rows_by_frame
-from cellmri.cells.drift import FrameIndex
+from cellmri.cells.detections import read_detections
 from cellmri.cells.formats import read_lineage, read_lineages
-from cellmri.cells.ilp import IlpSettings, select_links
-from cellmri.cells.lineage import Lineage
+from cellmri.cells.lineage import Lineage, rows_by_frame
+from cellmri.cells.linking.anchor_ilp import IlpSettings, select_links
+from cellmri.cells.linking.drift import FrameIndex
 from cellmri.cells.metric import COUNTS, score_lineages
 from cellmri.cells.recipes import Tracker
 

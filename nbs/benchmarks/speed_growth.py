@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Growth: ten times the work, and a million detections
 #
-# Times are [CPU seconds on one thread](../base/15_stopwatch.ipynb). To repeat this: `make bench NBS=nbs/benchmarks/speed_growth.py`.
+# Times are [CPU seconds on one thread](../base/11_stopwatch.ipynb). To repeat this: `make bench NBS=nbs/benchmarks/speed_growth.py`.
 #
 # Large inputs are copies of one ascidian embryo (real motion, simulated detector errors) laid side by side, so the right answer at any size is known.
 
@@ -20,12 +20,12 @@ import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.stopwatch import hardware, timed
-from cellmri.cells import linking
 from cellmri.cells.detections import Detections, read_detections
 from cellmri.cells.formats import read_lineage
-from cellmri.cells.ilp import select_links
-from cellmri.cells.image_files import write_ome_zarr
+from cellmri.cells.io.images import write_ome_zarr
 from cellmri.cells.lineage import Lineage
+from cellmri.cells.linking import linker as linking
+from cellmri.cells.linking.anchor_ilp import select_links
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import open_movie
 from cellmri.cells.recipes import Tracker
@@ -84,7 +84,7 @@ print("Score {:.4f}; of one embryo alone, {:.4f}".format(*scores))
 # One embryo is 13,663 detections, near the competition's median video. The movie is small and **simulated**, and made longer by playing it forward and back.
 
 # %%
-candidates = linking.link_candidates(linking.price_events(embryo, linking.LinkSettings()))
+candidates = linking.link_candidates(linking.event_costs(embryo, linking.LinkSettings()))
 short, _ = simulate_video(Simulation(shape=(10, 16, 64, 64)), np.random.default_rng(0))
 frames = [short.frame(t).astype(np.uint16) for t in (*range(10), *range(8, 0, -1))]
 

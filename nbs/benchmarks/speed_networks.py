@@ -8,7 +8,7 @@
 #
 # Time does not depend on what a network has learnt, so both have random weights, look at noise, and keep the 780 highest peaks of each frame. **Only a few
 # frames are timed**, and the time for 100 is projected: the peer's from its 99 pairs of frames, and ours from 100 frames. On a CPU the
-# times are [CPU seconds on one thread](../base/15_stopwatch.ipynb), and on a GPU they are the clock's.
+# times are [CPU seconds on one thread](../base/11_stopwatch.ipynb), and on a GPU they are the clock's.
 
 # %% tags=["parameters"]
 our_frames, their_frames = 10, 6
@@ -26,13 +26,13 @@ import pandas as pd
 import torch
 import zarr
 
-from cellmri.base.device import pick_device
 from cellmri.base.stopwatch import hardware, has_peer, timed
-from cellmri.cells import peaks
-from cellmri.cells.image_files import write_ome_zarr
-from cellmri.cells.learning_settings import InferSettings, NetworkSettings
+from cellmri.base.training import pick_device
+from cellmri.cells.io.images import write_ome_zarr
 from cellmri.cells.movies import open_movie
-from cellmri.cells.networks import Networks, capture_movie
+from cellmri.cells.nets import peaks
+from cellmri.cells.nets.settings import InferSettings, NetworkSettings
+from cellmri.cells.nets.training import Networks, capture_movie
 
 warnings.simplefilter("ignore")
 CELLS, SHAPE, device = 780, (64, 256, 256), pick_device()

@@ -13,11 +13,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cellmri.cells.learning_settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.movies import Movie
-from cellmri.cells.networks import Networks
+from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
+from cellmri.cells.nets.training import Networks, train_networks
 from cellmri.cells.simulate import Simulation, simulate_video
-from cellmri.cells.training import train_networks
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.phantom import write_phantom

@@ -10,14 +10,16 @@
 
 # %%
 #| exporti
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
-from cellmri.base.files import fingerprint
+from cellmri.base.errors import first_few, warn
+from cellmri.base.files import fingerprint, read_record, sha256, write_record
 
 Groups = Mapping[str, tuple[str, ...]]
 Use = Literal["training", "epoch choice", "calibration", "selection", "pretraining"]
@@ -129,3 +131,194 @@ teacher = Provenance("teacher", (Exposure.to(studies, "training", "knees", "repo
 student = Provenance("student", (Exposure.to(studies[:2], "training", "knees", "teacher"),), parents=(teacher,))
 assert teacher.exposures[0].groups["patient"] == ("ann", "bob")
 assert from_json(json.loads(json.dumps(to_json(student)))) == student
+
+# %% [markdown]
+# ## Grading a score
+#
+# Given a model's provenance and the cases that it was scored on, the grade follows with no bookkeeping by the user.
+#
+# | Grade | Meaning |
+# |---|---|
+# | `sealed` | No ancestor saw the scored groups. |
+# | `cross-fitted` | The same, except that a light later step was fitted on other groups' out-of-fold outputs. |
+# | `declared` | Imported, with folds that the user vouches for. |
+# | `unknown` | Some ancestor has no record. |
+# | `seen` | An ancestor was trained or selected on a scored group. |
+#
+# The first three are held out. The last two are final-only: fine for a submission, never grounds for a decision.
+
+# %%
+#| exporti
+
+
+_BEST_FIRST = ("sealed", "cross-fitted", "declared", "unknown", "seen")
+
+
+# %%
+#| export
+@dataclass(frozen=True)
+class Grade:
+    """How far a score can be trusted, at which unit, and the chain of ancestors that explains it."""
+
+    level: str
+    unit: str
+    chain: tuple[str, ...] = ()
+
+    @property
+    def held_out(self) -> bool:
+        return self.level in _BEST_FIRST[:3]
+
+    def __str__(self) -> str:
+        named = self.level if self.level == "unknown" else f"{self.level} by {self.unit}"
+        return f"{named} ({' <- '.join(self.chain)})" if self.chain else named
+
+
+# %% [markdown]
+# ## The walk
+#
+# We visit every ancestor and keep the worst thing found. Groups are matched by id alone, so that renaming or moving a data set does not
+# launder it. An ancestor that does not know the unit in question is judged at the units that it does share; if there are none, we cannot tell.
+#
+# The allowance for light steps ends at training. A network can memorise its targets, so above a trained model `fitted_on` counts like any parent.
+
+
+# %%
+#| exporti
+def worst(grades: Iterable[Grade]) -> Grade:
+    return max(grades, key=lambda found: _BEST_FIRST.index(found.level))
+
+
+def _doubts(
+    node: Provenance,
+    scored: Groups,
+    unit: str,
+    chain: tuple[str, ...],
+    in_targets: bool,
+    visited: set[tuple[str, bool]],
+) -> Iterator[Grade]:
+    if (node.hash, in_targets) in visited:
+        return
+    visited.add((node.hash, in_targets))
+    chain = (*chain, node.name)
+    if node.basis != "recorded":
+        yield Grade(node.basis, unit, chain)
+    finer = list(scored)[list(scored).index(unit) :]
+    for use in node.exposures:
+        shared = [name for name in finer if name in use.groups] or [name for name in scored if name in use.groups]
+        if use.groups and not shared:
+            yield Grade("unknown", unit, (*chain, f"{use.how} is not recorded by {unit}"))
+        for name in shared:
+            if overlap := sorted(set(use.groups[name]) & set(scored[name])):
+                yield Grade(
+                    "seen", unit, (*chain, f"{use.how} on {use.labels} labels of {name} {first_few(overlap, 3)}")
+                )
+    in_targets |= any(use.how == "training" for use in node.exposures)
+    for parent in node.parents:
+        yield from _doubts(parent, scored, unit, chain, in_targets, visited)
+    for source in node.fitted_on:
+        for found in _doubts(source, scored, unit, chain, in_targets, visited if in_targets else set()):
+            yield found if in_targets or found.level != "seen" else Grade("cross-fitted", unit, chain)
+
+
+def _grade(provenance: Provenance, scored: Groups, unit: str) -> Grade:
+    return worst([Grade("sealed", unit), *_doubts(provenance, scored, unit, (), False, set())])
+
+
+# %%
+#| export
+def grade(provenance: Provenance, cases: pd.DataFrame, unit: str) -> Grade:
+    """The grade, by `unit`, of scoring something on `cases` (a column for each unit, coarsest first)."""
+    return _grade(provenance, groups_of(cases), unit)
+
+
+# %% [markdown]
+# A model trained on one crop of an embryo is sealed by video on another crop, but not by embryo.
+
+# %%
+
+videos = pd.DataFrame({"embryo": ["a", "a", "b"], "video": ["a_1", "a_2", "b_1"]})
+
+
+def trained(name, cases, *parents):
+    return Provenance(name, (Exposure.to(cases, "training", "toy", "truth"),), parents)
+
+
+model = trained("model", videos[:1])
+assert grade(model, videos[1:2], "video").level == "sealed"
+assert grade(model, videos[1:2], "embryo").level == "seen"
+
+# %% [markdown]
+# A blend weight for embryo `b`, tuned on the out-of-fold outputs for embryo `a`, is cross-fitted. Train a student on that blend, and
+# the leak is no longer light.
+
+# %%
+for_a, for_b = trained("fold a", videos[2:]), trained("fold b", videos[:2])
+blend = Provenance("blend", (Exposure.to(videos[:2], "selection", "toy", "truth"),), (for_b,), fitted_on=(for_a,))
+assert grade(blend, videos[2:], "embryo").level == "cross-fitted"
+
+leaky = grade(trained("student", videos[:2], blend), videos[2:], "embryo")
+assert not leaky.held_out
+print(leaky)
+
+# %% [markdown]
+# ## The origin of a set of predictions
+#
+# Out-of-fold predictions come from several models, each for its own cases. Their grade is the worst of the parts. An exported file keeps
+# its origin in a sidecar, `NAME.provenance.json`, which holds the file's hash: once the file is edited, the record no longer speaks for it.
+
+
+# %%
+#| export
+@dataclass(frozen=True)
+class Origin:
+    """Which model predicted which groups, and the unit by which they were kept apart."""
+
+    unit: str
+    parts: tuple[tuple[Provenance, Groups], ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, unit: str, parts: Sequence[tuple[Provenance, pd.DataFrame]]) -> "Origin":
+        """From pairs of a model's provenance and the table of cases that it predicted."""
+        return cls(unit, tuple((provenance, groups_of(cases)) for provenance, cases in parts))
+
+    @property
+    def grade(self) -> Grade:
+        grades = [_grade(provenance, groups, self.unit) for provenance, groups in self.parts]
+        return worst(grades) if grades else Grade("unknown", self.unit)
+
+
+# %%
+#| exporti
+def _sidecar(path: str | Path) -> Path:
+    path = Path(path).absolute()
+    return path.with_name(f"{path.name}.provenance.json")
+
+
+def write_origin(origin: Origin, path: str | Path) -> None:
+    """Write the sidecar of the finished file or folder at `path`."""
+    models = Provenance("parts", parents=tuple(model for model, _ in origin.parts))  # Shared ancestors are stored once.
+    content = {"unit": origin.unit, "models": to_json(models), "predicted": [groups for _, groups in origin.parts]}
+    write_record(_sidecar(path), "provenance", {"sha256": sha256(path), **content})
+
+
+def read_origin(path: str | Path, unit: str = "case") -> Origin:
+    """The origin of the file or folder at `path`. With no valid sidecar it has no parts, and the grade `unknown`."""
+    if not _sidecar(path).exists():
+        return Origin(unit, ())
+    record = read_record(_sidecar(path), "provenance")
+    if record["sha256"] != sha256(path):
+        warn(f"{path} has changed since its provenance was recorded, so its grade is unknown.")
+        return Origin(unit, ())
+    predicted = [{name: tuple(ids) for name, ids in groups.items()} for groups in record["predicted"]]
+    return Origin(record["unit"], tuple(zip(from_json(record["models"]).parents, predicted, strict=True)))
+
+
+# %%
+from tempfile import TemporaryDirectory
+
+scratch = TemporaryDirectory()
+exported = Path(scratch.name) / "predictions.csv"
+exported.write_text("video,score\n")
+assert read_origin(exported).grade.level == "unknown"
+write_origin(Origin.of("embryo", [(for_a, videos[:2]), (for_b, videos[2:])]), exported)
+assert str(read_origin(exported).grade) == "sealed by embryo"

@@ -110,8 +110,8 @@ cellmri("auc new0.csv truth.csv --reference expert --held-out --site site --thre
 #
 # | Question | Function |
 # |---|---|
-# | Does one change need the other? | [`interaction`](../evidence/35_repeats.ipynb) |
-# | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/36_sensitivity.ipynb), or `cellmri bank list --truth ...` |
-# | Which pairs of sites make up the pooled AUC? | [`site_pairs`](../evidence/30_strata.ipynb) |
-# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../evidence/31_probes.ipynb), or `cellmri probe SCORE` |
+# | Does one change need the other? | [`interaction`](../evidence/09_repeats.ipynb) |
+# | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/09_repeats.ipynb), or `cellmri bank list --truth ...` |
+# | Which pairs of sites make up the pooled AUC? | [`site_pairs`](../evidence/08_scores.ipynb) |
+# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/08_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
 # | Is the weaker model still worth keeping? | [Blend several models](blending.ipynb) |

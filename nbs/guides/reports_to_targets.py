@@ -177,7 +177,7 @@ assert pd.read_csv("mine.csv").query("finding == 'Loose body'")["state"].tolist(
 # | `group` | Its packet of images: `ligaments`, `menisci`, `cartilage`, `fluid` or `marrow`. |
 #
 # Terms are parted by commas, and given once or by language. They match whole words, whatever their case or accents. `*` is any letters, `~` is up to three
-# words, `(a|b)` is either, and `<tear>` borrows a [concept](../knee/50_lexicon.ipynb) in all nine languages.
+# words, `(a|b)` is either, and `<tear>` borrows a [concept](../knee/04_nlp/00_lexicon.ipynb) in all nine languages.
 # Negation, hedges and sections need nothing from you.
 #
 # ## A reader of your own

@@ -141,4 +141,4 @@ listed(knee_recipe())
 #
 # The same command resumes an unfinished run, and refuses other settings or other data. A finished run never changes. Weights are
 # safetensors and the rest is JSON, CSV, Parquet or Zarr, so nothing is ever unpickled. Each record names its format and version, and one
-# from a newer release is refused. Inputs have [size limits](../base/10_limits.ipynb), well above real use.
+# from a newer release is refused. Inputs have [size limits](../base/01_limits.ipynb), well above real use.

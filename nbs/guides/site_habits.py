@@ -20,7 +20,7 @@
 #
 # ## 2. Train with site offsets
 #
-# The [offsets](../knee/80_sites.ipynb) exist only in the loss. The saved model is like any other, and needs no site to predict.
+# The [offsets](../knee/16_train/02_site_effects.ipynb) exist only in the loss. The saved model is like any other, and needs no site to predict.
 
 # %%
 from pathlib import Path

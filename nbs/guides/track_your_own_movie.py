@@ -79,7 +79,7 @@ cellmri("cells link detections.csv --keep-all --out linked.geff")
 # ## Score
 #
 # Truth may be sparse: what it says nothing about costs nothing. Add `--dense` if it holds every cell. `--reach` is how far apart two nodes may be and still
-# match, and `--table` writes the counts. [The score](../cells/14_metric.ipynb) has the rules.
+# match, and `--table` writes the counts. [The score](../cells/07_metric.ipynb) has the rules.
 
 # %%
 cellmri("cells score linked.geff fly.csv --reach 4 --dense")

@@ -8,7 +8,7 @@
 #
 # ## With boxes
 #
-# Boxes are rows of a [table](../knee/39_boxes.ipynb) in LPS millimetres, and may cover only some studies. The citations that
+# Boxes are rows of a [table](../knee/11_data/01_boxes.ipynb) in LPS millimetres, and may cover only some studies. The citations that
 # [a model reader](reading_with_a_model.ipynb) writes are such a table. Only training needs them. Put this in `mine.ini`:
 
 # %%
@@ -57,23 +57,23 @@ main(shlex.split("knee boxes data --settings mine.ini --recipe boxed"), standalo
 #
 # | Part | Recipe | Boxes |
 # |---|---|---|
-# | [Window transformer](../knee/41_context.ipynb) | `model.mixers += transformer` | |
-# | [Acquisition embeddings](../knee/41_context.ipynb) | `model.mixers += acquisition`; `model.acquisition_dropout` | |
-# | [Queries with gated attention](../knee/42_queries.ipynb) | `model.pooling = queries` | |
-# | [Sharpening](../knee/42_queries.ipynb) | `model.mixers += sharpen`; `model.sharpness`, with `train.augment.keep` below 1 | |
-# | [ROI pooling](../knee/43_roi.ipynb) | `model.routes += roi`; `model.roi.margin_mm` | anatomy |
-# | [Region and side locator](../knee/44_locator.ipynb) | `model.lenses += locator`, `train.losses += locator` | anatomy, for regions |
-# | [Anatomy residual](../knee/47_guidance.ipynb) | `model.routes += anatomy`, `train.losses += anatomy`; `guidance.*` | anatomy |
-# | [Lesion head](../knee/45_lesion_head.ipynb) | `model.readouts += lesion`; `model.lesion.share` | |
-# | [Spatial loss](../knee/46_spatial.ipynb) | `train.losses += spatial`; `spatial.*` | lesion |
-# | [Report head](../knee/48_report_head.ipynb) | `train.losses += report`; `report.*` | |
-# | [Rule-based centre](../knee/36_centre.ipynb) | `views.centre = joint` | |
-# | [Close-ups](../knee/37_regions.ipynb) | `views.kinds +=` any of `joint`, `medial`, `lateral`, `patella`, `popliteal`; `views.regions.*` | |
-# | [Detail and context](../knee/90_gate.ipynb) | close-ups, and `model.routes += gate`; `model.gate.*` | |
-# | [Attention-guided zoom](../knee/91_zoom.ipynb) | close-ups, and `model.lenses += zoom`; `model.zoom.windows` | |
-# | [Mirrored compartments](../knee/92_compartments.ipynb) | `views.kinds += medial half, lateral half`, `model.readouts += compartments` | |
-# | [Six channels](../knee/38_channels.ipynb) | `views.channels = roles` | |
-# | [3D grid](../knee/93_grid.ipynb) | `model.readouts += grid`; `model.volume.*` | |
+# | [Window transformer](../knee/15_model/01_tokens.ipynb) | `model.mixers += transformer` | |
+# | [Acquisition embeddings](../knee/15_model/01_tokens.ipynb) | `model.mixers += acquisition`; `model.acquisition_dropout` | |
+# | [Queries with gated attention](../knee/15_model/03_pooling.ipynb) | `model.pooling = queries` | |
+# | [Sharpening](../knee/15_model/03_pooling.ipynb) | `model.mixers += sharpen`; `model.sharpness`, with `train.augment.keep` below 1 | |
+# | [ROI pooling](../knee/15_model/04_region_pooling.ipynb) | `model.routes += roi`; `model.roi.margin_mm` | anatomy |
+# | [Region and side locator](../knee/15_model/05_localisers.ipynb) | `model.lenses += locator`, `train.losses += locator` | anatomy, for regions |
+# | [Anatomy residual](../knee/16_train/01_box_losses.ipynb) | `model.routes += anatomy`, `train.losses += anatomy`; `guidance.*` | anatomy |
+# | [Lesion head](../knee/15_model/06_heads.ipynb) | `model.readouts += lesion`; `model.lesion.share` | |
+# | [Spatial loss](../knee/16_train/01_box_losses.ipynb) | `train.losses += spatial`; `spatial.*` | lesion |
+# | [Report head](../knee/16_train/00_losses.ipynb) | `train.losses += report`; `report.*` | |
+# | [Rule-based centre](../knee/02_preprocess/01_crops.ipynb) | `views.centre = joint` | |
+# | [Close-ups](../knee/02_preprocess/01_crops.ipynb) | `views.kinds +=` any of `joint`, `medial`, `lateral`, `patella`, `popliteal`; `views.regions.*` | |
+# | [Detail and context](../knee/15_model/04_region_pooling.ipynb) | close-ups, and `model.routes += gate`; `model.gate.*` | |
+# | [Attention-guided zoom](../knee/15_model/05_localisers.ipynb) | close-ups, and `model.lenses += zoom`; `model.zoom.windows` | |
+# | [Mirrored compartments](../knee/15_model/06_heads.ipynb) | `views.kinds += medial half, lateral half`, `model.readouts += compartments` | |
+# | [Six channels](../knee/02_preprocess/00_windows.ipynb) | `views.channels = roles` | |
+# | [3D grid](../knee/15_model/06_heads.ipynb) | `model.readouts += grid`; `model.volume.*` | |
 #
 # On real studies, set `views.centre = joint` with ROI pooling, compartments or the grid, since they measure from the centre. The recipe `competition` is a
 # start [at the leading solutions' sizes](../benchmarks/knee_competition.ipynb).
@@ -103,7 +103,7 @@ main(shlex.split("knee boxes data --settings mine.ini --recipe boxed"), standalo
 # cellmri knee predict DICOM_DIR --model RUN --out FILE.csv --ensemble --specialist OTHER=0.3 --budget 600
 # ```
 #
-# `knockouts` [scores the run](../knee/94_knockouts.ipynb) out of fold with each part switched off, and `knee predict --knockout PART` predicts
-# that way. `time` [times each stage](../knee/95_timing.ipynb) on a sample, and forecasts a cohort's runtime. With `--budget`, `predict`
-# [writes the core's table first](../knee/96_budget.ipynb), and then adds the ensemble and each specialist that ends in time. `FILE.ran.json`
+# `knockouts` [scores the run](../knee/22_analysis/00_ablation.ipynb) out of fold with each part switched off, and `knee predict --knockout PART` predicts
+# that way. `time` [times each stage](../knee/25_budget.ipynb) on a sample, and forecasts a cohort's runtime. With `--budget`, `predict`
+# [writes the core's table first](../knee/25_budget.ipynb), and then adds the ensemble and each specialist that ends in time. `FILE.ran.json`
 # records what ran.

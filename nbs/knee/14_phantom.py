@@ -30,10 +30,10 @@ import pandas as pd
 from cellmri.base.errors import InputError
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks
-from cellmri.knee.anatomy import FINDINGS, REGIONS, Box
 from cellmri.knee.dictation import dictate
-from cellmri.knee.lesions import POSITIVE_GRADE, injured_knee
-from cellmri.knee.scanner import SITES, Pose, acquire, new_uid, series_tags, write_series
+from cellmri.knee.findings import FINDINGS
+from cellmri.knee.simulation.anatomy import POSITIVE_GRADE, REGIONS, Box, injured_knee
+from cellmri.knee.simulation.scanner import SITES, Pose, acquire, new_uid, series_tags, write_series
 
 _ID = "StudyInstanceUID"
 
@@ -71,7 +71,7 @@ def _cases(count: int, rng: np.random.Generator) -> pd.DataFrame:
 # A report is not an expert's label. The northern site reports by the rubric. The southern one often calls mild soft-tissue
 # findings as if they were positive, and the western one tends to leave moderate wear and synovitis unmentioned. `habits`
 # scales both tendencies, and at 0 every site reports the truth. Since the sites also *look* different, a model can learn
-# the habit from the image. The [wording](57_dictation.ipynb) is in four languages.
+# the habit from the image. The [wording](12_dictation.ipynb) is in four languages.
 
 # %%
 #| exporti

@@ -10,7 +10,7 @@ fold = None
 # %%
 from IPython.display import display
 
-from cellmri.cells.learning import plot_losses
+from cellmri.cells.fold_training import plot_losses
 from cellmri.cells.plots import plot_weights
 from cellmri.cells.runs import CellRun, fit_fold, predict_fold
 

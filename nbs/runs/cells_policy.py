@@ -13,11 +13,10 @@ parent = "run"
 from IPython.display import display
 
 from cellmri.base.runs import open_run
-from cellmri.cells.error_plots import plot_anatomy
-from cellmri.cells.policy_runs import anatomy_of, fill_policy_run
+from cellmri.cells.errors.taxonomy import plot_anatomy
+from cellmri.cells.policy_runs import anatomy_of, fill_policy_run, trial_report
 from cellmri.cells.reports import compare_runs
 from cellmri.cells.runs import CellRun
-from cellmri.cells.trial_plots import trial_report
 
 trials = fill_policy_run(open_run(run), CellRun(parent))
 for trial in trials:

@@ -11,12 +11,11 @@ import pandas as pd
 from IPython.display import Markdown, display
 
 from cellmri.evidence.scores import score_predictions
+from cellmri.knee.analysis.checks import evidence_retained, lesion_boxes, site_checks
 from cellmri.knee.diagnostics import compare_targets, gradient_changes, plot_reliability
+from cellmri.knee.labeller import state_counts
 from cellmri.knee.plots import coverage, plot_attention, plot_calibration, plot_roc
-from cellmri.knee.readings import state_counts
-from cellmri.knee.retention import evidence_retained, lesion_boxes
 from cellmri.knee.runs import KneeRun
-from cellmri.knee.site_checks import site_checks
 
 knee = KneeRun(run)
 predictions, references = knee.out_of_fold(), list(knee.cohort.references.values())

@@ -9,8 +9,8 @@ run = "run"
 # %%
 from IPython.display import display
 
+from cellmri.knee.analysis.students import MatchedStudents
 from cellmri.knee.diagnostics import compare_targets, gradient_changes, plot_reliability
-from cellmri.knee.students import MatchedStudents
 
 matched = MatchedStudents(run)
 matched.train()

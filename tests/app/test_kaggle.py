@@ -16,9 +16,10 @@ import pandas as pd
 import pytest
 
 import cellmri
-from cellmri.app import batch, kaggle
+from cellmri.app import batch
 from cellmri.app.browsers import _attention, browse_study
-from cellmri.app.submissions import check_submission
+from cellmri.app.kaggle import bundle as kaggle
+from cellmri.app.kaggle.submissions import check_submission
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.base.files import sha256
 from cellmri.cells.simulate import Simulation, simulate_embryos

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from cellmri.cells.anatomy import DIVISION_REASONS, EDGE_REASONS, dissect
+from cellmri.cells.errors.taxonomy import DIVISION_REASONS, EDGE_REASONS, dissect
 from cellmri.cells.lineage import sketch
-from cellmri.cells.metric import COUNTS
-from cellmri.cells.scoring import read_both
+from cellmri.cells.metric import COUNTS, read_both
 
 DIVISION = sketch("0:20 1:20 2:10 3:10", "1:20 2:30 3:30")
 

@@ -19,7 +19,7 @@ from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import sketch
 from cellmri.cells.policies import read_policies
 from cellmri.cells.runs import CellRun, fit_fold, gather_folds, predict_fold
-from cellmri.evidence.grades import grade
+from cellmri.evidence.provenance import grade
 
 NAMES = ["a_1", "a_2", "a_3", "b_1", "b_2", "b_3"]
 

@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cellmri.base.errors import InputError
-from cellmri.cells.counterfactuals import DELTAS, price_edit_set, price_edits
-from cellmri.cells.divisions import pair_off
-from cellmri.cells.edits import KINDS, apply_edits, edited, interpret, read_edits
+from cellmri.cells.errors.counterfactuals import DELTAS, price_edit_set, price_edits
+from cellmri.cells.errors.incremental_score import _Pairing
 from cellmri.cells.lineage import Lineage, sketch
+from cellmri.cells.matching.divisions import pair_off
 from cellmri.cells.metric import audit, score_lineages
-from cellmri.cells.recounting import _Pairing
+from cellmri.cells.repair.edits import KINDS, apply_edits, edited, interpret, read_edits
 
 
 def crowded_pair(rng, grid):

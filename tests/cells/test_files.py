@@ -13,8 +13,8 @@ import zarr
 
 from cellmri.base.errors import InputError
 from cellmri.cells.formats import read_lineage, read_lineages, write_lineages
+from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.lineage import sketch
-from cellmri.cells.mastodon import with_tag
 from cellmri.cells.movies import open_level, open_movie
 
 PIXELS = np.random.default_rng(0).integers(0, 999, (3, 2, 5, 12, 16), dtype=np.uint16)  # t, c, z, y, x

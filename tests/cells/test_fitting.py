@@ -2,10 +2,9 @@ import numpy as np
 
 from cellmri.cells.blobs import detect_blobs
 from cellmri.cells.detections import Detections
-from cellmri.cells.features import corrected
-from cellmri.cells.fitting import FitSettings, event_losses, fit_costs, make_lesson
 from cellmri.cells.lineage import Lineage
-from cellmri.cells.linking import LinkSettings, as_lineage, choose, price_events
+from cellmri.cells.linking.learned_costs import FitSettings, corrected, event_losses, fit_costs, make_lesson
+from cellmri.cells.linking.linker import LinkSettings, as_lineage, choose, event_costs
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
 
@@ -17,7 +16,7 @@ def test_a_missed_cell_is_bridged_and_not_mistaken_for_its_neighbour():
     rows = [(t, *place) for t in range(5) for place in places if (t, *place) != (2, 12, 12)]
     found = Detections.from_arrays([row[0] for row in rows], [row[1:] for row in rows])
     truth = Lineage.from_ids(range(5), range(5), [(12, 12)] * 5, [(t, t + 1) for t in range(4)])
-    events = price_events(found, LINK)
+    events = event_costs(found, LINK)
     losses = event_losses(events, truth, reach_um=7, dense=False)
     right = events.is_link & (losses < 0)
     assert sorted(losses[right]) == [-2, -1, -1]
@@ -27,7 +26,7 @@ def test_a_missed_cell_is_bridged_and_not_mistaken_for_its_neighbour():
 def test_costs_fitted_to_a_real_detectors_mistakes_track_a_new_movie_better():
     def video(seed):
         movie, truth = simulate_video(Simulation(shape=(16, 16, 72, 72)), np.random.default_rng(seed))
-        return price_events(detect_blobs(movie), LINK), truth
+        return event_costs(detect_blobs(movie), LINK), truth
 
     lessons = []
     for events, truth in map(video, range(3)):

@@ -12,14 +12,14 @@ from cellmri.app import batch
 from cellmri.app.cells_oof import cells_oof
 from cellmri.base.errors import InputError
 from cellmri.base.files import sha256
-from cellmri.cells import training
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.metric import score_lineages
-from cellmri.cells.rendering import Optics
-from cellmri.cells.replay import replay
+from cellmri.cells.nets import training
+from cellmri.cells.reports import replay
 from cellmri.cells.runs import CellRun, evidence_of, fit_fold, gather_folds, predict_fold, videos_of
 from cellmri.cells.simulate import Simulation, simulate_embryos
-from cellmri.evidence.grades import grade
+from cellmri.cells.simulation.microscope import Optics
+from cellmri.evidence.provenance import grade
 
 TINY = """
 network.widths = 8, 16
@@ -125,7 +125,7 @@ def test_a_blank_movie_is_ordinary_and_another_dimensionality_is_not(run, cli, t
 
 def test_replay_repeats_the_run_without_torch_and_changes_nothing(run, cli, tmp_path):
     before = sha256(run.run.path)
-    code = "import sys; from cellmri.cells.replay import *; from cellmri.cells.runs import CellRun;"
+    code = "import sys; from cellmri.cells.reports import *; from cellmri.cells.runs import CellRun;"
     code += "print(replay(CellRun(sys.argv[1])).score.total, 'torch' in sys.modules)"
     shown = subprocess.run([sys.executable, "-c", code, run.run.path], capture_output=True, text=True, check=True)
     assert shown.stdout.split() == [str(run.score().total), "False"]

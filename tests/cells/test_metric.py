@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from cellmri.base.errors import InputWarning
 from cellmri.cells.formats import read_lineages
 from cellmri.cells.lineage import Lineage, sketch
-from cellmri.cells.matching import match_nodes
-from cellmri.cells.metric import COUNTS, score_lineages
-from cellmri.cells.scoring import score_files
+from cellmri.cells.matching.nodes import match_nodes
+from cellmri.cells.metric import COUNTS, score_files, score_lineages
 
 RULES = ["local", "component"]
 

@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 import torch
 
+from cellmri.base import training as optimising
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.cells import division_scorer, link_scorer, optimising, peaks
-from cellmri.cells.grids import Grid
-from cellmri.cells.learning_settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.lineage import Lineage
-from cellmri.cells.matching import match_nodes
+from cellmri.cells.matching.nodes import match_nodes
 from cellmri.cells.movies import WHOLE, Movie
-from cellmri.cells.networks import Networks, capture_movie
+from cellmri.cells.nets import division_model as division_scorer
+from cellmri.cells.nets import link_model as link_scorer
+from cellmri.cells.nets import peaks
+from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
+from cellmri.cells.nets.tiles import Grid
+from cellmri.cells.nets.training import Networks, capture_movie, train_networks
+from cellmri.cells.nets.unet import viewed
 from cellmri.cells.recipes import cell_recipe
-from cellmri.cells.rendering import Optics
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
-from cellmri.cells.training import train_networks
-from cellmri.cells.unet import viewed
+from cellmri.cells.simulation.microscope import Optics
 
 SMALL = NetworkSettings(step_um=(1.6, 1.6, 1.6), widths=(8, 16), features=8, link_width=16, link_blocks=1)
 QUICK = TrainSettings(

@@ -12,12 +12,12 @@ import pytest
 import tifffile
 
 from cellmri.base.errors import InputError, InputWarning
+from cellmri.cells.dataset import find_videos
 from cellmri.cells.formats import read_lineage, read_lineages, write_lineages
 from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.simulate import Simulation, simulate_video
 from cellmri.cells.tracks import to_napari
-from cellmri.cells.videos import find_videos
 
 FAMILY = replace(sketch("0:20 1:20 2:10 4:10", "1:20 2:30"), voxel_um=(2, 0.5, 0.5))
 

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 
 from cellmri.base.errors import InputError
-from cellmri.cells.gaps import GapSettings, close_gaps
-from cellmri.cells.ilp import select_links
 from cellmri.cells.lineage import Lineage, sketch
-from cellmri.cells.relink import relink
-from cellmri.cells.repair import REPAIRS, RepairSettings, repair
-from cellmri.cells.tidying import SafeDivisionSettings, add_safe_divisions
+from cellmri.cells.linking.anchor_ilp import select_links
+from cellmri.cells.repair.pipeline import REPAIRS, RepairSettings, repair
+from cellmri.cells.repair.steps import GapSettings, SafeDivisionSettings, add_safe_divisions, close_gaps, relink
 
 ANCHOR = RepairSettings(
     steps=("relink", "prune", "gaps", "divisions", "smooth"), divisions=SafeDivisionSettings(max_share=1)

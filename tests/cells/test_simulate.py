@@ -7,9 +7,9 @@ from cellmri.base.errors import InputError
 from cellmri.cells.formats import read_lineage, read_lineages
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import open_movies
-from cellmri.cells.rendering import Optics
 from cellmri.cells.simulate import Simulation, simulate_embryos, simulate_video
-from cellmri.cells.tissue import Tissue
+from cellmri.cells.simulation.microscope import Optics
+from cellmri.cells.simulation.tissue import Tissue
 
 
 def brightness_at(movie, lineage, t):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
 from cellmri.base.errors import InputWarning
-from cellmri.cells.solver import slot_usage, solve_packing
+from cellmri.cells.linking.solver import slot_usage, solve_packing
 
 
 def problem(seed, events, slots):

@@ -5,9 +5,8 @@ import pytest
 from scipy.special import expit, logit
 
 from cellmri.base.errors import InputError
-from cellmri.cells.complementarity import complementarity
+from cellmri.cells.ensembling import TrackerBlend, blend_candidates, complementarity
 from cellmri.cells.lineage import sketch
-from cellmri.cells.tracker_blends import TrackerBlend, blend_candidates
 
 
 def candidates(paths, scores, chances):

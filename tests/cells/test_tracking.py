@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 from cellmri.base.errors import InputWarning
 from cellmri.cells.blobs import BlobSettings, detect_blobs, typical_nucleus
 from cellmri.cells.detections import Detections, read_detections
-from cellmri.cells.drift import estimate_drift
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage
-from cellmri.cells.linking import LinkSettings
-from cellmri.cells.metric import audit, score_lineages
+from cellmri.cells.linking.drift import estimate_drift
+from cellmri.cells.linking.linker import LinkSettings
+from cellmri.cells.metric import audit, score_files, score_lineages
 from cellmri.cells.movies import Movie
 from cellmri.cells.recipes import CellRecipe, Tracker
-from cellmri.cells.scoring import score_files
 
 
 def wandering(cells=40, frames=12, ndim=3, step=0.7, seed=0):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from cellmri.evidence.members import Member
+from cellmri.evidence.bank import Member
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.reference import Reference
 

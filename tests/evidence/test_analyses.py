@@ -8,17 +8,16 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, spearmanr
 from sklearn.metrics import roc_auc_score
 
+from cellmri.app.kaggle.submissions import constant_probe, inverted_probe
 from cellmri.base.errors import InputError
 from cellmri.evidence.auc import macro_auc, soft_auc
-from cellmri.evidence.members import Member
+from cellmri.evidence.bank import Member
+from cellmri.evidence.crossfit import operating_points
 from cellmri.evidence.pairs import contribution
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.probes import constant_probe, inverted_probe
 from cellmri.evidence.reference import Reference
-from cellmri.evidence.repeats import interaction, seed_difference
-from cellmri.evidence.sensitivity import half_splits, leave_one_out, rank_agreement
-from cellmri.evidence.strata import site_pairs, tags, within_site_auc
-from cellmri.evidence.thresholds import operating_points
+from cellmri.evidence.repeats import half_splits, interaction, leave_one_out, rank_agreement, seed_difference
+from cellmri.evidence.scores import site_pairs, tags, within_site_auc
 
 
 @given(

@@ -8,15 +8,13 @@ from scipy.stats import rankdata, zscore
 
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.evidence.auc import macro_auc
+from cellmri.evidence.bank import Cost, Member, cohort_of
 from cellmri.evidence.blending import blend
-from cellmri.evidence.compositions import Composition, Source
 from cellmri.evidence.corrections import Decoupling, PriorSubtraction, RankMapping
 from cellmri.evidence.crossfit import cases_of
-from cellmri.evidence.grades import Origin
-from cellmri.evidence.members import Cost, Member, cohort_of
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.evidence.search import Search, Searcher
+from cellmri.evidence.provenance import Exposure, Origin, Provenance
+from cellmri.evidence.selection import Composition, Search, Searcher, Source
 from cellmri.evidence.trees import Mean, evaluate, read_tree
 
 pytestmark = pytest.mark.filterwarnings("ignore:This blend depends on the cohort")

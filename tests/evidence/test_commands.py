@@ -4,9 +4,9 @@ import pytest
 from scipy.special import logit
 
 from cellmri.evidence.bank import read_bank
-from cellmri.evidence.compositions import read_composition
 from cellmri.evidence.corrections import PriorSubtraction
 from cellmri.evidence.predictions import read_predictions
+from cellmri.evidence.selection import read_composition
 
 QUICK = "--held-out", "--no-report"
 

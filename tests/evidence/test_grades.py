@@ -4,9 +4,17 @@ import pandas as pd
 import pytest
 
 from cellmri.base.errors import InputWarning
-from cellmri.evidence.grades import Origin, grade, read_origin, write_origin
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.provenance import Exposure, Provenance, from_json, to_json
+from cellmri.evidence.provenance import (
+    Exposure,
+    Origin,
+    Provenance,
+    from_json,
+    grade,
+    read_origin,
+    to_json,
+    write_origin,
+)
 
 STUDIES = pd.DataFrame({"patient": ["ann", "ann", "bob", "cat"], "study": ["1", "2", "3", "4"]})
 ANN, BOB, CAT = STUDIES[:2], STUDIES[2:3], STUDIES[3:]

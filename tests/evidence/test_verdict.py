@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cellmri.evidence.bootstrap import Difference, interval, paired_bootstrap, resample
-from cellmri.evidence.grades import Grade
-from cellmri.evidence.verdict import judge
+from cellmri.evidence.provenance import Grade
+from cellmri.evidence.verdict import Difference, interval, judge, paired_bootstrap, resample
 
 GAIN = Difference(a=0.9, b=0.92, low=0.01, high=0.03, groups=8, unit="embryo", resamples=5000, undefined=0)
 SEALED = Grade("sealed", "embryo")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cellmri.knee.scanner import Image, new_uid, write_series
+from cellmri.knee.simulation.scanner import Image, new_uid, write_series
 
 DIRECTIONS = {  # to the next slice, row and column
     "sagittal": [(-1, 0, 0), (0, 0, -1), (0, 1, 0)],

@@ -16,20 +16,20 @@ from cellmri.base.runs import finish_run
 from cellmri.base.tables import write_table
 from cellmri.evidence.predictions import read_predictions
 from cellmri.knee import budget
-from cellmri.knee.anatomy import REGIONS
-from cellmri.knee.boxes import CORNERS, BoxSettings, corners_of, usual_regions
+from cellmri.knee.analysis.checks import evidence_retained
+from cellmri.knee.budget import time_prediction
 from cellmri.knee.cohorts import gather_cohort
+from cellmri.knee.data.boxes import CORNERS, BoxSettings, corners_of, usual_regions
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.models import Chain
-from cellmri.knee.montages import album_of
+from cellmri.knee.llm.client import Answer
+from cellmri.knee.llm.images import album_of
+from cellmri.knee.llm.labeller import _CITED, _citations
+from cellmri.knee.model.network import KneeModel
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.plots import plot_attention
-from cellmri.knee.protocols import _CITED, _citations
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.replies import Answer
-from cellmri.knee.retention import evidence_retained
 from cellmri.knee.runs import KneeRun
-from cellmri.knee.timing import time_prediction
+from cellmri.knee.simulation.anatomy import REGIONS
 
 VIEWS = [
     "views.pixels=16",
@@ -179,7 +179,9 @@ def test_a_fold_learns_only_from_its_own_boxes_and_saves_no_training_head(runs):
     assert [set(use.groups["study"]) for use in predictor.provenance.exposures if use.labels == "boxes"] == [
         set(training)
     ]
-    assert set(load_file(run.model_folder(0) / "weights.safetensors")) == set(Chain(predictor.chain.plan).state_dict())
+    assert set(load_file(run.model_folder(0) / "weights.safetensors")) == set(
+        KneeModel(predictor.chain.plan).state_dict()
+    )
     assert list(pd.read_csv(run.model_folder(0) / "history.csv"))[1:] == list(run.recipe.train.losses)
     assert plot_attention(run, [(training.iloc[0], "PF OA")]).axes[0].images
 
@@ -226,8 +228,8 @@ def test_the_core_is_on_disk_before_a_specialist_starts(data, runs, tmp_path, mo
 
 
 def test_a_stage_that_runs_out_of_time_between_studies_counts_for_none(predict, runs, monkeypatch):
-    (core, _), read, now, calls = predict(model=runs[1]), Chain.read, time.time, []
-    monkeypatch.setattr(Chain, "read", lambda *given: calls.append(1) or read(*given))
+    (core, _), read, now, calls = predict(model=runs[1]), KneeModel.read, time.time, []
+    monkeypatch.setattr(KneeModel, "read", lambda *given: calls.append(1) or read(*given))
     monkeypatch.setattr(
         time, "time", lambda: now() + 7200 * (len(calls) > 4)
     )  # two folds of two studies, then one more

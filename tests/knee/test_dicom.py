@@ -9,9 +9,9 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from cellmri.base.errors import InputError
 from cellmri.knee.dicom import read_stacks, read_studies
-from cellmri.knee.headers import Unreadable
 from cellmri.knee.inspection import inspect_folder
-from cellmri.knee.siblings import read_headers
+from cellmri.knee.io.fast_headers import read_headers
+from cellmri.knee.io.headers import Unreadable
 
 
 def test_every_reference_point_has_its_value(shared):

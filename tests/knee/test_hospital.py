@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.knee.cache import Prepared, prepare
-from cellmri.knee.headers import accession_key
-from cellmri.knee.joins import REASONS, JoinSettings, join_tables, uids_of
+from cellmri.knee.data.study_tables import REASONS, JoinSettings, join_tables, uids_of
+from cellmri.knee.io.headers import accession_key
+from cellmri.knee.preprocess.cache import Prepared, prepare
+from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.supervision import TargetSettings, weak_labels
-from cellmri.knee.views import ViewSettings
 
 GUIDE = Path(__file__).parents[2] / "nbs/guides/inside_a_hospital.py"
 STUDIES = [

@@ -20,13 +20,12 @@ import pytest
 from PIL import Image
 
 from cellmri.base.errors import InputError
-from cellmri.knee.controls import run_controls
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.endpoint import Endpoint
 from cellmri.knee.findings import load_findings
+from cellmri.knee.labeller import load_readings, read_reports, wide
+from cellmri.knee.llm.client import Endpoint
+from cellmri.knee.llm.labeller import ModelReader, estimate_usage, read_with_model, run_controls
 from cellmri.knee.phantom import write_phantom
-from cellmri.knee.protocols import ModelReader, estimate_usage, read_with_model
-from cellmri.knee.readings import load_readings, read_reports, wide
 
 TWO = [finding for finding in load_findings() if finding.name in ("ACL", "Effusion")]
 KEY = "sk-planted-0123456789"

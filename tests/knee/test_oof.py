@@ -12,11 +12,11 @@ from cellmri.base.errors import InputError, InputWarning
 from cellmri.base.files import sha256
 from cellmri.evidence.predictions import read_predictions
 from cellmri.evidence.reference import read_reference
-from cellmri.knee import cache
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.prediction import predict_studies
+from cellmri.knee.preprocess import cache
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 

@@ -11,29 +11,23 @@ from scipy.spatial.transform import Rotation
 from torch import nn
 
 from cellmri.base.errors import InputError
-from cellmri.knee.anatomy import REGIONS
-from cellmri.knee.augment import AugmentSettings, augmented, mirrored
-from cellmri.knee.boxes import CORNERS, EVERY_ROLE
-from cellmri.knee.centre import knee_centre
+from cellmri.knee.analysis.ablation import knocked_out
+from cellmri.knee.data.boxes import CORNERS, EVERY_ROLE
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.gate import GateSettings
-from cellmri.knee.guidance import AnatomyLoss, GuidanceSettings
-from cellmri.knee.knockouts import knocked_out
-from cellmri.knee.lesions import injured_knee
-from cellmri.knee.losses import Lesson
-from cellmri.knee.models import LENSES, MIXERS, POOLINGS, READOUTS, ROUTES, Blueprint, Chain, ModelSettings
-from cellmri.knee.overlap import overlap
+from cellmri.knee.labels.targets import Targets
+from cellmri.knee.model.augment import AugmentSettings, augmented, mirrored
+from cellmri.knee.model.localisers import ZoomSettings
+from cellmri.knee.model.network import LENSES, MIXERS, POOLINGS, READOUTS, ROUTES, KneeModel, ModelConfig, ModelSettings
+from cellmri.knee.model.region_pooling import DetailGateSettings, ResidualSettings, overlap
+from cellmri.knee.model.tokens import Batch, tokenise
+from cellmri.knee.preprocess.crops import HALVES, RegionSettings, knee_centre
+from cellmri.knee.preprocess.views import VIEWS, ViewSettings, study_views
+from cellmri.knee.preprocess.windows import frame_points
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.regions import HALVES, RegionSettings
-from cellmri.knee.report_head import ReportLoss, ReportSettings
-from cellmri.knee.roi import ResidualSettings
-from cellmri.knee.scanner import SITES, Image, Pose, acquire, new_uid, write_series
-from cellmri.knee.spatial import SpatialLoss, SpatialSettings
-from cellmri.knee.targets import Targets
-from cellmri.knee.tokens import Batch, tokenise
-from cellmri.knee.views import VIEWS, ViewSettings, study_views
-from cellmri.knee.windows import frame_points
-from cellmri.knee.zoom import ZoomSettings
+from cellmri.knee.simulation.anatomy import REGIONS, injured_knee
+from cellmri.knee.simulation.scanner import SITES, Image, Pose, acquire, new_uid, write_series
+from cellmri.knee.train.box_losses import AnatomyLoss, GuidanceSettings, SpatialLoss, SpatialSettings
+from cellmri.knee.train.losses import ReportLoss, ReportSettings, TrainingSet
 
 FINDINGS = ("Medial OA", "Lateral OA", "ACL")
 WHOLE = ViewSettings(pixels=16, windows=3, roles=("sagittal", "coronal", "axial"), centre="joint")
@@ -75,8 +69,8 @@ def batch(views):
 def chain_of(model, settings=EVERY_VIEW, shaken=False):
     """With `shaken`, no weight is left at its zero start."""
     torch.manual_seed(0)
-    chain = Chain(
-        Blueprint(FINDINGS, settings, model, (0.1, 0.3, 0.6), tuple(tuple(REGIONS[name].flat) for name in FINDINGS))
+    chain = KneeModel(
+        ModelConfig(FINDINGS, settings, model, (0.1, 0.3, 0.6), tuple(tuple(REGIONS[name].flat) for name in FINDINGS))
     )
     for weights in chain.parameters() if shaken else ():
         weights.data += 0.2 * torch.randn_like(weights)
@@ -210,7 +204,7 @@ def test_specialists_change_only_the_findings_that_they_serve(batch):
     model = replace(PLAIN, routes=("gate", "anatomy"), readouts=("linear", "lesion"), lenses=("zoom",))
     model = replace(
         model,
-        gate=GateSettings(findings=one),
+        gate=DetailGateSettings(findings=one),
         zoom=ZoomSettings(one, 2),
         anatomy=ResidualSettings(one),
         lesion=ResidualSettings(one),
@@ -222,7 +216,7 @@ def test_specialists_change_only_the_findings_that_they_serve(batch):
     ]
     assert output.tokens.batch.mask.sum() == of_kind(batch, "whole", *HALVES).sum() + 2
     with pytest.raises(InputError, match=r"model.gate.findings: .* Did you mean 'Lateral OA'"):
-        chain_of(replace(model, gate=GateSettings(findings=("Lateral AO",))))
+        chain_of(replace(model, gate=DetailGateSettings(findings=("Lateral AO",))))
 
 
 def test_a_close_up_shows_detail_that_the_whole_view_lost(tmp_path):
@@ -293,8 +287,8 @@ def lesson_of(rows, value=1.0, state="positive", model=PLAIN):
     boxes = pd.DataFrame([usual | (nowhere if "state" in row else {}) | row for row in (*rows, *others)])
     labels = pd.DataFrame({FINDINGS[0]: value}, ["knee", "other"]).reindex(columns=list(FINDINGS))
     targets = replace(Targets.of(labels), state=pd.DataFrame(state, labels.index, labels.columns))
-    return Lesson(
-        Blueprint(FINDINGS, EVERY_VIEW, model, (0.3,) * 3), targets, labels.assign(language=""), {}, Path(), boxes
+    return TrainingSet(
+        ModelConfig(FINDINGS, EVERY_VIEW, model, (0.3,) * 3), targets, labels.assign(language=""), {}, Path(), boxes
     )
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cellmri.base.errors import InputError
-from cellmri.knee.negation import is_negated
-from cellmri.knee.rules import RuleReader
+from cellmri.knee.labeller import RuleReader
+from cellmri.knee.nlp.negation import is_negated
 
 READ = RuleReader()
 SHORT = dict(zip("ACL MCL MM LM MOA LOA PF EFF SYN BAK CON FX".split(), (f.name for f in READ.findings), strict=True))  # noqa: SIM905

@@ -15,21 +15,21 @@ from cellmri.app.knee_oof import knee_oof
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.base.runs import finish_run
 from cellmri.base.tables import write_table
-from cellmri.evidence.compositions import read_composition
-from cellmri.evidence.grades import grade
 from cellmri.evidence.predictions import read_predictions
-from cellmri.evidence.provenance import to_json
-from cellmri.knee import fitting, stacks, training
+from cellmri.evidence.provenance import grade, to_json
+from cellmri.evidence.selection import read_composition
+from cellmri.knee import fitting
+from cellmri.knee.analysis.checks import metadata_auc, site_checks, site_rates
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.fitting import fit_model
+from cellmri.knee.io import stacks
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.prediction import predict_studies
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
-from cellmri.knee.site_checks import metadata_auc, site_checks, site_rates
-from cellmri.knee.soups import soup
 from cellmri.knee.stages import check_borrowing
-from cellmri.knee.starts import weights_hash
+from cellmri.knee.train import loop as training
+from cellmri.knee.train.initialisation import soup, weights_hash
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellmri.base.errors.InputWarning")
 TINY = "train.epochs=2", "views.windows=2"

@@ -11,16 +11,15 @@ from hypothesis import strategies as st
 
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.evidence.folds import assign_folds
-from cellmri.evidence.grades import grade
-from cellmri.knee.calibration import fit_calibration
+from cellmri.evidence.provenance import grade
+from cellmri.knee.analysis.students import MatchedStudents
 from cellmri.knee.diagnostics import target_quality
-from cellmri.knee.label_tables import import_targets
+from cellmri.knee.labeller import load_readings, wide
+from cellmri.knee.labels.calibration import fit_calibration
+from cellmri.knee.labels.targets import Instruction, StateMap, Targets
 from cellmri.knee.phantom import write_phantom
-from cellmri.knee.readings import load_readings, wide
 from cellmri.knee.runs import KneeRun
-from cellmri.knee.students import MatchedStudents
-from cellmri.knee.supervision import TargetSettings, fold_targets, held_out_targets, weak_labels
-from cellmri.knee.targets import Instruction, StateMap, Targets
+from cellmri.knee.supervision import TargetSettings, fold_targets, held_out_targets, import_targets, weak_labels
 
 THREE = Path(__file__).with_name("three_findings.yaml")
 NAMES = ["PCL", "Patellar tendinopathy", "Loose body"]

@@ -10,16 +10,16 @@ from torch import nn
 from cellmri.base.errors import InputError
 from cellmri.evidence.auc import auc
 from cellmri.evidence.provenance import Provenance
-from cellmri.knee.augment import mirrored
-from cellmri.knee.encoders import build_encoder, with_channels
-from cellmri.knee.losses import FindingLoss, Lesson
-from cellmri.knee.models import Blueprint, Chain, ModelSettings, Predictor
-from cellmri.knee.targets import Targets
-from cellmri.knee.tokens import Batch
-from cellmri.knee.training import TrainSettings, train
-from cellmri.knee.views import Views, ViewSettings
+from cellmri.knee.labels.targets import Targets
+from cellmri.knee.model.augment import mirrored
+from cellmri.knee.model.encoders import build_encoder, with_channels
+from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor
+from cellmri.knee.model.tokens import Batch
+from cellmri.knee.preprocess.views import Views, ViewSettings
+from cellmri.knee.train.loop import TrainSettings, train
+from cellmri.knee.train.losses import FindingLoss, TrainingSet
 
-PLAN = Blueprint(
+PLAN = ModelConfig(
     ("medial", "lateral"), ViewSettings(pixels=16), ModelSettings(encoder="small", width=16, grid=None), (0.5, 0.5)
 )
 SHORT = TrainSettings(epochs=4, batch=8, rate=0.01, encoder_rate=0.003, average_last=2)
@@ -38,7 +38,7 @@ def spots(count, seed, windows=2):
         views[study] = Views(
             slabs, np.tile([0, 1, 2], (windows, 1)), np.arange(windows), frames, np.zeros(3), "right", (), 1
         )
-    return Lesson(PLAN, Targets.of(labels), labels[[]], views, Path())
+    return TrainingSet(PLAN, Targets.of(labels), labels[[]], views, Path())
 
 
 def fit(lesson, settings=SHORT, terms=lambda lesson: nn.ModuleDict({"findings": FindingLoss(lesson)}), **options):
@@ -100,12 +100,12 @@ def test_a_training_only_head_is_trained_and_not_kept():
 
     chain, history = fit(spots(16, 0), terms=lambda lesson: nn.ModuleDict({"pull": Pull(16, 1)}))
     assert history["pull"].iloc[-1] < history["pull"].iloc[0] / 2
-    assert chain.state_dict().keys() == Chain(PLAN).state_dict().keys()
+    assert chain.state_dict().keys() == KneeModel(PLAN).state_dict().keys()
 
 
 @pytest.mark.parametrize("pooling", ["flat", "stacks"])
 def test_padding_does_not_reach_a_prediction(pooling):
-    chain = Chain(replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
+    chain = KneeModel(replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
     short, long = spots(1, 0, windows=1).views["s0"], spots(1, 1, windows=4).views["s0"]
     assert torch.allclose(chain.read({"a": short}).logits[0], chain.read({"a": short, "b": long}).logits[0], atol=1e-5)
 
@@ -150,7 +150,7 @@ def test_the_loop_runs_in_half_precision(monkeypatch, pooling):
     """The casts that a GPU makes, made on the CPU."""
     lesson = replace(spots(16, 0), plan=replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
     _, full = fit(lesson, replace(SHORT, epochs=1))
-    monkeypatch.setattr("cellmri.knee.training.mixed_precision", lambda device: torch.autocast("cpu", torch.bfloat16))
+    monkeypatch.setattr("cellmri.knee.train.loop.mixed_precision", lambda device: torch.autocast("cpu", torch.bfloat16))
     _, half = fit(lesson, replace(SHORT, epochs=1))
     assert not half.equals(full) and np.allclose(half, full, atol=0.05)
 

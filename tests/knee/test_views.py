@@ -6,12 +6,12 @@ import numpy as np
 import pydicom
 import pytest
 
-from cellmri.knee import cache
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.lesions import injured_knee
-from cellmri.knee.scanner import SITES, Image, Pose, acquire
-from cellmri.knee.views import VIEWS, ViewSettings, study_views
-from cellmri.knee.windows import stack_windows
+from cellmri.knee.preprocess import cache
+from cellmri.knee.preprocess.views import VIEWS, ViewSettings, study_views
+from cellmri.knee.preprocess.windows import stack_windows
+from cellmri.knee.simulation.anatomy import injured_knee
+from cellmri.knee.simulation.scanner import SITES, Image, Pose, acquire
 
 SMALL = ViewSettings(pixels=32, windows=4)
 

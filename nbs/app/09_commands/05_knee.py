@@ -1,0 +1,207 @@
+# %% [markdown]
+# # Commands for knee MRI
+#
+# Look at a folder, train and score on it, and predict another.
+
+# %%
+#| default_exp app.commands.knee
+
+# %%
+#| exporti
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cellmri.app.commands.knee_reports import join_options, with_joins
+from cellmri.app.commands.options import (
+    EXISTING,
+    NEW,
+    device_option,
+    findings_option,
+    oof_options,
+    options,
+    recipe_options,
+    refuse_overwriting,
+    scheduler_option,
+    trust_option,
+)
+
+
+def _sides(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    return {study: side for study, _, side in (entry.rpartition("=") for entry in given)}
+
+
+def _shares(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[Path, float]:
+    parts = ([entry, "0.5"] if Path(entry).exists() or "=" not in entry else entry.rsplit("=", 1) for entry in given)
+    return {Path(EXISTING.convert(run, option, context)): click.FLOAT(share, option, context) for run, share in parts}
+
+
+side_option = click.option(
+    "--side",
+    "sides",
+    multiple=True,
+    callback=_sides,
+    metavar="[STUDY=]left|right",
+    help="Overrule the side of one study (by UID or folder name), or of all. Repeatable.",
+)
+
+
+label_options = options(
+    findings_option,
+    click.option(
+        "--labels", type=EXISTING, multiple=True, metavar="FILE.csv", help="Readings or weak labels to mix in."
+    ),
+)
+
+
+@click.group("knee")
+def knee() -> None:
+    """Findings in knee MRI. For research, not for patient care."""
+
+
+# %% [markdown]
+# ## Look first
+#
+# A wrong side swaps medial and lateral, and nothing later would complain. So `inspect` gives the evidence for each side and role, and draws the studies.
+# Its `--table` is easily mistaken for an input, and replaces only a table that `inspect` wrote.
+
+
+# %%
+#| exporti
+@knee.command("inspect")
+@click.argument("dicom_dir", type=EXISTING)
+@click.option("--table", type=NEW, metavar="FILE.csv", help="Write a row for each stack.")
+@click.option(
+    "--sheets", type=NEW, metavar="DIR", help="For the pictures. Default: contact-sheets, here or beside the table."
+)
+@click.option("--no-sheets", is_flag=True, help="Draw no contact sheets.")
+@side_option
+@recipe_options
+def _inspect(dicom_dir: Path, table: Path | None, sheets: Path | None, no_sheets: bool, **given: Any) -> None:
+    """List studies and stacks with their roles and sides, say what was left out, and draw contact sheets."""
+    from cellmri.base.tables import read_table, write_table
+    from cellmri.knee.inspection import inspect_folder
+    from cellmri.knee.recipes import knee_recipe
+
+    if table and table.is_file() and table.stat().st_size and "side_evidence" not in read_table(table):
+        raise click.UsageError(f"--table is an output, and would overwrite another table, {table}. Choose a new name.")
+    views = knee_recipe(given["recipe"], given["settings"], given["overrides"]).views
+    sheets = None if no_sheets else sheets or (table.parent if table else Path()) / "contact-sheets"
+    found = inspect_folder(dicom_dir, sheets=sheets, sides=given["sides"], settings=views)
+    if table:
+        write_table(found.table, table)
+    click.echo(found)
+    if sheets and any(study.stacks for study in found.studies):
+        click.echo(f"Contact sheets: {sheets}")
+
+
+# %% [markdown]
+# ## Train and score
+#
+# `--check` stops once the cohort is gathered: every row that would be left out is listed before any time goes into training. A finished run is scored on each
+# of its references, the experts' and the reports', which need not agree.
+
+
+# %%
+#| exporti
+@knee.command("oof")
+@oof_options
+@label_options
+@join_options
+@click.option("--check", is_flag=True, help="Only list the cohort and all that is left out. Trains nothing.")
+def _oof(data: Path, out: Path, check: bool, **given: Any) -> None:
+    """Train and score out of fold. DATA is the competition's folder, or DICOM studies with one table,
+    or a PACS export with --reports and --expert.
+
+    The default recipe has a small built-in encoder; for real studies use --recipe knee-pretrained.
+    """
+    from cellmri.app.knee_oof import chosen_recipe, knee_oof
+    from cellmri.evidence.scores import score_predictions
+    from cellmri.knee.cohorts import gather_cohort
+
+    given = with_joins(given)
+    if check:
+        recipe = chosen_recipe(given["recipe"], given["settings"], given["overrides"], given["labels"])
+        cohort = gather_cohort(data, recipe, findings=given["findings"])
+        click.echo("\n".join([*(f"{place}: {why}" for place, why in cohort.excluded.items()), str(cohort)]))
+        return
+    run = knee_oof(data, out, **given)
+    click.echo(run.cohort)
+    if not run.run.finished:
+        click.echo(f"Fold {given['fold']} is done. The report is written when every fold is.")
+        return
+    for reference in run.cohort.references.values():
+        click.echo(f"\n{score_predictions(run.out_of_fold(), reference)}")
+    click.echo(f"\nReport: {out / 'report.html'}")
+
+
+# %% [markdown]
+# ## Predict
+#
+# One model, or one blend, writes its table once. With a budget or specialists, prediction goes in stages: the model's own table reaches the disk
+# first, so running out of time still leaves a valid submission.
+
+
+# %%
+#| exporti
+@knee.command("predict")
+@click.argument("dicom_dir", type=EXISTING)
+@click.option("--model", type=EXISTING, required=True, metavar="RUN", help="A `knee oof` run, or a blend of them.")
+@click.option("--out", type=NEW, required=True, metavar="FILE.csv", help="The submission.")
+@trust_option
+@click.option("--ensemble", is_flag=True, help="Average the fold models' logits, in place of the final model.")
+@click.option("--mirror", is_flag=True, help="Average each knee with its anatomical mirror image.")
+@click.option("--fallback", is_flag=True, help="Give unreadable studies the training rates, and list them.")
+@click.option("--ids", type=EXISTING, metavar="FILE.csv", help="The studies to predict, by UID or folder name.")
+@click.option("--findings", type=EXISTING, metavar="FILE", help="Write only these findings, in this order.")
+@device_option
+@click.option("--metadata", type=EXISTING, metavar="FILE.csv", help="Columns that a blend's corrections need, by id.")
+@click.option(
+    "--knockout", "knockouts", multiple=True, metavar="PART", help="Switch off a part of the model. Repeatable."
+)
+@click.option(
+    "--specialist",
+    "specialists",
+    multiple=True,
+    callback=_shares,
+    metavar="RUN[=SHARE]",
+    help="Mix another run into the findings that it has, by default at 0.5. Repeatable.",
+)
+@click.option(
+    "--budget",
+    type=float,
+    metavar="SECONDS",
+    help="Write the model's own table first, and add the rest while time lasts.",
+)
+@side_option
+@scheduler_option
+def _predict(dicom_dir: Path, model: Path, out: Path, metadata: Path | None, **given: Any) -> None:
+    """Write a probability for every study and finding, or fail naming the studies that cannot be read."""
+    from cellmri.base.runs import open_run
+    from cellmri.knee.budget import predict_in_stages
+    from cellmri.knee.prediction import predict_blend, predict_studies
+
+    refuse_overwriting(out, given["ids"], given["findings"], metadata)
+    budget, specialists = given.pop("budget"), given.pop("specialists")
+    if budget is not None or specialists:
+        submission = predict_in_stages(
+            dicom_dir, model, out, budget_s=budget, specialists=specialists, metadata=metadata, **given
+        )
+    else:
+        predict = partial(predict_blend, metadata=metadata) if open_run(model).task == "blend" else predict_studies
+        submission = predict(dicom_dir, model, **given)
+        submission.write(out)
+    click.echo(f"{submission}\nWrote {out}")
+
+
+# %%
+from click.testing import CliRunner
+
+from cellmri.base.datasets import fetch_dataset
+
+folder = fetch_dataset("dicom/vendors") / "uneven-steps"
+shown = CliRunner().invoke(knee, ["inspect", str(folder), "--no-sheets", "--side", "left"]).output
+assert "uneven steps" in shown and "set by the user" in shown
+print(shown)

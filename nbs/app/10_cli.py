@@ -1,0 +1,119 @@
+# %% [markdown]
+# # The `cellmri` command
+#
+# The root gathers the commands, and is the one place where errors become messages: a user's mistake, or a refusal by the operating
+# system, ends in one line and a non-zero status.
+
+# %%
+#| default_exp app.cli
+
+# %%
+#| exporti
+import warnings
+from typing import Any
+
+import click
+
+from cellmri.app.commands import (
+    blend,
+    cells_edits,
+    cells_lineages,
+    cells_track,
+    demo,
+    evidence,
+    kaggle,
+    knee,
+    knee_analysis,
+    knee_reports,
+    sweep,
+)
+from cellmri.base.errors import InputError, InputWarning
+
+
+# %%
+#| exporti
+class _Root(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", InputWarning)
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(context)
+            except InputError as error:
+                raise click.ClickException(str(error)) from None
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                where = error.filename2 or error.filename
+                raise click.ClickException(f"{where}: {error.strerror}." if where else str(error)) from None
+
+
+# %%
+#| export
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="cellmri")
+def main() -> None:
+    """Cell lineages and knee MRI findings from weak labels, with out-of-fold proof of what helped.
+
+    For research, not for patient care.
+    """
+
+
+# %% [markdown]
+# Each notebook of commands offers its own, and the tree is put together here. A command imports what it needs only when it runs, so `--help` never
+# waits for NumPy or torch.
+
+# %%
+#| exporti
+_TREE: dict[click.Group, list[click.Command]] = {
+    cells_track.cells: [*cells_edits.COMMANDS, *cells_lineages.COMMANDS, cells_lineages.command],
+    knee.knee: [*knee_reports.COMMANDS, *knee_analysis.COMMANDS],
+    main: [
+        cells_track.cells,
+        knee.knee,
+        *evidence.COMMANDS,
+        *blend.COMMANDS,
+        sweep.sweep,
+        kaggle.kaggle,
+        demo.demo,
+    ],
+}
+for _group, _commands in _TREE.items():
+    for _command in _commands:
+        _group.add_command(_command)
+
+# %% [markdown]
+# ## Data sets
+
+
+# %%
+#| exporti
+@main.group("data")
+def _data() -> None:
+    """The public data sets that the project uses."""
+
+
+@_data.command("list")
+def _list() -> None:
+    """List the sets, and verify those that are here (under CELLMRI_DATA, or in your cache)."""
+    from cellmri.base.datasets import list_datasets
+
+    for row in list_datasets().itertuples():
+        click.echo(f"{row.name} [{row.state}]\n  {row.about}\n  {row.credit}; {row.licence}")
+
+
+@_data.command("fetch")
+@click.argument("name")
+def _fetch(name: str) -> None:
+    """Download and verify a set, and print its folder."""
+    from cellmri.base.datasets import fetch_dataset
+
+    click.echo(fetch_dataset(name))
+
+
+# %%
+from click.testing import CliRunner
+
+result = CliRunner().invoke(main, ["data", "fetch", "drosofila"])
+assert result.exit_code == 1
+assert result.output == "Error: There is no data set 'drosofila'. Did you mean 'drosophila'?\n"

@@ -1,0 +1,263 @@
+# %% [markdown]
+# # How cells move
+#
+# Once drift is gone, a cell's step has three parts. The tissue around it flows. The cell keeps some of its own last step, or, if that step was
+# mostly detection error, takes some of it back. The rest is noise:
+#
+# $$x_{t+1} - x_t = a\,\underbrace{\bar u}_\text{neighbours' step} + b\,\underbrace{(u_{t-1} - \bar u_{t-1})}_\text{own last step} + \varepsilon$$
+#
+# We fit $a$, $b$ and the size of $\varepsilon$ to the movie at hand. In an epithelium $a$ comes out near 1, and in a dish of strangers near 0.
+
+# %%
+#| default_exp cells.linking.motion_model
+
+# %%
+#| exporti
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, gammaln, logit
+
+from cellmri.cells.lineage import Floats, Ints
+from cellmri.cells.linking.drift import Assignment, Neighbourhood
+
+TAILS = 4.0  # Student's degrees of freedom.
+
+# %% [markdown]
+# ## Noise with heavy tails
+#
+# Cells lurch. Under a Gaussian, one step of five standard deviations would break a track, so $\varepsilon$ follows Student's $t$, with a scale for
+# each axis. Its fit is a mean square in which outliers count less. No axis may be much tighter than the others, nor than
+# rounding allows: whole-voxel coordinates mostly repeat along z, which would make any change of plane look impossible.
+
+
+# %%
+#| exporti
+def negative_log_likelihood(residuals: Floats, scales: Floats) -> Floats:
+    """The negative log density of (..., d) residuals under Student's t with these scales."""
+    ndim = residuals.shape[-1]
+    constant = gammaln(TAILS / 2) - gammaln((TAILS + ndim) / 2) + ndim / 2 * np.log(TAILS * np.pi)
+    squares = np.square(residuals / scales) @ np.ones(ndim)
+    return np.asarray(constant + np.log(scales) @ np.ones(ndim) + (TAILS + ndim) / 2 * np.log1p(squares / TAILS))
+
+
+def _weights(residuals: Floats, scales: Floats) -> Floats:
+    return np.asarray((TAILS + residuals.shape[1]) / (TAILS + np.square(residuals) @ scales**-2))
+
+
+def fit_scales(residuals: Floats, guess: Floats, strength: float = 3) -> Floats:
+    """A scale for each axis, pulled toward `guess` as if `strength` more residuals had that size."""
+    scales = guess
+    for _ in range(8):
+        squares = _weights(residuals, scales) @ np.square(residuals)
+        scales = np.sqrt((squares + strength * guess**2) / (len(residuals) + strength))
+        scales = np.maximum(scales, scales.max() / 3)
+    return scales
+
+
+# %%
+rng = np.random.default_rng(0)
+lurching = rng.multivariate_normal([0, 0], np.diag([4, 1]), 5000) / np.sqrt(rng.chisquare(TAILS, (5000, 1)) / TAILS)
+assert np.allclose(fit_scales(lurching, np.ones(2)), [2, 1], rtol=0.05)
+
+# %% [markdown]
+# ## The fit
+#
+# Frames differ in *pace*: a repeated frame has none, and a wave of divisions has plenty. And uncertainty grows across a gap of $\Delta$ frames as
+# $\Delta^\gamma$, where $\gamma$ is 0 if the noise is all detection error, ½ for a random walk and 1 for a cell on its way somewhere.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """For each detection, the expected step of its tissue and of its own, and the `pace` that multiplies `scales`."""
+
+    flow: Floats
+    own: Floats
+    scales: Floats
+    pace: Floats
+    growth: float
+
+
+def neighbourly(values: Floats, weights: Floats, neighbours: Ints) -> Floats:
+    """The weighted mean of (N, d) values over each detection's neighbours, pulled a little toward zero."""
+    shares = np.where(neighbours >= 0, weights[neighbours], 0.0)
+    return np.asarray(np.einsum("nk,nkd->nd", shares, values[neighbours]) / (shares.sum(axis=1, keepdims=True) + 0.5))
+
+
+def _paces(scene: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
+    """Each detection's frame's typical residual, over the movie's. Frames with few links stay near 1."""
+    frames = pd.Series(sizes).groupby(scene.frames[sources])
+    usual = np.median(sizes) if len(sizes) else 0.0
+    pace = (frames.median() / (usual or 1.0) * frames.size() + 10) / (frames.size() + 10)
+    return np.asarray(pace.reindex(scene.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
+
+
+def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> float:
+    following = np.full(count, -1)
+    following[sources] = np.arange(len(sources))
+    chained = following[targets] >= 0
+    if chained.sum() < 20 or not (single := np.linalg.norm(residuals[chained], axis=1).mean()):
+        return 0.5
+    double = np.linalg.norm(residuals[chained] + residuals[following[targets[chained]]], axis=1).mean()
+    return float(np.log2(np.clip(double / single, 2**0.25, 2)))
+
+
+def _lattice(scene: Neighbourhood) -> Floats:
+    """Along each axis, the step between coordinates if they are whole voxels, and otherwise zero."""
+    gaps = [np.diff(np.unique(along)) for along in scene.detections.positions[:, scene.axes].T]
+    steps = [along.min() if len(along) >= 4 and np.median(along) < 1.5 * along.min() else 0.0 for along in gaps]
+    return np.asarray(np.minimum(steps, np.median(scene.spacing) / 3))
+
+
+def fit_motion(scene: Neighbourhood, story: Assignment) -> Motion:
+    sources, targets = story.steps(scene.frames)
+    steps, trust = np.zeros_like(scene.places), np.zeros(len(scene))
+    steps[sources] = scene.places[targets] - scene.places[sources]
+    spacing = np.median(scene.spacing)
+    guess, floor = np.full(scene.ndim, spacing / 10), spacing / 100
+    trust[sources] = _weights(steps[sources], fit_scales(steps[sources], guess)).clip(max=1)
+
+    flow, own = neighbourly(steps, trust, scene.neighbours), np.zeros_like(steps)
+    own[targets] = ((steps - flow) * trust[:, None])[sources]
+    predictors = np.stack([flow[sources], own[sources]], axis=-1)
+    normal = np.einsum("n,ndi,ndj->ij", trust[sources], predictors, predictors) + 10 * guess[0] ** 2 * np.eye(2)
+    a, b = np.linalg.solve(normal, np.einsum("n,ndi,nd->i", trust[sources], predictors, steps[sources]))
+
+    residuals = (steps - a * flow - b * own)[sources]
+    pace = _paces(scene, sources, np.linalg.norm(residuals, axis=1))
+    moved = np.linalg.norm(steps[sources], axis=1) > floor / 100  # A repeated frame says nothing about the noise.
+    scales = np.maximum(
+        fit_scales((residuals / pace[sources, None])[moved], guess), (0.35 * _lattice(scene)).clip(floor)
+    )
+    return Motion(a * flow, b * own, scales, pace, _growth((steps - a * flow)[sources], sources, targets, len(scene)))
+
+
+# %% [markdown]
+# A sheet of cells turns like a wheel. Its rim moves ten times as far as its noise, and the fit leaves little but the noise.
+
+# %%
+from cellmri.cells.detections import Detections
+from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
+
+grid = np.mgrid[-50:51:10, -50:51:10].reshape(2, -1).T @ [1, 1j] + rng.normal(0, 1, 121)
+turned = np.concatenate([grid * np.exp(0.04j * t) for t in range(8)])
+wheel = np.column_stack([turned.real, turned.imag]) + rng.normal(0, 0.15, (len(turned), 2))
+scene = neighbourhood_of(Detections.from_arrays(np.repeat(np.arange(8), 121), wheel))
+motion = fit_motion(scene, mutual_nearest_neighbours(scene))
+assert motion.scales.max() < 0.3 and np.abs(motion.flow).max() > 1.5
+
+# %% [markdown]
+# ## How often things happen
+#
+# Besides moving, cells divide, get missed, enter and leave; and detectors see things that are not there. A story lets us count all these.
+# Each estimate starts from a mild guess and moves toward the count, so a movie of three cells is tracked with common sense, and one of
+# thousands with its own statistics.
+
+# %% [markdown]
+# ## The shape of a division
+#
+# A mother's daughters land on either side of where she would have gone. So a division has two independent parts: the *midpoint* of the
+# daughters, which moves much like a cell, and the distance between the *sisters*. That distance is log-normal. In an embryo it shrinks
+# with the cells, and in a dish it does not, so it gets a slope on the log of the spacing.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True, eq=False)
+class Divisions:
+    """`sisters` is the typical distance for each detection as a mother, and `spread` the deviation of its log."""
+
+    midpoint_scales: Floats
+    sisters: Floats
+    spread: float
+
+
+def fit_divisions(scene: Neighbourhood, motion: Motion, story: Assignment) -> Divisions:
+    rows = story.rows[story.is_division]
+    mothers, first, second = rows[(scene.frames[rows[:, 1:]] - scene.frames[rows[:, :1]] == 1).all(axis=1)].T
+    spacing = np.median(scene.spacing)
+    midpoints = (scene.places[first] + scene.places[second]) / 2 - (scene.places + motion.flow)[mothers]
+    scales = fit_scales(midpoints, np.hypot(motion.scales, spacing / 20), strength=5)
+
+    design = np.column_stack([np.ones(len(scene)), np.log(scene.spacing / spacing)])
+    apart = np.linalg.norm(scene.places[first] - scene.places[second], axis=1).clip(spacing / 20)
+    guess, strength = np.array([np.log(0.6), 0.5]), np.diag([2.0, 0.5])
+    known, logs = design[mothers], np.log(apart / spacing)
+    line = np.linalg.solve(known.T @ known + strength, known.T @ logs + strength @ guess)
+    spread = np.sqrt((np.square(logs - known @ line).sum() + 3 * 0.6**2) / (len(logs) + 3))
+    return Divisions(scales, spacing * np.exp(design @ line), max(float(spread), 0.1))
+
+
+# %% [markdown]
+# ## Rates
+#
+# All are for one cell in one frame. The odds that a detection is false depend on its sureness, through a logistic fit.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True, eq=False)
+class Rates:
+    """Chances for a cell in a frame, and the log odds that each detection is real."""
+
+    miss: float
+    divide: float
+    appear: float
+    end: float
+    real_log_odds: Floats
+
+
+def _real_log_odds(sureness: Floats, false: Floats | None = None) -> Floats:
+    design, guess = np.column_stack([np.ones(len(sureness)), sureness]), np.array([-logit(0.05), 1.0])
+    if false is None:
+        return np.asarray(design @ guess).clip(-4, 9)
+    line = guess
+    for _ in range(8):  # Newton's method, with a Gaussian prior around the guess.
+        real = expit(design @ line)
+        curvature = design.T @ (design * (real * (1 - real))[:, None]) + 2 * np.eye(2)
+        line = line + np.linalg.solve(curvature, design.T @ (1 - false - real) - 2 * (line - guess)).clip(-1, 1)
+    return np.asarray(design @ line).clip(-4, 9)
+
+
+def guess_rates(scene: Neighbourhood) -> Rates:
+    return Rates(0.05, 0.02, 0.005, 0.005, _real_log_odds(scene.sureness))
+
+
+def fit_rates(scene: Neighbourhood, story: Assignment, interior: Floats) -> Rates:
+    """`interior` is (N, 2): how sure we are that a cell was in view a frame earlier, and will be a frame later."""
+    false = np.bincount(story.rows[story.is_false, 0], minlength=len(scene)).astype(float)
+    sources, targets = story.edges.T
+    missed = (scene.frames[targets] - scene.frames[sources] - 1).sum()
+    orphan, childless = (np.bincount(ends, minlength=len(scene)) == 0 for ends in (targets, sources))
+    watched = (interior > 0.99) & (false == 0)[:, None]
+    guess = guess_rates(scene)
+
+    def rate(count: float, chances: float, guessed: float) -> float:
+        return float((count + 2) / (chances + 2 / guessed))
+
+    return Rates(
+        miss=rate(missed, missed + len(sources), guess.miss),
+        divide=rate(story.is_division.sum(), (~story.is_false).sum(), guess.divide),
+        appear=rate(orphan[watched[:, 0]].sum(), watched[:, 0].sum(), guess.appear),
+        end=rate(childless[watched[:, 1]].sum(), watched[:, 1].sum(), guess.end),
+        real_log_odds=_real_log_odds(scene.sureness, false),
+    )
+
+
+# %% [markdown]
+# Forty cells, 30 µm apart, divide into daughters 9 µm apart. The guess was 18 µm, and the data overrules it.
+
+# %%
+from cellmri.cells.detections import Detections
+from cellmri.cells.linking.drift import neighbourhood_of
+
+mothers = 30.0 * np.mgrid[:5, :8].reshape(2, -1).T
+places = np.concatenate([mothers, mothers + np.array([0, 4.5]), mothers - np.array([0, 4.5])])
+scene = neighbourhood_of(Detections.from_arrays(np.repeat([0, 1, 1], 40), places), remove_drift=False)
+story = Assignment(np.arange(120).reshape(3, 40).T)
+divisions = fit_divisions(scene, fit_motion(scene, story), story)
+assert 8.5 < np.median(divisions.sisters[:40]) < 10
+assert fit_rates(scene, story, np.zeros((120, 2))).divide > 10 * guess_rates(scene).divide

@@ -1,0 +1,250 @@
+# %% [markdown]
+# # Events and their costs
+#
+# Now we can put a price on everything that might have happened. A cost is a negative log probability, so costs add up and the cheapest consistent
+# story is the likeliest. Every density is divided by the density $\rho$ of detections nearby, which leaves the costs without units:
+#
+# | Event | Cost |
+# |---|---|
+# | continue, missing $g$ frames | $-\log\big(p_\text{miss}^g \; f(\text{residual}) / \rho\big)$ |
+# | divide | $-\log\big(p_\text{divide} \; p_\text{miss}^g \; f_\text{mid}(\text{midpoint}) \; f_\text{sisters}(\text{distance}) / \rho^2\big)$ |
+# | appear, end | $-\log p_\text{appear}$, $-\log p_\text{end}$ |
+# | be a false detection | the log odds of being real |
+
+# %%
+#| default_exp cells.linking.events
+
+# %%
+#| exporti
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln, ndtr
+
+from cellmri.cells.lineage import Flags, Floats, Ints
+from cellmri.cells.linking.drift import Assignment, Neighbourhood
+from cellmri.cells.linking.motion_model import (
+    TAILS,
+    Divisions,
+    Motion,
+    Rates,
+    fit_divisions,
+    fit_motion,
+    fit_rates,
+    guess_rates,
+    negative_log_likelihood,
+)
+
+
+# %%
+#| exporti
+@dataclass(frozen=True, eq=False)
+class Events(Assignment):
+    """Candidate events with their `costs`, and for each detection the cost of having no parent and no child.
+
+    The rest is what the costs were computed from. `forecast[i, n]` is where `i` is expected n + 1 frames on.
+    """
+
+    costs: Floats
+    appear: Floats
+    end: Floats
+    scene: Neighbourhood
+    motion: Motion
+    divisions: Divisions
+    rates: Rates
+    forecast: Floats
+    story: Assignment
+
+    def relieved(self, appear: Floats, end: Floats) -> Floats:
+        """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""
+        sources, first, second = self.rows.T
+        return np.asarray(end[sources] + appear[np.where(first < 0, sources, first)] + appear[second] * (second >= 0))
+
+    @cached_property
+    def net_costs(self) -> Floats:
+        return self.costs - self.relieved(self.appear, self.end)
+
+    @property
+    def slots(self) -> Ints:
+        """Slot `i` is where detection `i` goes, and slot `N + i` is where it came from. A false detection fills both."""
+        sources, first, second = self.rows.T
+        count = len(self.scene)
+        return np.column_stack(
+            [sources, count + np.where(first < 0, sources, first), np.where(second < 0, -1, count + second)]
+        )
+
+    def __getitem__(self, keep: Flags | Ints) -> "Events":
+        return replace(self, rows=self.rows[keep], costs=self.costs[keep])
+
+
+# %% [markdown]
+# ## Entering and leaving
+#
+# A cell in the first frame needs no explanation, and neither does one that the stage has just carried into view. The field is taken to be the box
+# around all detections. A cell is *interior* if it was surely in that box a frame earlier, or surely will be a frame later.
+
+
+# %%
+#| exporti
+def _interior(scene: Neighbourhood, motion: Motion) -> Floats:
+    seen = scene.places + scene.drift
+    low, high, chances = seen.min(axis=0), seen.max(axis=0), []
+    for direction, last in ((-1, scene.frames.min()), (1, scene.frames.max())):
+        there = scene.places + direction * motion.flow + scene.drift_at(scene.frames + direction)
+        margin = np.minimum(there - low, high - there) / (1.5 * motion.scales)
+        chances.append(ndtr(margin).prod(axis=1) * (scene.frames != last))
+    return np.column_stack(chances)
+
+
+def _unexplained(scene: Neighbourhood, rates: Rates, interior: Floats) -> tuple[Floats, Floats]:
+    """The cost of appearing and of ending. Near either end of the movie, a few misses are explanation enough."""
+    elapsed = np.column_stack([scene.frames - scene.frames.min(), scene.frames.max() - scene.frames])
+    chances = np.array([rates.appear, rates.end]) + rates.miss**elapsed + (1 - interior) / 4
+    appear, end = -np.log(chances.clip(max=1)).T
+    return appear, end
+
+
+# %% [markdown]
+# ## Links
+#
+# Each detection is carried forward by the flow, a frame at a time, and offered the nearest detections there.
+
+
+# %%
+#| exporti
+def _look_ahead(scene: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
+    """For each number of frames ahead: the expected place, the factor on its uncertainty, and the nearest detections."""
+    place, paces = scene.places + motion.flow + motion.own, motion.pace**2
+    forecast, widths, nearest = [], [], []
+    for ahead, count in enumerate(counts, start=1):
+        rows = scene.index.nearest(scene.frames + ahead, place, count)[0]
+        forecast.append(place)
+        widths.append(np.sqrt(paces / ahead) * ahead**motion.growth)
+        nearest.append(rows)
+        place = place + np.where(rows[:, :1] >= 0, motion.flow[rows[:, 0]], motion.flow)
+        paces = paces + np.where(rows[:, 0] >= 0, motion.pace[rows[:, 0]] ** 2, 1.0)
+    return np.stack(forecast, axis=1), np.stack(widths, axis=1), nearest
+
+
+def _offers(nearest: list[Ints]) -> Ints:
+    targets = np.concatenate(nearest, axis=1)
+    sources, columns = np.nonzero(targets >= 0)
+    return np.column_stack([sources, targets[sources, columns], np.full(len(sources), -1)])
+
+
+def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
+    scene, (sources, targets, _) = known.scene, rows.T
+    missed = scene.frames[targets] - scene.frames[sources] - 1
+    residuals = scene.places[targets] - known.forecast[sources, missed]
+    motion = negative_log_likelihood(residuals, known.motion.scales * widths[sources, missed, None])
+    return np.asarray(motion + scene.log_density[targets] - missed * np.log(known.rates.miss))
+
+
+# %% [markdown]
+# ## Divisions
+#
+# Any two of a mother's near successors may be her daughters. She or either daughter may have been missed once, so successors come from
+# two frames. Most such pairs are absurd, being off centre or the wrong distance apart, and only the likeliest few are priced.
+#
+# The sisters' density is that of their distance $s$, spread over a sphere of area $A_d\,s^{d-1}$; and it counts twice, since the daughters have no order.
+
+
+# %%
+#| exporti
+def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Ints:
+    """The likeliest pairs of daughters for each of some mothers, by a rough form of their cost."""
+    scene, shape, daughters = known.scene, known.divisions, np.hstack([rows[mothers] for rows in nearest])
+    sisters = shape.sisters[mothers, None]
+    late = np.repeat(np.arange(len(nearest)), [rows.shape[1] for rows in nearest])
+    offsets = np.where(daughters[..., None] >= 0, scene.places[daughters] - known.forecast[mothers][:, late], np.nan)
+    offsets = (offsets / sisters[..., None]).astype(np.float32)
+    first, second = np.triu_indices(daughters.shape[1], 1)
+    lengths = np.square(offsets).sum(axis=2)
+    both, inner = lengths[:, first] + lengths[:, second], (offsets @ offsets.transpose(0, 2, 1))[:, first, second]
+    widths = np.square(2 * shape.midpoint_scales.mean() / sisters).astype(np.float32)
+    off_centre = (both + 2 * inner).clip(0) / widths
+    off_length = np.square(np.log((both - 2 * inner).clip(1e-3)) / (2 * shape.spread))
+    roughly = (
+        (TAILS + off_centre) * (TAILS + off_length) * np.where(late[first] | late[second], 2, 1).astype(np.float32)
+    )
+    best = np.argsort(roughly, axis=1)[:, :count]  # NaN, for an absent daughter, sorts last.
+    rows, places = np.nonzero(np.isfinite(np.take_along_axis(roughly, best, axis=1)))
+    pairs = best[rows, places]
+    return np.column_stack([mothers[rows], daughters[rows, first[pairs]], daughters[rows, second[pairs]]])
+
+
+def division_geometry(rows: Ints, known: Events) -> tuple[Floats, Floats, Ints]:
+    """For each division: the midpoint's residual, the vector between the sisters, and the frames missed before each."""
+    scene, mothers, daughters = known.scene, rows[:, :1], rows[:, 1:]
+    missed = scene.frames[daughters] - scene.frames[mothers] - 1
+    offsets = scene.places[daughters] - known.forecast[mothers, missed]
+    return offsets.mean(axis=1), offsets[:, 1] - offsets[:, 0], missed
+
+
+def _division_costs(rows: Ints, known: Events) -> Floats:
+    scene, shape, ndim = known.scene, known.divisions, known.scene.ndim
+    midpoints, sisters, missed = division_geometry(rows, known)
+    widths = (1 + missed.mean(axis=1, keepdims=True)) ** known.motion.growth
+    apart = np.linalg.norm(sisters, axis=1).clip(shape.sisters[rows[:, 0]] / 20)
+    distance = negative_log_likelihood(np.log(apart / shape.sisters[rows[:, 0]])[:, None], np.array([shape.spread]))
+    sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * np.log(apart)
+    chance = np.log(known.rates.divide) + missed.max(axis=1) * np.log(known.rates.miss)
+    crowd = scene.log_density[rows[:, 1:]].sum(axis=1)
+    return np.asarray(
+        negative_log_likelihood(midpoints, shape.midpoint_scales * widths) + distance + sphere + crowd - chance
+    )
+
+
+# %% [markdown]
+# ## Everything on offer
+#
+# The first story has no divisions, gaps or false detections to count, so its rates are the guesses. Events are priced a block at a time: the
+# working arrays then fit in the processor's cache, and a million detections need little more memory than the answer.
+
+
+# %%
+#| exporti
+def _in_blocks(
+    function: Callable[..., NDArray[Any]], rows: Ints, *arguments: object, size: int = 16384
+) -> NDArray[Any]:
+    return np.concatenate(
+        [function(rows[start : start + size], *arguments) for start in range(0, len(rows) or 1, size)]
+    )
+
+
+def propose(
+    scene: Neighbourhood, story: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
+) -> Events:
+    """All candidate events, priced by what `story` says about this movie. Its rates are used if it was `counted`."""
+    motion = fit_motion(scene, story)
+    interior = _interior(scene, motion)
+    rates = fit_rates(scene, story, interior) if counted else guess_rates(scene)
+    counts = [neighbours + 3, neighbours + 2, *[2] * max_gap][: max_gap + 1]
+    forecast, widths, nearest = _look_ahead(scene, motion, counts)
+    false = np.column_stack([np.arange(len(scene)), np.full((len(scene), 2), -1)])
+    shape = fit_divisions(scene, motion, story)
+    known = Events(
+        false, rates.real_log_odds, *_unexplained(scene, rates, interior), scene, motion, shape, rates, forecast, story
+    )
+
+    links = _offers([nearest[0][:, :neighbours], *(rows[:, :2] for rows in nearest[1:])])
+    forks = _in_blocks(_pairs, false[:, 0], known, nearest[:2], neighbours if divide else 0, size=1024)
+    costs = [known.costs, _in_blocks(_link_costs, links, known, widths), _in_blocks(_division_costs, forks, known)]
+    return replace(known, rows=np.concatenate([false, links, forks]), costs=np.concatenate(costs))
+
+
+# %% [markdown]
+# In the toy scene of two cells, the first mother's best offer is the true division.
+
+# %%
+from cellmri.cells.detections import Detections
+from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
+
+scene = neighbourhood_of(Detections.from_arrays([0, 0, 1, 1, 1], [(0, 20), (0, 60), (0, 11), (0, 30), (0, 61)]))
+events = propose(scene, mutual_nearest_neighbours(scene), max_gap=3, neighbours=4, divide=True, counted=False)
+offers = events[(events.rows[:, 0] == 0) & events.is_division]
+assert offers.rows[offers.costs.argmin()].tolist() == [0, 2, 3]

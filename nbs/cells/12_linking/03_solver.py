@@ -1,0 +1,407 @@
+# %% [markdown]
+# # Choosing events
+#
+# Tracking is a choice among *events*: this cell continues as that one, that cell divides into those two. Events compete for *slots*.
+# Every detection has one slot for where it came from and one for where it goes, and no slot can be used twice. With a cost $c_e$ for each
+# event, and $A_{se} = 1$ where event $e$ uses slot $s$, the best lineage is a set packing:
+#
+# $$\min_{x \in \{0,1\}^E} \; c^\top x \qquad \text{subject to} \qquad A x \le 1$$
+#
+# Costs are relative to leaving the slots empty, so an event is worth having only if its cost is negative.
+
+# %%
+#| default_exp cells.linking.solver
+
+# %%
+#| exporti
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import highspy
+import numpy as np
+import pulp
+from scipy.optimize import LinearConstraint, milp
+from scipy.sparse import csc_array, csr_array
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+from cellmri.base.errors import warn
+from cellmri.cells.lineage import Flags, Floats, Ints
+
+Solver = Literal["highs", "pulp"]
+_PATCH = 1000  # Events in an integer programme that is quick to solve exactly.
+_NODES = 5000  # Of the search tree, for all patches together; but each has at least 100.
+_RIVALS = 50  # Events to reconsider for each fractional one.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True)
+class Solution:
+    """The `chosen` events and their total cost. No choice costs less than `bound`, which is -inf if nothing was proved."""
+
+    chosen: Flags
+    objective: float
+    bound: float
+    timed_out: bool = False
+
+
+def slot_usage(slots: Ints, count: int) -> csc_array:
+    """The matrix A, from a row of slot numbers for each event, padded with -1."""
+    used = slots >= 0
+    starts = np.zeros(len(slots) + 1, dtype=np.int32)
+    np.cumsum(sum(used.T), out=starts[1:])
+    return csc_array((np.ones(starts[-1]), slots[used].astype(np.int32), starts), shape=(count, len(slots)))
+
+
+# %% [markdown]
+# ## The programme, as it reads
+#
+# In PuLP the statement is the code. It is slow to build and to solve, but there is little in it to get wrong, which makes it the judge of
+# the fast path below.
+
+
+# %%
+#| exporti
+def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solution:
+    programme = pulp.LpProblem("events", pulp.LpMinimize)
+    happens = [programme.add_variable(f"event_{event}", cat="Binary") for event in range(len(costs))]
+    programme += pulp.lpSum(cost * event for cost, event in zip(costs.tolist(), happens, strict=True))
+    for rivals in usage.tolil().rows:
+        if len(rivals) > 1:
+            programme += pulp.lpSum(happens[event] for event in rivals) <= 1
+    highs = pulp.HiGHS(msg=False, timeLimit=time_limit_s, gapRel=0)
+    programme.solve(highs)
+    values = np.array([event.value() or 0.0 for event in happens])
+    if programme.solverModel.getModelStatus().name != "kOptimal":
+        return _best_of(costs, usage, [values > 0.5, _greedy(costs, usage)], -np.inf, timed_out=True)
+    return Solution(values > 0.5, float(costs[values > 0.5].sum()), float(costs[values > 0.5].sum()))
+
+
+# %% [markdown]
+# ## An answer that is always there
+#
+# A solver that runs out of time may have nothing to show. The greedy choice takes the cheapest event, strikes out its rivals, and repeats.
+# An event that is cheapest in all its slots will be taken whatever the order, so each round takes all such events at once.
+
+
+# %%
+#| exporti
+def _greedy(costs: Floats, usage: csc_array) -> Flags:
+    chosen, left = np.zeros(len(costs), dtype=bool), np.argsort(costs, kind="stable")
+    while len(left):
+        rivals = usage[:, left].tocoo()
+        first = np.full(usage.shape[0], len(left))
+        np.minimum.at(first, rivals.row, rivals.col)
+        beaten = np.bincount(rivals.col, first[rivals.row] != rivals.col, len(left)) > 0
+        chosen[left[~beaten]] = True
+        left = left[beaten & ~touching(usage[:, left], ~beaten)]
+    return chosen
+
+
+def touching(usage: csc_array, events: Flags) -> Flags:
+    """The events that share a slot with any of `events`."""
+    return np.asarray(usage.T @ (usage @ events.astype(float)) > 0)
+
+
+def _best_of(costs: Floats, usage: csc_array, choices: Sequence[Flags], bound: float, timed_out: bool) -> Solution:
+    feasible = [chosen for chosen in choices if np.all(usage @ chosen.astype(float) <= 1)]
+    best = min(feasible, key=lambda chosen: costs[chosen].sum())
+    return Solution(best, float(costs[best].sum()), bound, timed_out)
+
+
+# %% [markdown]
+# ## Making it whole
+#
+# Without divisions this is an assignment problem, whose relaxation to $x \ge 0$ is already whole. Divisions make it
+# fractional, but rarely and locally. So we keep its answer wherever it is whole, and round the rest greedily. Where the answer only feeds
+# an estimate, that `rough` one will do.
+#
+# Otherwise the integer solver improves on it, one *patch* at a time with all else held fixed. A patch is a fractional event's rivals,
+# their rivals, and so on. A small problem is one patch, and is solved exactly. Noisy costs can tangle thousands of events into a programme that would
+# take hours, so patches have a fixed size and a fixed number of search nodes. The work then grows in step with the movie, the answer does not depend on the
+# speed of the machine, and the relaxation bounds what was lost.
+
+
+# %%
+#| exporti
+def _surroundings(usage: csc_array, fractional: Flags, size: int) -> Flags:
+    """Rivals, then rivals of rivals and so on, for as long as they number no more than `size`."""
+    near = touching(usage, fractional)
+    while near.sum() < (wider := touching(usage, near)).sum() <= size:
+        near = wider
+    return near
+
+
+def _patches(usage: csc_array, events: Ints) -> list[Ints]:
+    """The events in groups of at most `_PATCH`. Only a tangle larger than that is cut, into halves that overlap."""
+    part = usage[:, events]
+    rivalry = csr_array(part.T @ part)
+    tangle = connected_components(rivalry, directed=False)[1]
+    order = reverse_cuthill_mckee(rivalry, symmetric_mode=True)
+    order = order[np.argsort(tangle[order], kind="stable")]
+    patches: list[Ints] = []
+    for members in np.split(events[order], np.flatnonzero(np.diff(tangle[order])) + 1):
+        if patches and len(patches[-1]) + len(members) <= _PATCH // 4:
+            patches[-1] = np.append(patches[-1], members)
+        else:
+            starts = range(0, max(1, len(members) - _PATCH // 2), _PATCH // 2)
+            patches += [members[start : start + _PATCH] for start in starts]
+    return patches
+
+
+def _improve(costs: Floats, usage: csc_array, chosen: Flags, patches: Sequence[Ints], deadline: float) -> bool:
+    """Solve each patch anew, changing `chosen` in place. Says whether time ran out."""
+    taken, nodes = usage @ chosen.astype(float), max(100, _NODES // len(patches))
+    for patch in patches:
+        part, before = usage[:, patch], chosen[patch].astype(float)
+        slots = np.unique(part.indices)
+        part = part[slots]
+        room = LinearConstraint(part, ub=1 - taken[slots] + part @ before)
+        options = {"time_limit": max(deadline - time.monotonic(), 1e-3), "mip_rel_gap": 0, "node_limit": nodes}
+        found = milp(costs[patch], integrality=1, bounds=(0, 1), constraints=room, options=options)
+        if found.x is not None and costs[patch] @ (found.x.round() - before) < -1e-9:
+            chosen[patch] = found.x > 0.5
+            taken[slots] += part @ (found.x.round() - before)
+        if time.monotonic() > deadline:
+            return True
+    return False
+
+
+# %% [markdown]
+# At the relaxation's prices, choosing an event loses at least its *reduced cost*, $c_e + \sum_s A_{se}\,y_s$. An event whose reduced cost exceeds all
+# that rounding lost cannot be part of a better answer, and never enters a patch.
+
+
+# %%
+#| exporti
+def _solve_highs(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float, rough: bool) -> Solution:
+    deadline = time.monotonic() + time_limit_s
+    if (relaxed := relax(costs, usage, promising, time_limit_s)) is None:
+        return _best_of(costs, usage, [_greedy(costs, usage)], -np.inf, timed_out=True)
+    (values, prices), timed_out = relaxed, False
+    chosen, bound = values > 1 - 1e-6, float(costs @ values)
+    if (fractional := (values > 1e-6) & ~chosen).any():
+        free = ~touching(usage, chosen)
+        chosen[free] = _greedy(costs[free] + 2 * costs.min() * values[free], usage[:, free])
+        if not rough:
+            worthy = np.flatnonzero(costs + usage.T @ prices <= costs[chosen].sum() - bound + 1e-6)
+            near = worthy[_surroundings(usage[:, worthy], fractional[worthy], _PATCH + _RIVALS * fractional.sum())]
+            near = near[~touching(usage, chosen & ~np.isin(np.arange(len(costs)), near))[near]]
+            timed_out = _improve(costs, usage, chosen, _patches(usage, near), deadline)
+    return Solution(chosen, float(costs[chosen].sum()), bound, timed_out)
+
+
+def solve_packing(
+    costs: Floats,
+    usage: csc_array,
+    *,
+    solver: Solver = "highs",
+    time_limit_s: float = 600.0,
+    promising: Flags | None = None,
+    rough: bool = False,
+) -> Solution:
+    """The cheapest set of events (columns of `usage`) that uses no slot twice. Warns if time ran out."""
+    chosen, useful = np.zeros(len(costs), dtype=bool), costs < 0
+    if not useful.any():
+        return Solution(chosen, 0.0, 0.0)
+    costs, usage, promising = (
+        costs[useful],
+        csc_array(usage)[:, useful],
+        (useful if promising is None else promising)[useful],
+    )
+    found = (
+        _solve_pulp(costs, usage, time_limit_s)
+        if solver == "pulp"
+        else _solve_highs(costs, usage, promising, time_limit_s, rough)
+    )
+    if found.timed_out:
+        loss = (
+            f"within {1 - found.objective / found.bound:.2%} of the best"
+            if found.bound > -np.inf
+            else "may not be the best"
+        )
+        warn(
+            f"The solver reached its limit of {time_limit_s:g} s. The lineage is valid, and {loss}. Raise link.time_limit_s (--time-limit) to go on longer."
+        )
+    chosen[useful] = found.chosen
+    return Solution(chosen, found.objective, found.bound, found.timed_out)
+
+
+# %% [markdown]
+# The smallest fractional case is a triangle: three events, each pair of which shares a slot. The relaxation takes half of each. Only one can happen.
+
+# %%
+triangle, costs = slot_usage(np.array([[0, 1], [1, 2], [2, 0]]), 3), np.array([-2.0, -2.2, -2.0])
+fast, judge = solve_packing(costs, triangle), solve_packing(costs, triangle, solver="pulp")
+assert fast.chosen.tolist() == judge.chosen.tolist() == [False, True, False]
+assert np.isclose(fast.bound, -3.1)
+
+# %% [markdown]
+# And here is why greed is only the fallback: it takes the single best link, and strands two cells.
+
+# %%
+crossing, costs = slot_usage(np.array([[0, 2], [0, 3], [1, 2]]), 4), np.array([-5.0, -4.0, -4.0])
+assert _greedy(costs, crossing).tolist() == [True, False, False]
+assert solve_packing(costs, crossing).objective == -8
+
+# %% [markdown]
+# ## A large linear programme, most of which is obvious
+#
+# Choosing events comes down to the programme
+#
+# $$\min_{x \ge 0} \; c^\top x \qquad \text{subject to} \qquad A x \le 1,$$
+#
+# with a column for each *event* and a row for each *slot* that events compete for. The simplex method takes a pivot for nearly every
+# cell, though nearly every cell has only one sensible successor. We would like to spend pivots on the doubtful cells alone, and still
+# prove the whole answer optimal.
+#
+# The proof is a *price* $y_s \ge 0$ for each slot. If no event is worth more than its slots, $c + A^\top y \ge 0$, the chosen events are worth
+# exactly theirs, and unused slots are free, then nothing is cheaper. So we guess the prices cheaply, and mend the guess where it fails.
+
+# %%
+#| exporti
+
+
+_TOLERANCE = 1e-7
+
+# %% [markdown]
+# ## A guess at the prices
+#
+# At a temperature $\tau$, let each event happen a little, by how much it gains at today's prices, and let each slot stay a little empty.
+# A slot in too much demand gets dearer, and one in too little gets cheaper:
+#
+# $$x = e^{-(c + A^\top y)/\tau} \qquad\qquad y \leftarrow y + \tfrac{\tau}{2} \log\big(A x + e^{-y/\tau}\big)$$
+#
+# This is Sinkhorn's iteration, with momentum and a falling temperature. Each round is two sparse products. Its constants affect only the speed.
+
+
+# %%
+#| exporti
+def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floats, Floats]:
+    """About how much each event happens, and about what each slot is worth. Costs are negative."""
+    sizes, worth = np.diff(usage.indptr), -costs.astype(np.float32)
+    prices, step = np.zeros((2, usage.shape[0]), dtype=np.float32)
+    np.maximum.at(prices, usage.indices, np.repeat(worth / sizes.astype(np.float32), sizes))
+    usage = usage.astype(np.float32)
+    for temperature in (np.median(worth) * np.geomspace(0.15, 0.03, rounds)).astype(np.float32):
+        shares = np.exp(((worth - usage.T @ prices) / temperature).clip(-30, 30))
+        demand = usage @ shares + np.exp((-prices / temperature).clip(-30, 30))
+        step = 0.7 * step + temperature / 2 * np.log(demand)
+        prices += step
+    return shares.astype(float), prices.clip(1e-9).astype(float)
+
+
+# %% [markdown]
+# ## The doubtful part
+#
+# An event that is nearly whole is *settled*, and the prices of its slots are scaled to add up to its worth. Those slots are left out of
+# the programme. A rival may still have one, but must pay its price. HiGHS is given the other slots, and only the events that are worth
+# their prices; both lists can grow, and it carries on from its last basis.
+
+
+# %%
+#| exporti
+class _Doubtful:
+    def __init__(self, costs: Floats, usage: csc_array, time_limit_s: float) -> None:
+        self.costs, self.usage = costs, usage
+        self.slots, self.events = np.zeros((2, 0), dtype=np.int64)
+        self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+        options: dict[str, Any] = {"output_flag": False, "presolve": "off", "time_limit": time_limit_s}
+        for option, value in options.items():
+            self.highs.setOptionValue(option, value)
+
+    def add(self, slots: Ints, events: Ints) -> None:
+        rows = self.usage[:, self.events][slots].tocsr()
+        limits = np.full(len(slots), -np.inf), np.ones(len(slots))
+        self.highs.addRows(len(slots), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+        self.slots, self.events = np.append(self.slots, slots), np.append(self.events, events)
+        columns = self.usage[:, events][self.slots]
+        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no slot here can pass 1.
+        self.highs.addCols(
+            len(events), self.costs[events], *bounds, columns.nnz, columns.indptr[:-1], columns.indices, columns.data
+        )
+
+    def solve(self, prices: Floats) -> Floats | None:
+        """The values of `events`, or None if time ran out. Corrects the prices of `slots` in place."""
+        prices[self.slots] = 0
+        if not len(self.events):
+            return np.zeros(0)
+        paid = self.costs[self.events] + self.usage[:, self.events].T @ prices
+        self.highs.changeColsCost(len(paid), np.arange(len(paid)), paid)
+        self.highs.run()
+        if self.highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            return None
+        solution = self.highs.getSolution()
+        prices[self.slots] = np.negative(solution.row_dual)
+        return np.array(solution.col_value)
+
+
+def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
+    """The settled event of each slot, or -1; and prices at which each settled event breaks even."""
+    shares, prices = soft_prices(costs[promising], usage[:, promising])
+    sure = np.flatnonzero(promising)[shares > 0.8]
+    held = usage[:, sure]
+    sure = sure[held.T @ (held.sum(axis=1) > 1) == 0]
+    held, owner = usage[:, sure], np.full(usage.shape[0], -1)
+    sizes = np.diff(held.indptr)
+    owner[held.indices] = np.repeat(sure, sizes)
+    prices[held.indices] *= np.repeat(-costs[sure] / (held.T @ prices), sizes)
+    return owner, prices
+
+
+# %% [markdown]
+# ## Until the proof holds
+#
+# Two things can be wrong with an answer. An event that HiGHS has not seen may be worth more than its slots; then it is added. Or a rival may
+# have bought a settled slot; then the event that held it is unsettled, and its slots are added. When neither happens, the prices are a proof
+# for the whole programme. The lists only grow, so at worst we end by solving all of it.
+
+
+# %%
+#| exporti
+def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float) -> tuple[Floats, Floats] | None:
+    """The optimal value of each event and price of each slot, or None if time ran out. The guess uses the `promising` events."""
+    owner, prices = _settle(costs, usage, promising | (costs == costs.min()))
+    doubtful, unseen = _Doubtful(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
+    near = costs + usage.T @ prices < -0.05 * np.median(costs)
+    slots, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    while True:
+        doubtful.add(slots, events)
+        unseen[events] = False
+        if (values := doubtful.solve(prices)) is None:
+            return None
+        bought = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
+        unsettled = np.unique(bought[bought >= 0])
+        slots = usage[:, unsettled].indices
+        owner[slots] = -1
+        events = np.union1d(
+            np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), unsettled[unseen[unsettled]]
+        )
+        if not len(slots) and not len(events):
+            whole = np.bincount(doubtful.events, values, len(costs)).astype(float)
+            whole[owner[owner >= 0]] = 1
+            return whole, prices
+
+
+# %% [markdown]
+# A thousand cells on a line, each offered its three nearest successors. The answer is SciPy's for the whole programme, the prices prove
+# it, and the guess alone had settled most of it.
+
+# %%
+from scipy.optimize import linprog
+
+rng = np.random.default_rng(0)
+sources = np.repeat(np.arange(1000), 3)
+targets = (sources + np.tile([-1, 0, 1], 1000)) % 1000
+usage = csc_array((np.ones(6000), (np.r_[sources, 1000 + targets], np.tile(np.arange(3000), 2))))
+costs = rng.normal(-6, 1.5, 3000).clip(max=-0.1) - 4 * (sources == targets)
+everything = np.ones(3000, dtype=bool)
+
+values, prices = relax(costs, usage, everything, time_limit_s=60)
+assert np.isclose(costs @ values, linprog(costs, A_ub=usage, b_ub=np.ones(2000)).fun)
+assert (costs + usage.T @ prices).min() > -1e-6 and np.isclose(costs @ values, -prices.sum())
+settled = np.mean(_settle(costs, usage, everything)[0] >= 0)
+assert settled > 0.7
+print(f"{settled:.0%} of the slots were settled by the guess")

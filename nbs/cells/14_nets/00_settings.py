@@ -1,0 +1,171 @@
+# %% [markdown]
+# # Learning to track: the plan and its settings
+#
+# A few annotated tracks can teach four small networks:
+#
+# | Network | Looks at | Says |
+# |---|---|---|
+# | temporal U-Net | two frames | where the centres of cells are, and what each looks like |
+# | link scorer | the cells of two frames, with those looks | which cell each one came from, if any |
+# | division scorer | the image around a mother and two daughters | whether that is a division |
+# | Center model | one frame | whether there is a cell where a repair would put one |
+#
+# What they say about a movie is its *capture*. Everything after that, from choosing links to repairs, works on the capture alone and takes seconds.
+#
+# The settings live apart from the networks, so that reading a recipe does not import torch. The defaults are sized for two cores.
+
+# %%
+#| default_exp cells.nets.settings
+
+# %%
+#| exporti
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cellmri.base.errors import InputError
+from cellmri.base.files import read_record, sha256
+from cellmri.base.settings import Chance, Count, Positive, Size, Weight
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    """`step_um` is the voxel (z, y, x) that the networks work on; None makes it a quarter of a typical nucleus.
+
+    A `division_width` of 0, or no `center_widths`, leaves that network out.
+    """
+
+    step_um: tuple[Positive, Positive, Positive] | None = None
+    widths: tuple[Size, ...] = (8, 16, 32)
+    features: Size = 16
+    link_width: Size = 32
+    link_heads: Size = 4
+    link_blocks: Size = 2
+    neighbours: Size = 5
+    division_width: Count = 32
+    center_widths: tuple[Size, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.widths or self.link_width % self.link_heads:
+            raise InputError("network.widths needs a value, and network.link_heads must divide network.link_width.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiers:
+    """Loss weights for the voxels of annotated centres, of sure background, and of which nothing is known."""
+
+    centre: Positive = 12.0
+    background: Weight = 1.0
+    unknown: Weight = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """An epoch is `steps` batches of crops, and 0 epochs means no networks.
+
+    With `choose_from`, the epoch is instead the best of those on an inner split of the training groups.
+    """
+
+    epochs: Count = 8
+    choose_from: tuple[Size, ...] = ()
+    steps: Size = 50
+    batch: Size = 6
+    crop: tuple[Size, Size, Size] = (12, 20, 20)
+    learning_rate: Positive = 4e-3
+    link_steps: Size = 400
+    division_steps: Size = 400
+    hidden_parents: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    tiers: Tiers = Tiers(unknown=0.005)
+    center_tiers: Tiers = Tiers()
+    cache_mb: Size = 2000
+    check_truth: bool = True  # That the annotated places are brighter than their surroundings.
+
+
+# %% [markdown]
+# Inference has settings of its own, because they can change without training again.
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class InferSettings:
+    """Peaks above `floor` are captured, and those above `threshold` are tracked, so a replay can try any in between.
+
+    `peak_um` is the width of the window in which a peak is the highest; None is three voxels.
+    `tile_voxels` bounds the memory used for one frame, and does not change the result.
+    """
+
+    floor: Chance = 0.2
+    threshold: Chance = 0.2
+    peak_um: Positive | None = None
+    detection_views: Annotated[int, Field(ge=1, le=8)] = 1
+    association_views: Annotated[int, Field(ge=1, le=8)] = 1
+    tile_voxels: Size = 1_000_000
+
+    def __post_init__(self) -> None:
+        if self.threshold < self.floor:
+            raise InputError(f"infer.threshold is below infer.floor, {self.floor}, and no lower peak is captured.")
+
+
+# %%
+import pytest
+
+with pytest.raises(InputError, match="must divide"):
+    NetworkSettings(link_width=30)
+
+# %% [markdown]
+# ## Checkpoints
+#
+# Each epoch that is kept has a folder of its own, so a later one can never take the place of the one that a result was reported from.
+#
+# ```
+# fold_0/ep_0008/weights.safetensors
+#                manifest.json        the networks' shape, the epoch, the provenance, and the SHA-256 of the weights
+#                captures/            what these weights said about the fold's held-out videos
+# ```
+#
+# Checking a checkpoint needs no torch, so neither does a replay.
+
+# %%
+#| exporti
+
+
+WEIGHTS = "weights.safetensors"
+
+
+# %%
+#| exporti
+def epoch_folder(parent: Path, epoch: int) -> Path:
+    return parent / f"ep_{epoch:04d}"
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest of a checkpoint whose weights are the very ones that it describes."""
+    manifest, weights = read_record(folder / "manifest.json", "checkpoint"), folder / WEIGHTS
+    if not weights.is_file() or sha256(weights) != manifest.get("sha256"):
+        raise InputError(
+            f"{weights} is missing or damaged: its SHA-256 is not the manifest's. Restore it, or train again."
+        )
+    return manifest
+
+
+# %%
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from cellmri.base.files import write_record, write_text
+
+scratch = TemporaryDirectory()
+folder = epoch_folder(Path(scratch.name), 8)
+write_text(folder / WEIGHTS, "all of the weights")
+write_record(folder / "manifest.json", "checkpoint", {"epoch": 8, "sha256": sha256(folder / WEIGHTS)})
+assert read_manifest(folder)["epoch"] == 8
+
+write_text(folder / WEIGHTS, "all of the w")
+with pytest.raises(InputError, match="damaged"):
+    read_manifest(folder)

@@ -1,0 +1,247 @@
+# %% [markdown]
+# # Recipes and trackers
+#
+# A *recipe* is every setting of the pipeline, and a *tracker* is a recipe with whatever was fitted under it. A fold, a final prediction
+# and a call in your own notebook all go through the one `Tracker` below, so the thing that was scored is the thing that you run.
+#
+# | `linker` | How links are chosen |
+# |---|---|
+# | `events` | Links, gaps, divisions and false detections in one programme. The default. |
+# | `anchor` | An ILP over link probabilities, followed by a chain of repairs. |
+
+# %%
+#| default_exp cells.recipes
+
+# %%
+#| exporti
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from scipy.special import expit
+
+from cellmri.base.settings import load_settings
+from cellmri.cells.blobs import BlobSettings, detect_blobs
+from cellmri.cells.dataset import PartSettings
+from cellmri.cells.detections import Detections
+from cellmri.cells.lineage import Lineage
+from cellmri.cells.linking.anchor_ilp import IlpSettings, select_links
+from cellmri.cells.linking.events import Events
+from cellmri.cells.linking.learned_costs import FitSettings, corrected
+from cellmri.cells.linking.linker import (
+    LinkSettings,
+    as_lineage,
+    chances_of,
+    choose,
+    event_costs,
+    link_candidates,
+    marked,
+)
+from cellmri.cells.matching.nodes import REACH_UM
+from cellmri.cells.metric import Rules
+from cellmri.cells.movies import Movie, in_world
+from cellmri.cells.nets.outputs import PRIOR, NetworkOutput, network_features
+from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
+from cellmri.cells.policies import Policy, apply_policies
+from cellmri.cells.repair.edits import Center
+from cellmri.cells.repair.pipeline import RepairSettings, repair_stages
+from cellmri.cells.repair.steps import refine_positions
+from cellmri.cells.trials import PolicySettings
+from cellmri.evidence.provenance import Provenance
+
+if TYPE_CHECKING:
+    from cellmri.cells.nets.training import Networks
+
+DEFAULT_RECIPE = "events"
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings:
+    """How a run is scored, and so how its detections are matched to truth."""
+
+    reach_um: Annotated[float, Field(gt=0)] = REACH_UM
+    rules: Rules = "local"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellRecipe:
+    """Every setting of cell tracking. In a settings file, `link.max_gap` is the field `max_gap` of `link`."""
+
+    linker: Literal["events", "anchor"] = "events"
+    fold_seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0)] = 0  # Of the networks.
+    refine: bool = True  # The networks' coordinates, along the tracks.
+    parts: PartSettings = PartSettings()
+    network: NetworkSettings = NetworkSettings()
+    train: TrainSettings = TrainSettings()
+    infer: InferSettings = InferSettings()
+    blobs: BlobSettings = BlobSettings()
+    link: LinkSettings = LinkSettings()
+    fit: FitSettings = FitSettings()
+    ilp: IlpSettings = IlpSettings()
+    repair: RepairSettings = RepairSettings()
+    policy: PolicySettings = PolicySettings()
+    score: ScoreSettings = ScoreSettings()
+
+
+def cell_recipe(
+    name: str = DEFAULT_RECIPE, settings: str | Path | None = None, overrides: Sequence[str] = ()
+) -> CellRecipe:
+    """A named recipe: the built-in ones, then the file `settings`, then overrides such as `events.link.max_gap=1`."""
+    return load_settings(CellRecipe(), "cells", name, settings, overrides)
+
+
+# %% [markdown]
+# ## Tracking
+#
+# A tracker keeps its working for those who want to know why: the lineage after each stage, and every link that was on offer.
+# With networks, the first stage is their raw opinion: every link that they think more likely than not.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True)
+class Tracking:
+    """The lineage after each named stage, the `candidates` with their probabilities, and the priced `events`, if any."""
+
+    stages: tuple[tuple[str, Lineage], ...]
+    candidates: Lineage
+    events: Events | None
+    center: Center | None = None
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.stages[-1][1]
+
+    def edited(self, policies: Sequence[Policy]) -> "Tracking":
+        """With one more stage for each enabled policy."""
+        stages = list(self.stages)
+        for policy in (policy for policy in policies if policy.enabled):
+            lineage = apply_policies(stages[-1][1], [policy], candidates=self.candidates, center=self.center)
+            stages.append((policy.kind, lineage))
+        return replace(self, stages=tuple(stages))
+
+
+def _graph_stages(
+    candidates: Lineage, events: Events | None, capture: NetworkOutput | None, recipe: CellRecipe
+) -> Tracking:
+    stages, link, center = [], recipe.link, None
+    if capture is not None:
+        raw = capture.candidates()
+        stages.append(("networks", raw.keep_edges(raw.edge_data["probability"] > 0.5)))
+        center = None if capture.centres is None else capture.center_support
+    if recipe.linker == "events":
+        stages.append(("events", candidates if events is None else as_lineage(choose(events, link))))
+    else:
+        stages.append(("ilp", select_links(candidates, recipe.ilp, solver=link.solver, time_limit_s=link.time_limit_s)))
+    if capture is not None and recipe.refine:
+        stages.append(("refine", refine_positions(stages[-1][1])))
+    stages += repair_stages(stages[-1][1], recipe.repair, candidates=candidates, center=center)
+    return Tracking(tuple(stages), candidates, events, center)
+
+
+def decide(events: Events, recipe: CellRecipe, capture: NetworkOutput | None = None) -> Tracking:
+    """The graph stages of a recipe, from priced events."""
+    return _graph_stages(link_candidates(events), events, capture, recipe)
+
+
+# %% [markdown]
+# A tracker works in two halves. The first gathers *evidence* from the pixels, and is slow: blobs if there are no networks, and otherwise their
+# capture. The second turns evidence into a lineage and never opens the movie, which is why a run can be replayed with other settings in seconds.
+# torch is imported only when networks are loaded.
+
+
+# %%
+#| export
+@dataclass(frozen=True)
+class Tracker:
+    """A recipe with what was fitted under it. `Tracker()` is the untrained tracker, which needs no labels and no tuning.
+
+    With the `checkpoints` of networks, a movie's events are priced by `network_weights`. Bare detections use `weights`.
+    """
+
+    recipe: CellRecipe = CellRecipe()
+    weights: Mapping[str, float] = field(default_factory=dict, repr=False)
+    provenance: Provenance = field(default=Provenance("untrained tracker"), repr=False)
+    policies: tuple[Policy, ...] = field(default=(), repr=False)
+    checkpoints: tuple[Path, ...] = ()
+    network_weights: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def _networks(self) -> "list[Networks]":
+        from cellmri.cells.nets.training import load_networks
+
+        return [load_networks(checkpoint) for checkpoint in self.checkpoints]
+
+    def _capture(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> NetworkOutput:
+        from cellmri.cells.nets.training import capture_around
+
+        return capture_around(self._networks, movie, self.recipe.infer, scratch, around)
+
+    def detect(self, movie: Movie) -> Detections:
+        if not self.checkpoints:
+            return detect_blobs(movie, self.recipe.blobs)
+        found = self._capture(movie).above(self.recipe.infer.threshold).detections
+        return replace(found, scores=expit(found.scores))
+
+    def link(self, detections: Detections) -> Lineage:
+        """The lineage of some detections. A node's id is its row among them; interpolated nodes have higher ids."""
+        return self._result(detections)
+
+    def track(self, movie: Movie) -> Lineage:
+        """The lineage of a movie, in its world coordinates, with a `status` and a `confidence` on each node and edge."""
+        return in_world(self._result(self._evidence(movie)), movie)
+
+    def _evidence(self, movie: Movie, scratch: Path | None = None) -> Detections | NetworkOutput:
+        if self.checkpoints:
+            return self._capture(movie, scratch)
+        return detect_blobs(movie, self.recipe.blobs, scratch=scratch)
+
+    def _result(self, source: Detections | NetworkOutput) -> Lineage:
+        tracking = self._tracking(source)
+        if tracking.events is not None:
+            return marked(tracking.lineage, *chances_of(tracking.events))
+        offered = tracking.candidates
+        links = pd.Series(offered.edge_data["probability"], list(offered.edges.T))
+        return marked(tracking.lineage, links, offered.node_data.get("score", np.zeros(0)))
+
+    def _tracking(self, source: Movie | Detections | NetworkOutput) -> Tracking:
+        source = self._evidence(source) if isinstance(source, Movie) else source
+        return self._linked(source).edited(self.policies)
+
+    def _linked(self, source: Detections | NetworkOutput) -> Tracking:
+        recipe = self.recipe
+        if isinstance(source, NetworkOutput):
+            capture = source.above(recipe.infer.threshold)
+            if recipe.linker == "anchor" or not len(capture.detections):
+                return _graph_stages(capture.candidates(), None, capture, recipe)
+            events = event_costs(capture.detections, recipe.link)
+            events = corrected(events, self.network_weights or PRIOR, network_features(capture, events))
+            return decide(events, recipe, capture)
+        if not len(source):
+            nothing = replace(
+                Lineage.from_ids([], [], [], []), voxel_um=source.voxel_um, edge_data={"probability": np.zeros(0)}
+            )
+            return _graph_stages(nothing, None, None, recipe)
+        return decide(corrected(event_costs(source, recipe.link), self.weights), recipe)
+
+
+# %% [markdown]
+# From pixels to a score, on a simulated embryo.
+
+# %%
+from cellmri.cells.metric import score_lineages
+from cellmri.cells.simulate import Simulation, simulate_video
+
+movie, truth = simulate_video(Simulation(shape=(8, 16, 64, 64)), np.random.default_rng(0))
+score = score_lineages(Tracker().track(movie), truth)
+assert score.edge_jaccard > 0.6
+assert cell_recipe("anchor").repair.steps[0] == "relink"
+score

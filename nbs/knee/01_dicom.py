@@ -1,0 +1,275 @@
+# %% [markdown]
+# # A folder of DICOM
+#
+# People's folders come as they come: one folder a series, one flat heap, a CD with a `DICOMDIR` and a viewer on it. So
+# nothing here depends on names or nesting. Every file is opened, the headers say which study it belongs to, and whatever
+# is not used is accounted for.
+
+# %%
+#| default_exp knee.dicom
+
+# %%
+#| exporti
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from cellmri.base.errors import InputError, first_few, warn
+from cellmri.base.tables import numbers, read_table, refuse_rows
+from cellmri.base.workers import map_tasks
+from cellmri.knee.io.fast_headers import read_headers
+from cellmri.knee.io.headers import Slice, Unreadable
+from cellmri.knee.io.series import Side, Sided, agree
+from cellmri.knee.io.stacks import Stack, split_into_stacks, without_repeats
+
+# %% [markdown]
+# A study keeps two lists beside its stacks. What was *left out* was understood and is not needed: a second copy of a
+# file, a repeated acquisition. What is *unreadable* was needed and is lost, and a study with any such file is not
+# predicted unless the user asks for a fallback.
+
+
+# %%
+#| export
+class LeftOut(NamedTuple):
+    """Slices of a series that are in no stack, and why."""
+
+    series: str
+    slices: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Study:
+    """One examination. `folder` is the deepest folder that holds all of its files."""
+
+    id: str
+    folder: Path
+    stacks: tuple[Stack, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    unreadable: tuple[Unreadable, ...] = ()
+
+    @property
+    def side(self) -> Side:
+        """The side of the knee that a model is shown."""
+        return next((stack.side for stack in self.stacks if not stack.unused), "unknown")
+
+
+class Survey(NamedTuple):
+    """The studies under a folder, and the files that are not DICOM images."""
+
+    studies: list[Study]
+    strays: list[Path]
+
+
+# %% [markdown]
+# ## One study
+#
+# A file copied twice has the same UID at the same position. Both are asked for, because careless anonymisers give every
+# file one UID.
+#
+# A prediction is about one knee. If a study holds both, the knee with more slices is read, the other is marked, and a
+# side given by the user picks between them. In a study of one knee, the user's side simply overrules the evidence.
+
+
+# %%
+#| exporti
+def _usable(slices: Sequence[Slice]) -> tuple[list[Slice], Counter[tuple[str, str]]]:
+    """The slices to stack, and a count of the others by series and reason."""
+    usable: dict[object, Slice] = {}
+    skipped: Counter[tuple[str, str]] = Counter()
+    for one in slices:
+        identity = (one.uid, one.frame, one.instance, one.origin_mm, one.orientation, one.header)
+        if not (one.orientation and one.spacing_mm):
+            skipped[one.header.series, "no position, orientation or pixel size in the header"] += 1
+        elif usable.setdefault(identity, one) is not one:
+            skipped[one.header.series, "a second copy of the same image"] += 1
+    return list(usable.values()), skipped
+
+
+def _one_knee(stacks: Sequence[Stack], override: Side | None) -> Iterator[Stack]:
+    sides = agree([stack.sided for stack in stacks], [stack.centre_mm[0] for stack in stacks])
+    slices: Counter[Side] = Counter()
+    for stack, sided in zip(stacks, sides, strict=True):
+        slices[sided.side] += 0 if stack.unused else len(stack.slices)
+    both = bool(slices["left"] and slices["right"])
+    shown: Side = override or (
+        "left" if slices["left"] > slices["right"] else "right" if slices["right"] else "unknown"
+    )
+    for stack, sided in zip(stacks, sides, strict=True):
+        if both:
+            other = "" if sided.side == shown else f"the {shown} knee is the one read"
+            problems = (*stack.problems, "the study holds both knees")
+            yield replace(stack, sided=sided, problems=problems, unused=stack.unused or other)
+        elif override:
+            yield replace(stack, sided=Sided(override, f"set by the user; {sided.evidence}", stated=True))
+        else:
+            yield replace(stack, sided=sided)
+
+
+def _study(
+    uid: str,
+    slices: Sequence[Slice],
+    unreadable: Sequence[Unreadable],
+    flags: Mapping[str, bool],
+    sides: Mapping[str, Side],
+) -> Study:
+    folder = Path(os.path.commonpath({one.file.parent for one in slices} | {one.file.parent for one in unreadable}))
+    usable, skipped = _usable(slices)
+    stacks, repeats = without_repeats(split_into_stacks(usable, flags))
+    for stack, better in repeats:
+        reason = f"a repeated acquisition; series {better.header.series_number} is kept"
+        skipped[stack.header.series, reason] += len(stack.slices)
+    left_out = [LeftOut(series, count, reason) for (series, reason), count in skipped.items()]
+    override = next((sides[name] for name in (uid, *reversed(folder.parts), "") if name in sides), None)
+    return Study(uid, folder, tuple(_one_knee(stacks, override)), tuple(left_out), tuple(unreadable))
+
+
+# %% [markdown]
+# ## Tables beside the images
+#
+# None is needed. If the competition's `train_series.csv` or `test_series.csv` lies in the folder or next to it, its
+# flags become evidence for roles. A `sides.csv` there, with columns `study` and `side`, overrides sides for every command.
+
+
+# %%
+#| exporti
+def side_tables(folder: Path) -> list[Path]:
+    """The tables that bear on how the images in `folder` are read."""
+    places = [folder.parent, folder] if folder.name in ("train_series", "test_series") else [folder]
+    names = ("train_series.csv", "test_series.csv", "sides.csv")
+    return [place / name for place in places for name in names if (place / name).is_file()]
+
+
+def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, bool], dict[str, Side]]:
+    flags: dict[str, bool] = {}
+    sides: dict[str, Side] = {}
+    spelt: dict[str, Side] = {"l": "left", "left": "left", "r": "right", "right": "right"}
+    said = []
+    for file in side_tables(folder):
+        if file.name == "sides.csv":
+            table = read_table(file, ["study", "side"])
+            refuse_rows(table, "study", table["study"] == "", "a study's UID or folder name")
+            said += [(str(file), study, str(side)) for study, side in zip(table["study"], table["side"], strict=True)]
+        else:
+            table = read_table(file, ["SeriesInstanceUID", "Fat_Suppression"])
+            rows = zip(table["SeriesInstanceUID"], numbers(table, "Fat_Suppression", blank=True), strict=True)
+            flags |= {series: bool(flag) for series, flag in rows if flag in (0, 1)}
+    for source, study, side in [*said, *(("--side", study, side) for study, side in given.items())]:
+        if side.lower() not in spelt:
+            raise InputError(f"{source}: the side of {study or 'the studies'} is '{side}'. Write left or right.")
+        sides[study] = spelt[side.lower()]
+    return flags, sides
+
+
+# %% [markdown]
+# ## The whole folder
+#
+# A file cut off early may not reach its own study UID. It is then charged to the study of the files beside it, since
+# that study is the one now short of a slice. An *empty study* leaves no header at all; it is recognised as a folder
+# without images that is named like a UID, or that is bare while each of its neighbours holds one study.
+
+
+# %%
+#| exporti
+def list_files(path: Path) -> list[Path]:
+    """Every file under `path` in a fixed order, following links."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such folder. Give the folder that holds the DICOM files.")
+    walk = os.walk(path, followlinks=True)
+    return [path] if path.is_file() else [Path(at, name) for at, _, names in sorted(walk) for name in sorted(names)]
+
+
+def _scan(files: Sequence[Path]) -> tuple[dict[str, list[Slice]], list[Unreadable], list[Path]]:
+    """The slices of each study, the files that cannot be read, and those that are not DICOM images."""
+    slices, errors, strays = defaultdict(list), [], []
+    batches = [files[start : start + 500] for start in range(0, len(files), 500)]
+    headers = map_tasks(read_headers, batches, "Reading headers", workers=1, portable=True)
+    for file, found in zip(files, chain.from_iterable(headers), strict=True):
+        if isinstance(found, Unreadable):
+            errors.append(found)
+        elif found:
+            slices[found[0].header.study].extend(found)
+        else:
+            strays.append(file)
+    return slices, errors, strays
+
+
+def _owner(error: Unreadable, slices: Mapping[str, list[Slice]]) -> str:
+    if error.study in slices:
+        return error.study
+    beside = [uid for uid, own in slices.items() if any(one.file.parent == error.file.parent for one in own)]
+    above = [uid for uid in slices if uid in error.file.parts]
+    return next((uids[0] for uids in (beside, above) if len(uids) == 1), error.study or error.file.parent.name)
+
+
+def _empty_studies(path: Path, studies: Sequence[Study]) -> Iterator[Study]:
+    filled = Counter(place for study in studies for place in (study.folder, *study.folder.parents))
+    if path.is_dir() and all(study.folder != path for study in studies):
+        for folder in sorted(set(filter(Path.is_dir, path.iterdir())) - set(filled)):
+            one_each = all(filled[other] <= 1 for other in path.iterdir())
+            if re.fullmatch(r"\d+(\.\d+){2,}", folder.name) or (one_each and not list_files(folder)):
+                yield Study(folder.name, folder)
+
+
+# %%
+#| export
+def read_studies(path: str | Path, sides: Mapping[str, str] | None = None) -> Survey:
+    """Group the DICOM files under a folder into studies and stacks, reading headers only.
+
+    `sides` overrides the side of studies by UID or folder name; the key "" stands for all of them.
+    """
+    path = Path(path)
+    files = list_files(path)
+    flags, overrides = _flags_and_sides(path, sides or {})
+    slices, errors, strays = _scan(files)
+    unreadable = defaultdict(list)
+    for error in errors:
+        unreadable[_owner(error, slices)].append(error)
+    studies = [_study(uid, slices[uid], unreadable[uid], flags, overrides) for uid in sorted({*slices, *unreadable})]
+    if not studies:
+        raise InputError(
+            f"{path}: no DICOM image among its {len(files)} files. Give the folder that holds the studies."
+        )
+    unmatched = set(overrides) - {"", *(name for study in studies for name in (study.id, *study.folder.parts))}
+    if given := sorted(unmatched & set(sides or {})):
+        raise InputError(f"{path}: a side is given for {first_few(given)}, but no study has that UID or folder name.")
+    if unmatched and (path / "sides.csv").exists():
+        warn(f"{path / 'sides.csv'}: no study has the UID or folder name {first_few(sorted(unmatched))}.")
+    return Survey([*studies, *_empty_studies(path, studies)], sorted(set(strays) - set(side_tables(path))))
+
+
+def read_stacks(path: str | Path, side: str | None = None) -> list[Stack]:
+    """Every stack in a file or under a folder. Fails on an unreadable file, where `read_studies` lists it."""
+    studies = read_studies(path, {"": side} if side else None).studies
+    for study in studies:
+        if study.unreadable:
+            raise study.unreadable[0]
+    return [stack for study in studies for stack in study.stacks]
+
+
+# %% [markdown]
+# ## A real knee
+#
+# This series is 192 files: big endian, eight degrees oblique, with eight echoes interleaved, no description and a blank
+# laterality. It comes apart into eight stacks, and its position gives its side.
+
+# %%
+from cellmri.base.datasets import fetch_dataset
+from cellmri.base.figures import figure
+
+stacks = read_stacks(fetch_dataset("dicom/knee-multi-echo"))
+assert [(stack.plane, len(stack.slices), stack.side) for stack in stacks] == [("sagittal", 24, "right")] * 8
+
+with figure(1, 4, (11, 3.3)) as (drawn, panels):
+    for panel, stack in zip(panels, stacks[::2], strict=True):
+        panel.imshow(stack.pixels[8], cmap="gray", vmax=stacks[0].pixels[8].max())
+        panel.set(title=f"TE {stack.header.te_ms:.0f} ms")
+        panel.axis("off")
+    drawn.suptitle("One slice of a real knee at four of its eight echoes (data: Anthony Gatti)")
+print(stacks[0].role.evidence, stacks[0].sided.evidence, sep="\n")
+drawn

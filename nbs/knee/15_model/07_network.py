@@ -1,0 +1,313 @@
+# %% [markdown]
+# # The model is a chain
+#
+# $$\text{windows} \xrightarrow{\text{encoder}} \text{tokens} \xrightarrow{\text{mixers}} \text{tokens}
+#   \xrightarrow{\text{pooling}} \text{a vector for each finding} \xrightarrow{\text{readout}} \text{logits}$$
+#
+# There is one model class, and it has no options of its own. A recipe names the part that goes in each link, so a new idea is
+# a new part and a line in a table, never a branch. Whatever is needed only for training (an auxiliary head, a site offset)
+# belongs to a loss term, and so is never saved with the model.
+
+# %%
+#| default_exp knee.model.network
+
+# %%
+#| exporti
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import pandas as pd
+import torch
+from pydantic import Field, TypeAdapter
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from cellmri.base.errors import InputError
+from cellmri.base.files import atomic, read_record, write_record
+from cellmri.base.training import mixed_precision
+from cellmri.base.workers import map_tasks
+from cellmri.evidence.provenance import Provenance, from_json, to_json
+from cellmri.knee.model.augment import mirrored
+from cellmri.knee.model.encoders import Encoder, build_encoder, with_channels
+from cellmri.knee.model.heads import CompartmentReadout, CompartmentSettings, GridReadout, GridSettings, LesionReadout
+from cellmri.knee.model.localisers import Locator, Zoom, ZoomSettings
+from cellmri.knee.model.pooling import FlatAttention, LinearReadout, QueryAttention, Sharpening, StackAttention, served
+from cellmri.knee.model.region_pooling import (
+    AnatomyResidual,
+    DetailGate,
+    DetailGateSettings,
+    ResidualSettings,
+    RoiPooling,
+    RoiSettings,
+    region_corners,
+)
+from cellmri.knee.model.tokens import (
+    AcquisitionEmbedding,
+    Atlas,
+    Batch,
+    Normalisation,
+    PositionEmbedding,
+    RoleEmbedding,
+    Tokens,
+    WindowTransformer,
+    tokenise,
+)
+from cellmri.knee.preprocess.crops import REGIONS_MM
+from cellmri.knee.preprocess.views import Views, ViewSettings, named
+
+# %% [markdown]
+# A *blueprint* is everything that fixes a model's shape and the meaning of its inputs and outputs. Parts are built from it, and it
+# is saved with the weights, so a model always predicts from the views that it was trained on.
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """The parts of the chain."""
+
+    encoder: str = "facebook/dinov2-small"  # `small`, a name on the Hugging Face hub, or a folder
+    width: Annotated[int, Field(ge=1)] = 256  # features in a token
+    grid: Annotated[int, Field(ge=1)] | None = 4  # tokens along a window's side; None keeps every cell of the map
+    mixers: tuple[str, ...] = ("norm", "role", "position", "atlas")
+    pooling: str = "flat"
+    readouts: tuple[str, ...] = ("linear",)  # their logits are added
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    lenses: tuple[str, ...] = ()  # before the encoder
+    routes: tuple[str, ...] = ()  # around the pooling
+    chunk: Annotated[int, Field(ge=1)] | None = None  # windows encoded at a time, to save memory
+    sharpness: Annotated[float, Field(gt=0)] = 1.25
+    acquisition_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    roi: RoiSettings = RoiSettings()
+    anatomy: ResidualSettings = ResidualSettings(share=0.1)
+    lesion: ResidualSettings = ResidualSettings(share=0.25)
+    gate: DetailGateSettings = DetailGateSettings()
+    zoom: ZoomSettings = ZoomSettings()
+    compartments: CompartmentSettings = CompartmentSettings()
+    volume: GridSettings = GridSettings()
+
+    def __post_init__(self) -> None:
+        named(POOLINGS, self.pooling, "model.pooling")
+        for mixer in self.mixers:
+            named(MIXERS, mixer, "model.mixers")
+        for readout in self.readouts or [""]:
+            named(READOUTS, readout, "model.readouts")
+        for lens in self.lenses:
+            named(LENSES, lens, "model.lenses")
+        for route in self.routes:
+            named(ROUTES, route, "model.routes")
+
+
+# %%
+#| exporti
+@dataclass(frozen=True)
+class ModelConfig:
+    findings: tuple[str, ...]
+    views: ViewSettings
+    model: ModelSettings
+    prevalence: tuple[float, ...]  # the mean training target of each finding
+    regions_mm: tuple[tuple[float, ...], ...] = ()  # the usual anatomy box of each finding that has one
+
+    @property
+    def usual_mm(self) -> Tensor:
+        return region_corners(self.regions_mm or [()] * len(self.findings))
+
+    def serving(self, part: str) -> Tensor:
+        """The findings that `model.PART.findings` chooses."""
+        return served(self.findings, getattr(self.model, part).findings, f"model.{part}.findings")
+
+    def tags_of(self, kinds: Collection[str]) -> Tensor:
+        return torch.tensor([kind in kinds for kind in self.views.kinds for _ in self.views.roles])
+
+
+# %% [markdown]
+# ## The parts
+#
+# Mixers run in the recipe's order. Lenses, routes and readouts depend on one another, and always run in the order of these tables.
+
+# %%
+#| exporti
+LENSES: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "locator": lambda plan: Locator(plan.usual_mm, plan.tags_of(["whole"]), plan.views.channel_count),
+    "zoom": lambda plan: Zoom(plan.serving("zoom"), plan.tags_of(REGIONS_MM), plan.model.zoom.windows),
+}
+MIXERS: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "norm": lambda plan: Normalisation(plan.model.width),
+    "role": lambda plan: RoleEmbedding(plan.model.width, len(plan.views.tags)),
+    "position": lambda plan: PositionEmbedding(plan.model.width),
+    "atlas": lambda plan: Atlas(len(plan.findings)),
+    "acquisition": lambda plan: AcquisitionEmbedding(
+        plan.model.width, len(plan.views.roles), plan.model.acquisition_dropout
+    ),
+    "transformer": lambda plan: WindowTransformer(plan.model.width, plan.model.dropout),
+    "sharpen": lambda plan: Sharpening(plan.model.sharpness),
+}
+POOLINGS: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "flat": lambda plan: FlatAttention(plan.model.width, len(plan.findings)),
+    "stacks": lambda plan: StackAttention(plan.model.width, len(plan.findings), len(plan.views.tags)),
+    "queries": lambda plan: QueryAttention(plan.model.width, len(plan.findings)),
+}
+ROUTES: dict[str, Callable[[ModelConfig, nn.Module], nn.Module]] = {
+    "roi": lambda plan, inner: RoiPooling(
+        inner, plan.serving("roi"), plan.model.width, plan.usual_mm, plan.model.roi.margin_mm
+    ),
+    "gate": lambda plan, inner: DetailGate(
+        inner, plan.serving("gate"), plan.model.width, plan.tags_of(["whole"]), plan.model.gate
+    ),
+    "anatomy": lambda plan, inner: AnatomyResidual(
+        inner, plan.serving("anatomy"), plan.model.width, plan.model.anatomy.share
+    ),
+}
+READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "linear": lambda plan: LinearReadout(plan.model.width, len(plan.findings), plan.model.dropout),
+    "lesion": lambda plan: LesionReadout(
+        plan.serving("lesion"), plan.model.width, plan.prevalence, plan.model.lesion.share
+    ),
+    "grid": lambda plan: GridReadout(plan.serving("volume"), plan.model.width, plan.usual_mm, plan.model.volume),
+    "compartments": lambda plan: CompartmentReadout(
+        plan.findings, plan.model.compartments.share * plan.serving("compartments"), plan.model.width, plan.views
+    ),
+}
+
+# %% [markdown]
+# The chain returns every intermediate result, since that is what loss terms and plots are made from.
+#
+# With `model.chunk`, the encoder takes that many windows at a time, and in training computes each chunk again for its gradient instead of keeping
+# its activations. That costs about a third more time. It suits encoders without batch norm, whose statistics would be those of a chunk.
+
+
+# %%
+#| exporti
+class Output(NamedTuple):
+    logits: Tensor  # (study, finding)
+    pooled: Tensor  # (study, finding, feature)
+    attention: Tensor  # (study, finding, token)
+    tokens: Tokens
+
+
+class KneeModel(nn.Module):
+    def __init__(self, plan: ModelConfig, encoder: Encoder | None = None) -> None:
+        super().__init__()
+        self.plan, model = plan, plan.model
+        self.encoder = with_channels(
+            encoder or build_encoder(model.encoder, plan.views.pixels), plan.views.channel_count
+        )
+        self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
+        self.project = nn.Linear(self.encoder.channels, model.width)
+        self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
+        self.pooling = POOLINGS[model.pooling](plan)
+        self.readouts = nn.ModuleDict({name: part(plan) for name, part in READOUTS.items() if name in model.readouts})
+        self.lenses = nn.ModuleDict({name: part(plan) for name, part in LENSES.items() if name in model.lenses})
+        for route in (route for name, route in ROUTES.items() if name in model.routes):
+            self.pooling = route(plan, self.pooling)
+
+    def _maps(self, pixels: Tensor) -> Tensor:
+        maps: Tensor = self.coarsen(self.encoder(pixels.contiguous(memory_format=torch.channels_last)))
+        return maps
+
+    def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
+        if chunk := self.plan.model.chunk:
+            maps = torch.cat(
+                [checkpoint(self._maps, part, use_reentrant=False) for part in torch.split(batch.pixels, chunk)]
+            )
+        else:
+            maps = self._maps(batch.pixels)
+        tokens = self.mixers(tokenise(self.project(maps.permute(0, 2, 3, 1)), batch))
+        return tokens, *self.pooling(tokens)
+
+    def forward(self, batch: Batch) -> Output:
+        notes = {"logits": batch.pixels.new_zeros(len(batch.studies), len(self.plan.findings))}
+        batch = replace(batch, notes=notes)
+        for lens in self.lenses.values():
+            batch = lens(batch, self._attend)
+        tokens, pooled, attention = self._attend(batch)
+        for readout in self.readouts.values():
+            notes["logits"] = notes["logits"] + readout(pooled, tokens).float()
+        return Output(notes["logits"], pooled, attention, tokens)
+
+    @torch.inference_mode()
+    def read(self, studies: Mapping[str, Views], mirror: bool = False) -> Output:
+        """The output for some studies, without gradients; with `mirror`, for their mirror images."""
+        device = self.project.weight.device
+        with mixed_precision(device):
+            batch = Batch.of(studies, device)
+            output: Output = self.eval()(mirrored(batch) if mirror else batch)
+        return output
+
+    def logits(self, studies: Mapping[str, Views], mirror: bool = False) -> pd.DataFrame:
+        """Study by finding. With `mirror`, the mean over each knee and its mirror image."""
+
+        def row(study: str) -> list[float]:  # one at a time, so that no prediction depends on its companions
+            one = {study: studies[study]}
+            logits = [self.read(one, flip).logits for flip in ((False, True) if mirror else (False,))]
+            return torch.cat(logits).mean(dim=0).tolist()
+
+        rows = map_tasks(row, studies, workers=1)
+        return pd.DataFrame(rows, index=list(studies), columns=list(self.plan.findings), dtype=float)
+
+
+# %% [markdown]
+# ## Saved models
+#
+# A predictor is a trained chain with its provenance. On disk it is safetensors and JSON, and it opens without a network even when
+# its encoder came from a hub.
+
+
+# %%
+#| export
+@dataclass(frozen=True)
+class Predictor:
+    """A trained model, what it has seen, and the hash of the weights that its training began with."""
+
+    chain: KneeModel
+    provenance: Provenance
+    start: str = ""
+
+    def save(self, folder: Path) -> None:
+        manifest = {
+            "blueprint": asdict(self.chain.plan),
+            "encoder": self.chain.encoder.config,
+            "provenance": to_json(self.provenance),
+            "start": self.start,
+        }
+        with atomic(folder / "weights.safetensors") as draft:
+            save_file({name: value.cpu().contiguous() for name, value in self.chain.state_dict().items()}, draft)
+        write_record(folder / "manifest.json", "knee model", manifest)  # last: it marks a whole model
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Predictor":
+        manifest = read_record(folder / "manifest.json", "knee model")
+        plan = TypeAdapter(ModelConfig).validate_python(manifest["blueprint"])
+        chain = KneeModel(plan, build_encoder(plan.model.encoder, plan.views.pixels, manifest["encoder"]))
+        try:
+            chain.load_state_dict(load_file(folder / "weights.safetensors"))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
+        return cls(chain.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])
+
+
+# %% [markdown]
+# An untrained chain on the real knee: five of its six roles are missing, and it answers all the same, identically after a trip to disk.
+
+# %%
+from tempfile import TemporaryDirectory
+
+from cellmri.base.datasets import fetch_dataset
+from cellmri.knee.dicom import read_studies
+from cellmri.knee.preprocess.views import study_views
+
+small = ModelSettings(encoder="small", width=32, pooling="stacks")
+plan = ModelConfig(("ACL", "Effusion"), ViewSettings(pixels=64, windows=4), small, prevalence=(0.2, 0.4))
+[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+knee = {"real": study_views(study, plan.views)}
+chain = KneeModel(plan)
+
+with TemporaryDirectory() as folder:
+    Predictor(chain, Provenance("untrained")).save(Path(folder, "model"))
+    assert Predictor.load(Path(folder, "model")).chain.logits(knee).equals(chain.logits(knee))
+assert chain.read(knee).attention.shape == (1, 2, 4 * 16)
+chain

@@ -1,0 +1,208 @@
+# %% [markdown]
+# # Training
+#
+# One loop trains every knee model. It draws a batch, augments it, runs the chain, adds up the loss terms and takes a step. What
+# makes a result repeatable lies around that: the schedule, the averaging of weights, and being able to stop anywhere.
+
+# %%
+#| default_exp knee.train.loop
+
+# %%
+#| exporti
+import json
+import math
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from cellmri.base.errors import InputError
+from cellmri.base.files import atomic
+from cellmri.base.training import gradient_scaler, mixed_precision
+from cellmri.base.workers import progress, read_ahead
+from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.network import KneeModel, ModelConfig
+from cellmri.knee.model.tokens import Batch
+from cellmri.knee.train.losses import TrainingSet
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """How long and how fast to train, and on which loss terms."""
+
+    epochs: Annotated[int, Field(ge=1)] = 20  # where training stops
+    horizon: Annotated[int, Field(ge=1)] | None = None  # where the schedule would end; by default, at `epochs`
+    batch: Annotated[int, Field(ge=1)] = 4  # studies
+    rate: Annotated[float, Field(gt=0)] = 1e-3
+    encoder_rate: Annotated[float, Field(ge=0)] = 5e-5
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    ema: Annotated[float, Field(ge=0, lt=1)] = 0.999  # decay at each step
+    average_last: Annotated[int, Field(ge=1)] = 5  # epochs whose moving averages are averaged
+    inner_share: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # of the training groups, held back to choose the epoch
+    losses: tuple[str, ...] = ("findings",)
+    augment: AugmentSettings = AugmentSettings()
+
+    def __post_init__(self) -> None:
+        if self.epochs > (self.horizon or self.epochs):
+            raise InputError(
+                f"train.epochs is {self.epochs}, beyond train.horizon = {self.horizon}. Raise the horizon."
+            )
+
+
+# %% [markdown]
+# ## The horizon is not the last epoch
+#
+# The learning rate warms up over the first tenth of the *horizon*, and then falls along a cosine. Stopping at epoch 19 of a 30-epoch
+# horizon is a different experiment from a 19-epoch schedule, because every step is taken at another rate, so the two are separate
+# settings.
+
+
+# %%
+#| exporti
+def _rate_share(done: float) -> float:
+    """The share of the peak learning rate, when this share of the horizon is done."""
+    return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
+
+
+# %%
+from cellmri.base.figures import figure
+
+epochs = np.linspace(0, 19, 200)
+with figure(size=(5.5, 2.6)) as (drawn, axes):
+    for horizon in (19, 30):
+        axes.plot(epochs, [_rate_share(epoch / horizon) for epoch in epochs], label=f"horizon {horizon}")
+    axes.set(xlabel="epoch", ylabel="share of the peak rate")
+    axes.legend()
+assert _rate_share(1) == 0 and _rate_share(19 / 30) > 0.35
+drawn
+
+# %% [markdown]
+# ## Two averages
+#
+# A run that stops early ends on noisy weights. So we keep an exponential moving average, $\bar\theta \leftarrow d\,\bar\theta + (1 - d)\,\theta$,
+# whose decay is capped at $(1 + t) / (10 + t)$ so that the random start is soon forgotten. The model that is kept is the plain
+# mean of that average at the ends of the last few epochs. Batch-norm statistics are averaged along with the weights.
+
+
+# %%
+#| exporti
+@torch.no_grad()
+def _move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+    for old, new in zip(*([*one.parameters(), *one.buffers()] for one in (average, current)), strict=True):
+        old.copy_(old.lerp(new, share) if old.is_floating_point() else new)
+
+
+# %% [markdown]
+# ## Stopping anywhere
+#
+# After each epoch the whole state goes into one safetensors file: the three sets of weights, the loss terms' own, the optimiser's
+# moments and the history. Each epoch seeds its own random numbers, so none of them need saving, and a run that is killed and
+# resumed ends with the very weights of one that was not.
+
+
+# %%
+#| exporti
+class _State:
+    def __init__(self, chain: KneeModel, terms: nn.ModuleDict, settings: TrainSettings, device: torch.device) -> None:
+        self.chain, self.ema, self.late = chain, deepcopy(chain), deepcopy(chain)
+        self.modules = nn.ModuleDict({"chain": chain, "ema": self.ema, "late": self.late, "losses": terms}).to(device)
+        head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
+        groups = [{"params": [*chain.encoder.parameters()]}, {"params": [*head, *terms.parameters()]}]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+        self.scaler = gradient_scaler(device)
+        self.history: list[dict[str, float]] = []
+
+    def save(self, file: Path) -> None:
+        moments = self.optimiser.state_dict()["state"]
+        tensors = {f"adam.{index}.{name}": value for index in moments for name, value in moments[index].items()}
+        notes = {"version": "1", "history": json.dumps(self.history), "scaler": json.dumps(self.scaler.state_dict())}
+        with atomic(file) as draft:
+            save_file({k: v.contiguous() for k, v in (tensors | self.modules.state_dict()).items()}, draft, notes)
+
+    def load(self, file: Path) -> None:
+        with safe_open(file, "pt") as stored:
+            self.history, scaler = (json.loads(stored.metadata()[key]) for key in ("history", "scaler"))
+        tensors, optimiser = load_file(file), self.optimiser.state_dict()
+        for key in [key for key in tensors if key.startswith("adam.")]:
+            _, index, name = key.split(".")
+            optimiser["state"].setdefault(int(index), {})[name] = tensors.pop(key)
+        self.modules.load_state_dict(tensors)
+        self.optimiser.load_state_dict(optimiser)
+        self.scaler.load_state_dict(scaler or self.scaler.state_dict())
+
+    def step(self, loss: torch.Tensor, rates: tuple[float, float]) -> None:
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate
+        self.optimiser.zero_grad()
+        torch.autograd.backward(self.scaler.scale(loss))
+        self.scaler.unscale_(self.optimiser)
+        nn.utils.clip_grad_norm_([weights for group in self.optimiser.param_groups for weights in group["params"]], 1)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+
+
+# %% [markdown]
+# ## The loop
+#
+# The loop is given the training studies and nothing else. It can be asked to `watch` something after each epoch, which is how an
+# epoch is chosen on an inner split; it has no argument through which the fold being scored could reach it.
+
+
+# %%
+#| exporti
+def train(
+    lesson: TrainingSet,
+    build_terms: Callable[[TrainingSet], nn.ModuleDict],
+    settings: TrainSettings,
+    *,
+    seed: int,
+    state_file: Path | None,
+    device: torch.device,
+    start: Callable[[ModelConfig], KneeModel] = KneeModel,
+    watch: Callable[[KneeModel], Mapping[str, float]] = lambda chain: {},
+) -> tuple[KneeModel, pd.DataFrame]:
+    """The averaged model, and a row of mean losses for each epoch. Resumes from `state_file` if that exists."""
+    torch.manual_seed(seed)
+    chain, terms = start(lesson.plan), build_terms(lesson)
+    state = _State(chain, terms, settings, device)
+    if state_file and state_file.exists():
+        state.load(state_file)
+    studies = lesson.studies.index.to_numpy()
+    steps = math.ceil(len(studies) / settings.batch)
+
+    for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
+        rng = np.random.default_rng([seed, epoch])
+        torch.manual_seed(rng.integers(2**31))
+        chain.train()
+        totals = torch.zeros(len(terms), device=device)
+        batches = np.array_split(rng.permutation(studies), steps)
+        loaded = read_ahead(lambda chosen: {study: lesson.views[study] for study in chosen}, batches)
+        for step, views in enumerate(loaded, start=epoch * steps):
+            batch = augmented(Batch.of(views, device), settings.augment, rng)
+            with mixed_precision(device):
+                output = chain(batch)
+                losses = torch.stack([term(output, batch) for term in terms.values()])
+            share = _rate_share((step + 0.5) / (steps * (settings.horizon or settings.epochs)))
+            state.step(losses.sum(), (share * settings.encoder_rate, share * settings.rate))
+            _move_toward(state.ema, chain, 1 - min(settings.ema, (1 + step) / (10 + step)))
+            totals += losses.detach() / steps
+        if not totals.isfinite().all():
+            raise InputError(
+                f"The loss stopped being finite in epoch {epoch + 1}. Lower train.rate and train.encoder_rate."
+            )
+        _move_toward(state.late, state.ema, 1 / max(1, epoch + 1 - max(0, settings.epochs - settings.average_last)))
+        state.history.append({"epoch": epoch + 1, **dict(zip(terms, totals.tolist(), strict=True)), **watch(state.ema)})
+        if state_file:
+            state.save(state_file)
+    return state.late.eval(), pd.DataFrame(state.history)

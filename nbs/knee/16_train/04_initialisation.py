@@ -1,0 +1,272 @@
+# %% [markdown]
+# # Where training starts
+#
+# By default the encoder starts from its published weights, and the rest from random ones. A *start* can replace either: an encoder that has
+# learnt other labels, one that has learnt from unlabelled slices, or a whole model to be fine-tuned. It carries the provenance of those
+# weights into whatever is trained from it.
+
+# %%
+#| default_exp knee.train.initialisation
+
+# %%
+#| exporti
+import hashlib
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from cellmri.base.errors import InputError, first_few
+from cellmri.base.settings import flatten
+from cellmri.evidence.provenance import Provenance
+from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.network import KneeModel, ModelConfig, Output, Predictor
+from cellmri.knee.model.tokens import Batch
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class StartSettings:
+    """The first weights. In a recipe, these are the keys `start.*`."""
+
+    run: str = ""  # a knee run, trained on any findings, or one of its models (RUN/final)
+    parts: Literal["encoder", "all"] = "encoder"  # what is taken from it
+    seed: Annotated[int, Field(ge=0)] | None = None  # of the random weights; by default the recipe's
+    self_supervised_epochs: Annotated[int, Field(ge=0)] = 0
+    unlabelled: str = ""  # a folder of further DICOM studies for those epochs
+
+    def __post_init__(self) -> None:
+        if self.unlabelled and not self.self_supervised_epochs:
+            raise InputError("start.unlabelled has no effect. Set start.self_supervised_epochs too.")
+        if self.parts == "all" and (self.self_supervised_epochs or not self.run):
+            raise InputError("start.parts = all needs start.run, and cannot be combined with self-supervision.")
+
+
+# %% [markdown]
+# ## Building the first model
+#
+# With `heads_only`, everything but the readouts is frozen, batch-norm statistics included. That is how a few dozen expert cases can tune a
+# teacher without undoing it.
+
+
+# %%
+#| exporti
+def _stay_in_eval(module: nn.Module, inputs: object) -> None:
+    module.eval()
+
+
+@dataclass(frozen=True)
+class Start:
+    """Builds the chain that training begins with, from a `seed` and perhaps some `parts` of a `lender`."""
+
+    seed: int
+    lender: KneeModel | None = None
+    parts: Literal["encoder", "all"] = "encoder"
+    parents: tuple[Provenance, ...] = ()
+    heads_only: bool = False
+
+    def __call__(self, plan: ModelConfig) -> KneeModel:
+        torch.manual_seed(self.seed)
+        if self.lender is None:
+            return KneeModel(plan)
+        self._check(self.lender.plan, plan)
+        chain = KneeModel(plan, deepcopy(self.lender.encoder).cpu())
+        if self.parts == "all":
+            chain.load_state_dict(self.lender.state_dict())
+        if self.heads_only:
+            chain.requires_grad_(False).readouts.requires_grad_(True)
+            chain.encoder.register_forward_pre_hook(_stay_in_eval)
+        return chain
+
+    def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:
+        if theirs.model.encoder != ours.model.encoder:
+            raise InputError(f"start.run has the encoder {theirs.model.encoder}. Set model.encoder to that.")
+        if self.parts == "all" and (unlike := differences(theirs, ours, views=False)):
+            raise InputError(
+                f"start.run differs from this recipe in {unlike}. Make them alike, or set start.parts = encoder."
+            )
+
+
+def differences(one: ModelConfig, other: ModelConfig, views: bool = True) -> str:
+    """What keeps two models' weights from meaning the same. Without `views`, they may be shown other crops of the same roles."""
+
+    def described(plan: ModelConfig) -> dict[str, object]:
+        seen = flatten(plan.views, "views.") if views else {"views.roles": plan.views.tags}
+        return {"findings": plan.findings, **flatten(replace(plan.model, dropout=0, chunk=None), "model."), **seen}
+
+    return first_few(key for key, value in described(one).items() if described(other)[key] != value)
+
+
+def weights_hash(chain: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for weights in chain.parameters():
+        digest.update(weights.detach().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()
+
+
+# %%
+from cellmri.knee.model.network import ModelSettings
+from cellmri.knee.preprocess.views import ViewSettings
+
+plan = ModelConfig(("ACL",), ViewSettings(pixels=32), ModelSettings(encoder="small", width=16), (0.2,))
+grader = Start(seed=1)(replace(plan, findings=("Kellgren-Lawrence 2", "Kellgren-Lawrence 3"), prevalence=(0.4, 0.2)))
+borrowed = Start(seed=0, lender=grader)(plan)
+assert weights_hash(borrowed.encoder) == weights_hash(grader.encoder) != weights_hash(Start(seed=0)(plan).encoder)
+assert differences(grader.plan, plan) == "findings"
+
+# %% [markdown]
+# ## Learning without labels
+#
+# Two distorted copies of one window should be more alike than any other window in the batch. With $a_i$ and $b_j$ the unit-length features of
+# the copies, the contrastive loss is the cross-entropy of picking the right partner:
+#
+# $$\mathcal L = -\frac1n \sum_i \log \frac{\exp(a_i \cdot b_i / T)}{\sum_j \exp(a_i \cdot b_j / T)}$$
+#
+# It is one more loss term, run by the same loop. The chain that it trains has no mixers, since a token's role and position would give its
+# partner away. Only the encoder is kept.
+
+# %%
+#| exporti
+_STRONG = AugmentSettings(shift=0.12, turn_degrees=12, zoom=0.2, contrast=0.4)
+
+
+def bare(plan: ModelConfig) -> ModelConfig:
+    return replace(
+        plan, model=replace(plan.model, lenses=(), mixers=(), routes=(), pooling="flat", readouts=("linear",))
+    )
+
+
+class ContrastiveLoss(nn.Module):
+    def __init__(self, chain: KneeModel, temperature: float = 0.2) -> None:
+        super().__init__()
+        width = chain.plan.model.width
+        self.read = chain.forward  # Holding the chain itself would make its weights this term's too.
+        self.temperature = temperature
+        self.head = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+
+    def _windows(self, output: Output, batch: Batch) -> Tensor:
+        by_window = output.tokens.by_window(output.tokens.features).mean(dim=2)[batch.mask]
+        return normalize(self.head(by_window - by_window.mean(dim=0)).float(), dim=-1)
+
+    def forward(self, output: Output, batch: Batch) -> Tensor:
+        copy = augmented(batch, _STRONG, np.random.default_rng(int(torch.randint(2**31, ()))))
+        likeness = self._windows(output, batch) @ self._windows(self.read(copy), copy).T / self.temperature
+        partners = torch.arange(len(likeness), device=likeness.device)
+        return (cross_entropy(likeness, partners) + cross_entropy(likeness.T, partners)) / 2
+
+
+# %% [markdown]
+# On eight windows of a real knee, a few steps teach the encoder to tell them apart. Guessing would score $\log 8 = 2.08$.
+
+# %%
+from cellmri.base.datasets import fetch_dataset
+from cellmri.knee.dicom import read_studies
+from cellmri.knee.preprocess.views import study_views
+
+[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+batch = Batch.of({"real": study_views(study, replace(plan.views, windows=8))})
+chain = Start(seed=0)(bare(plan))
+loss, losses = ContrastiveLoss(chain), []
+optimiser = torch.optim.Adam([*chain.parameters(), *loss.parameters()], 0.003)
+for _ in range(40):
+    optimiser.zero_grad()
+    value = loss(chain(batch), batch)
+    value.backward()
+    optimiser.step()
+    losses.append(value.item())
+assert np.mean(losses[-10:]) < 0.6 * np.mean(losses[:3])
+f"from {np.mean(losses[:3]):.2f} to {np.mean(losses[-10:]):.2f}"
+
+# %% [markdown]
+# ## Weight soups
+#
+# An ensemble of four fine-tunes costs four passes. Averaging their *weights* costs one:
+#
+# $$\theta = w_0\,\theta_0 + \sum_r w_r\,\theta_r$$
+#
+# That only means something if unit 17 plays the same part in every model, which holds when all were fine-tuned from one start $\theta_0$.
+# Between unrelated models it gives noise, with no error to say so. So each model remembers a hash of the weights that it started from, and a
+# soup of different starts or architectures is refused.
+
+
+# %%
+#| export
+@dataclass(frozen=True, kw_only=True)
+class SoupSettings:
+    """Averaging weights. In a recipe, these are the keys `soup.*`."""
+
+    fits: Annotated[int, Field(ge=1)] = 1  # from one start, each in its own order of studies
+    runs: tuple[str, ...] = ()  # knee runs from the same start, whose models join them
+    start_share: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of the start itself; needs start.parts = all
+
+
+# %%
+#| exporti
+def check_ingredients(models: Sequence[Predictor]) -> str:
+    """The start that the models share. One of them may be that start itself."""
+    for model in models[1:]:
+        if unlike := differences(models[0].chain.plan, model.chain.plan):
+            raise InputError(
+                f"No soup can be made of {models[0].provenance.name} and {model.provenance.name}: their architectures "
+                f"differ in {unlike}. Blend their predictions instead, with `cellmri blend`."
+            )
+    shared = set.intersection(*({model.start, weights_hash(model.chain)} for model in models)) - {""}
+    if not shared:
+        raise InputError(
+            f"No soup can be made of {first_few(model.provenance.name for model in models)}: they started from different "
+            "weights. Train them with one start.run and start.seed, or blend their predictions with `cellmri blend`."
+        )
+    return models[0].start if models[0].start in shared else shared.pop()
+
+
+# %%
+#| export
+def soup(models: Sequence[Predictor], shares: Sequence[float] | None = None, *, name: str = "soup") -> Predictor:
+    """The weighted mean of models' weights and batch-norm statistics. It has seen all that any of them has."""
+    weights = np.ones(len(models)) if shares is None else np.array(shares, dtype=float)
+    if weights.shape != (len(models),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+        raise InputError(f"A soup of {len(models)} models takes as many shares, none negative and not all zero.")
+    start, chain = check_ingredients(models), deepcopy(models[0].chain)
+    states = [model.chain.state_dict() for model in models]
+    for key, value in chain.state_dict().items():
+        if value.is_floating_point():
+            value.copy_(
+                sum(
+                    float(share) * state[key].to(value)
+                    for share, state in zip(weights / weights.sum(), states, strict=True)
+                )
+            )
+    return Predictor(chain, Provenance(name, parents=tuple(model.provenance for model in models)), start)
+
+
+# %% [markdown]
+# Here two "fine-tunes" have moved one bias by 1 and by 3. With a quarter of the start, the soup has moved it by 1.5.
+
+# %%
+import pytest
+
+from cellmri.knee.model.network import ModelConfig, ModelSettings
+from cellmri.knee.preprocess.views import ViewSettings
+
+plan = ModelConfig(("ACL",), ViewSettings(pixels=32), ModelSettings(encoder="small", width=16), (0.2,))
+
+
+def tuned(name, by, seed=0):
+    chain = Start(seed)(plan).requires_grad_(False)
+    started = weights_hash(chain)
+    chain.project.bias += by
+    return Predictor(chain, Provenance(name), started)
+
+
+original = tuned("start", 0)
+mean = soup([original, tuned("one", 1), tuned("three", 3)], [0.25, 0.375, 0.375])
+assert np.allclose(mean.chain.project.bias - original.chain.project.bias, 1.5)
+with pytest.raises(InputError, match="started from different weights"):
+    soup([tuned("one", 1), tuned("stranger", 1, seed=1)])

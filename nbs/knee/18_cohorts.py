@@ -1,0 +1,393 @@
+# %% [markdown]
+# # The cohort and its folds
+#
+# A *cohort* is what an experiment runs on: the rows of the worklist whose images could be read, with their views and their labels.
+# It is gathered once, before any training, so every complaint about the data comes at the start, and every fold sees the same studies.
+
+# %%
+#| default_exp knee.cohorts
+
+# %%
+#| exporti
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from cellmri.base.errors import InputError, did_you_mean, warn
+from cellmri.base.files import atomic, fingerprint, read_record, write_record
+from cellmri.base.tables import name_key
+from cellmri.evidence.folds import assign_folds, tied_groups
+from cellmri.evidence.provenance import Provenance
+from cellmri.evidence.reference import Reference
+from cellmri.knee.data.boxes import BoxSettings, no_boxes, read_boxes
+from cellmri.knee.data.study_tables import JoinSettings, Worklist, find_table, join_tables, read_worklist, uids_of
+from cellmri.knee.findings import Finding, load_findings
+from cellmri.knee.io.headers import pseudonym
+from cellmri.knee.labels.targets import Targets, mix_targets, replace_cells
+from cellmri.knee.nlp.lexicon import detect_language
+from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare
+from cellmri.knee.recipes import DataSettings, KneeRecipe
+from cellmri.knee.supervision import WeakLabels, load_weak_labels, weak_labels
+from cellmri.knee.train.distillation import shared_findings
+from cellmri.knee.train.site_effects import SiteSource, sites_of
+
+# %% [markdown]
+# Labels come in two kinds. *Weak* labels are plentiful and teach the model. *Expert* labels are few, and are kept apart as the reference:
+# in a table with reports, they are the rows whose label cells are filled. A table with labels alone has only the one kind, which serves as both.
+
+
+# %%
+#| export
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort:
+    """Studies ready to train on. `studies` describes each one, and `excluded` says why other rows are not among them."""
+
+    data: Path
+    studies: pd.DataFrame
+    weak: WeakLabels
+    expert: pd.DataFrame
+    excluded: Mapping[str, str]
+    weak_kind: str | None = None
+    boxes: pd.DataFrame = field(default_factory=no_boxes)
+
+    @property
+    def views(self) -> StoredViews:
+        return StoredViews(self.studies["digest"].to_dict())
+
+    @property
+    def metadata(self) -> pd.DataFrame:
+        """What a score may be broken down by, as text."""
+        return self.studies[["site", "scanner", "field_tesla", "language"]].astype(object).fillna("").astype(str)
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        """What predictions are scored on: `truth`, and `reported` beside it if the truth is the experts'."""
+        weak = self.weak.reference.reindex(self.studies.index)
+        given = [(self.expert, "expert"), (weak, self.weak_kind)]
+        labelled = [(labels.dropna(how="all", axis=1), kind) for labels, kind in given if labels.notna().any(axis=None)]
+        return {
+            name: Reference(labels, kind, name, self.studies["patient"], self.metadata)
+            for name, (labels, kind) in zip(("truth", "reported"), labelled, strict=False)
+        }
+
+    @property
+    def _simulated(self) -> bool:
+        """The phantom says what it is in its scanners' names."""
+        return any("SIMULATED" in name for name in self.studies["scanner"])
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """What identifies the cohort, wherever its files lie."""
+        labels = [self.weak.hash, self.expert.sort_index().to_csv()] + [self.boxes.to_csv()] * (len(self.boxes) > 0)
+        return {"studies": fingerprint(self.studies.sort_index().to_csv()), "labels": fingerprint(labels)}
+
+    def __repr__(self) -> str:
+        return (
+            f"{len(self.studies):,} studies of {self.studies['patient'].nunique():,} patients, {len(self.expert):,} with "
+            f"expert labels; {len(self.excluded):,} left out. Findings: {', '.join(self.expert.columns)}."
+        )
+
+
+# %% [markdown]
+# ## Who counts as one patient
+#
+# Two studies are kept together if they share a patient id, in the headers or in the table, or if they have the same report: one dictation
+# is often filed under both knees, and a report in training gives away its twin's labels. An empty id or report joins nobody. Patients
+# who are joined in this way count as one, under a pseudonym.
+
+
+# %%
+#| exporti
+def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> list[str]:
+    in_headers = [one.patient for one in found.values()]
+    in_table = [pseudonym(worklist.about["patient"][study]) if "patient" in worklist.about else "" for study in found]
+    texts = [] if worklist.reports is None else worklist.reports[list(found)]
+    reports = [" ".join(normalize("NFKC", text).casefold().split()) for text in texts]
+    names = [given or read or pseudonym(study) for study, given, read in zip(found, in_table, in_headers, strict=True)]
+    return tied_groups(names, in_headers, in_table, reports, [one.uid for one in found.values()])
+
+
+def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSource) -> pd.DataFrame:
+    kept = ("side", "scanner", "field_tesla", "frequency_mhz", "share_used", "notes", "digest")
+    rows = [{name: getattr(one, name) for name in kept} | {"roles": ", ".join(one.roles)} for one in found.values()]
+    studies = pd.DataFrame(rows, index=pd.Index(list(found), name="study")).astype(
+        {"field_tesla": float, "frequency_mhz": float}
+    )
+    studies.insert(0, "patient", _patients(worklist, found))
+    studies["language"] = "" if worklist.reports is None else worklist.reports[studies.index].map(detect_language)
+    return studies.assign(site=sites_of(studies.join(worklist.about.filter(["site"])), sites)).sort_index()
+
+
+# %% [markdown]
+# ## Gathering
+#
+# A row whose images are missing or unreadable is left out, with a warning that names the row and the file, and is listed in the report.
+
+
+# %%
+#| exporti
+def _usable(
+    worklist: Worklist, images: Path, prepared: Sequence[Prepared]
+) -> tuple[dict[str, Prepared], dict[str, str]]:
+    """The rows that have views, and the problem of each that has none."""
+    found = match(worklist.about.index, prepared, worklist.path)
+    failed = {study: one for study, one in found.items() if one.problem}
+    lines = [f"row {worklist.about['row'][study]} ({study}): {one.complaint}" for study, one in failed.items()]
+    listed = "\n  ".join(lines[:20] + [f"and {len(lines) - 20:,} more"] * (len(lines) > 20))
+    if len(found) - len(failed) < 2:
+        raise InputError(f"{worklist.path}: fewer than two rows have usable images in {images}.\n  {listed}".strip())
+    if failed:
+        warn(f"{worklist.path}: {len(failed):,} of {len(found):,} rows are left out.\n  {listed}")
+    usable = {study: one for study, one in found.items() if study not in failed}
+    return usable, {study: one.problem for study, one in failed.items()}
+
+
+def _labels(
+    worklist: Worklist, recipe: KneeRecipe, data: Path, rubric: Sequence[Finding]
+) -> tuple[WeakLabels, pd.DataFrame, str | None]:
+    """The weak labels, the experts', and the kind of the weak ones."""
+    labelled, tables = worklist.labels.dropna(how="all"), [data / name for name in recipe.data.labels]
+    reports = worklist.reports if recipe.data.reports else None
+    if reports is not None and not tables and len(labelled) == len(reports) and recipe.data.experts == "reference":
+        warn(
+            f"{worklist.path}: every row has labels, so they are the targets. To read the reports too, set data.experts = train."
+        )
+        reports = None
+    corrections = [data / name for name in recipe.data.corrections]
+    findings, uids = rubric or worklist.findings, uids_of(worklist)
+    mixed = partial(weak_labels, recipe.targets, findings=findings, corrections=corrections, uids=uids)
+    if reports is None and not tables:
+        return mixed(labels=labelled), labelled[:0], None
+    weak = mixed(reports=reports, tables=tables, expert=labelled)
+    return weak, labelled, None if reports is None else "report-derived"
+
+
+# %%
+#| export
+def gather_cohort(data: str | Path, recipe: KneeRecipe, *, findings: str | Path | None = None) -> Cohort:
+    """Read a competition folder, or a folder of studies with one table, and prepare every study's views.
+
+    `findings` is a file of the findings to learn, with their rubric.
+    """
+    data, rubric = Path(data), load_findings(findings) if findings else ()
+    if rubric and recipe.data.findings:
+        raise InputError(f"Both {findings} and the setting data.findings list the findings. Keep one of them.")
+    names = [finding.name for finding in rubric] or recipe.data.findings
+    images, join = data / "train_series" if (data / "train_series").is_dir() else data, recipe.join
+    unjoined: Mapping[str, str] = {}
+    if join.reports or join.expert:
+        join = replace(join, reports="train.csv") if not join.reports and (data / "train.csv").exists() else join
+        worklist, unjoined = join_tables(partial(prepare, images, recipe.views), join, data, names)
+    else:
+        worklist = read_worklist(find_table(data, recipe.data.table), names, bool(recipe.data.labels))
+    weak, expert, kind = _labels(worklist, recipe, data, rubric)
+    prepared = [one for one in prepare(images, recipe.views) if f"study {one.uid}" not in unjoined]
+    usable, excluded = _usable(worklist, images, prepared)
+    excluded = {**unjoined, **excluded}
+    studies = _studies(worklist, usable, recipe.data.sites)
+    known = [*worklist.labels, *(finding.name for finding in load_findings())]
+    boxes = read_boxes(data, recipe.boxes, usable, list(weak.targets.value), known)
+    return Cohort(data, studies, weak, expert[expert.index.isin(studies.index)], excluded, kind, boxes)
+
+
+def split_cohort(
+    cohort: Cohort, folds: int | str | Path = 5, *, group_by: str = "patient", seed: int = 0
+) -> pd.DataFrame:
+    """A row for each study, with its units and its `fold`. `folds` is their number, or a table of study and fold."""
+    units = [unit for unit in ("site", "scanner", "patient", "study") if unit in cohort.studies.reset_index()]
+    if group_by not in units:
+        raise InputError(f"Studies cannot be grouped by '{group_by}'. {did_you_mean(group_by, units)}")
+    cases = cohort.studies.reset_index()[[unit for unit in units if unit in (group_by, "patient", "study")]]
+    # Our patients are pseudonyms, so a column of that name in the user's file of folds must not be matched to them.
+    renamed = {} if str(folds).lstrip("-").isdigit() else {"patient": "patient (or shared report)"}
+    split = assign_folds(
+        cases.rename(columns=renamed), renamed.get(group_by, group_by), folds, np.random.default_rng(seed)
+    )
+    return split.set_axis([*cases.columns, "fold"], axis=1)
+
+
+# %% [markdown]
+# A run keeps its cohort, so that each fold's notebook starts from it without reading a header or a report again.
+
+
+# %%
+#| exporti
+def save_cohort(cohort: Cohort, folder: Path) -> None:
+    with atomic(folder) as draft:
+        cohort.weak.save(draft / "labels")
+        cohort.studies.to_parquet(draft / "studies.parquet")
+        cohort.expert.to_parquet(draft / "expert.parquet")
+        cohort.boxes.to_parquet(draft / "boxes.parquet")
+        write_record(draft / "cohort.json", "knee cohort", {"excluded": cohort.excluded, "weak_kind": cohort.weak_kind})
+
+
+def load_cohort(folder: Path, data: Path) -> Cohort:
+    record = read_record(folder / "cohort.json", "knee cohort")
+    studies, expert, boxes = (pd.read_parquet(folder / f"{name}.parquet") for name in ("studies", "expert", "boxes"))
+    return Cohort(
+        data, studies, load_weak_labels(folder / "labels"), expert, record["excluded"], record["weak_kind"], boxes
+    )
+
+
+# %% [markdown]
+# In this **simulated** folder we give the first two studies one report, and add a row that has no images.
+
+# %%
+import os
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from cellmri.knee.phantom import write_phantom
+from cellmri.knee.recipes import knee_recipe
+
+scratch = TemporaryDirectory()
+os.environ["CELLMRI_CACHE"] = scratch.name
+data = write_phantom(Path(scratch.name) / "phantom", studies=5, test_studies=0, experts=2, pixels=32)
+table = pd.read_csv(data / "train.csv")
+table.loc[1, "Report"] = table.loc[0, "Report"]
+table.loc[5, ["StudyInstanceUID", "Report"]] = ["1.2.3", "No effusion."]
+table.to_csv(data / "train.csv", index=False)
+
+with pytest.warns(UserWarning, match=r"row 7 \(1.2.3\): no images"):
+    cohort = gather_cohort(data, knee_recipe("knee-quick"))
+split = split_cohort(cohort, 2).set_index("study")
+assert split.loc[table["StudyInstanceUID"][:2], "patient"].nunique() == 1
+assert [reference.kind for reference in cohort.references.values()] == ["expert", "report-derived"]
+cohort
+
+# %% [markdown]
+# ## Studies from elsewhere
+#
+# A public data set may grade the cartilage of thousands of knees, and say nothing of their ligaments. Its studies can join each fold's
+# training, supervising the findings that they have and masked in the rest. More studies are not always better: their definitions differ, and
+# they pull the encoder toward a few findings. So they have a weight, and each of their sites is a site of its own, whose other threshold a
+# [site table](16_train/02_site_effects.ipynb) can absorb. They are never scored.
+
+# %% [markdown]
+# ## What one fold may use
+#
+# A `Fold` is what a fit knows: the cohort, the recipe, and which cases train and which are held out. Outside collections overlap with one's
+# own more often than one thinks. So a study from elsewhere is dropped from a fold if it belongs to a held-out group, or if its images are
+# those of a study of the cohort.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True, eq=False)
+class Fold:
+    cohort: Cohort
+    recipe: KneeRecipe
+    cases: pd.DataFrame  # the training ones, with a column for each unit
+    name: str = "model"
+    checkpoints: Path | None = None
+    device: str | None = None
+
+    @property
+    def held_out(self) -> pd.DataFrame:
+        return self.cohort.studies.drop(self.cases["study"]).reset_index()[list(self.cases.columns)]
+
+    def admitted(self, studies: pd.DataFrame, source: str) -> pd.DataFrame:
+        """Those studies from elsewhere that are new, and in no held-out group."""
+        barred = studies["digest"].isin(self.cohort.studies["digest"])
+        for unit in self.cases.columns.intersection(studies.columns):
+            barred |= studies[unit].isin(set(self.held_out[unit]) - {""})
+        if barred.any():
+            warn(
+                f"{source}: {barred.sum():,} of {len(studies):,} studies repeat the cohort's images or share a held-out "
+                f"{self.cases.columns[0]}, and are left out of this fold. If the ids only look alike, set outside.same_patients = false."
+            )
+        return studies[~barred]
+
+
+def _apart(studies: pd.DataFrame, recipe: KneeRecipe) -> pd.DataFrame:
+    """Outside studies under names that cannot be mistaken for the cohort's."""
+    patient = studies["patient"] if recipe.outside.same_patients else "outside " + studies["patient"]
+    return studies.assign(patient=patient).rename(index="outside {}".format)
+
+
+# %% [markdown]
+# ## Labelled studies
+#
+# `outside.data` is a folder like that of `knee oof`: DICOM studies, and one table of labels or reports.
+
+
+# %%
+#| exporti
+def outside_studies(recipe: KneeRecipe, findings: pd.Index) -> tuple[pd.DataFrame, Targets]:
+    """The studies of `outside.data` that teach something, and their targets for our findings."""
+    settings = recipe.outside
+    plain = replace(recipe, data=DataSettings(table=settings.table), targets=replace(recipe.targets, shares=()))
+    cohort = gather_cohort(settings.data, replace(plain, join=JoinSettings(), boxes=BoxSettings()))
+    theirs = replace_cells(cohort.weak.targets.select(cohort.studies.index), Targets.of(cohort.expert))
+    shared = shared_findings(theirs.value.columns, findings, f"outside.data: {settings.data}")
+    for finding in settings.findings:
+        if name_key(finding) not in map(name_key, shared):
+            raise InputError(f"outside.findings: '{finding}' is not in both data sets. {did_you_mean(finding, shared)}")
+    used = [name for name in shared if not settings.findings or name_key(name) in map(name_key, settings.findings)]
+    labels, weight = (
+        frame[used].rename(index="outside {}".format, columns=shared) for frame in (theirs.labels, theirs.weight)
+    )
+    source = Provenance(Path(settings.data).name, parents=(theirs.provenance,))
+    targets = replace(Targets.of(labels, source), weight=settings.weight * weight).select(
+        labels.dropna(how="all").index, findings
+    )
+    studies = _apart(cohort.studies.assign(site="outside " + cohort.studies["site"]), recipe)
+    return studies.loc[targets.value.index], targets
+
+
+def with_outside(fold: Fold, targets: Targets) -> tuple[Fold, Targets]:
+    """A fold and its targets, with the outside studies among its training cases."""
+    if not fold.recipe.outside.data:
+        return fold, targets
+    studies, theirs = outside_studies(fold.recipe, targets.value.columns)
+    studies = fold.admitted(studies, fold.recipe.outside.data)
+    cohort = replace(fold.cohort, studies=pd.concat([fold.cohort.studies, studies]))
+    cases = pd.concat([fold.cases, studies.reset_index()[list(fold.cases.columns)]], ignore_index=True)
+    return replace(fold, cohort=cohort, cases=cases), mix_targets([targets, theirs.select(studies.index)])
+
+
+# %% [markdown]
+# ## Unlabelled studies
+#
+# Self-supervision uses the images of every training case, labelled or not, and those of `start.unlabelled`, which needs no table. It does not
+# use the held-out fold's.
+
+
+# %%
+#| exporti
+def unlabelled_studies(recipe: KneeRecipe) -> pd.DataFrame:
+    folder = Path(recipe.start.unlabelled)
+    found = prepare(folder, recipe.views) if folder.is_dir() else []
+    if not (usable := [one for one in found if not one.problem]):
+        raise InputError(f"start.unlabelled: {folder} holds no usable study. Check it with `cellmri knee inspect`.")
+    if problems := [one.complaint for one in found if one.problem]:
+        warn(f"start.unlabelled: {len(problems):,} of {len(found):,} studies are left out. The first: {problems[0]}")
+    rows = [(one.patient or pseudonym(one.uid), one.scanner, one.digest) for one in usable]
+    studies = pd.DataFrame(rows, pd.Index([one.uid for one in usable], name="study"), ["patient", "scanner", "digest"])
+    return _apart(studies, recipe).rename(index="{}, unlabelled".format)
+
+
+def pretraining_studies(fold: Fold) -> pd.DataFrame:
+    own, folder = fold.cohort.studies.loc[fold.cases["study"]], fold.recipe.start.unlabelled
+    return pd.concat([own, fold.admitted(unlabelled_studies(fold.recipe), folder)]) if folder else own
+
+
+# %% [markdown]
+# Of three studies from elsewhere, one is a training patient's, one a held-out patient's, and one a held-out study under another id.
+
+# %%
+from types import SimpleNamespace
+
+import pytest
+
+ours = pd.DataFrame({"patient": ["ann", "bob"], "digest": ["a1", "b1"]}, pd.Index(["1", "2"], name="study"))
+fold = Fold(SimpleNamespace(studies=ours), KneeRecipe(), pd.DataFrame({"patient": ["ann"], "study": ["1"]}))
+elsewhere = pd.DataFrame({"patient": ["ann", "bob", "anonymous"], "digest": ["a2", "b2", "b1"]}, ["x", "y", "z"])
+with pytest.warns(UserWarning, match="2 of 3 studies"):
+    assert list(fold.admitted(elsewhere, "elsewhere").index) == ["x"]

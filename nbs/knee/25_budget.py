@@ -1,0 +1,366 @@
+# %% [markdown]
+# # What a prediction costs
+#
+# A network's operations are a small part of a prediction. Headers are read, pixels decoded, views cut and copied to the device, and on real studies
+# the decoding is often the slowest. A faster backbone then gains nothing. So we time every stage on a few studies, from their files and with no cache.
+
+# %%
+#| default_exp knee.budget
+
+# %%
+#| exporti
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import expit, logit
+from torch import nn
+
+from cellmri.base.errors import InputError, first_few, warn
+from cellmri.base.files import write_record
+from cellmri.base.runs import open_run
+from cellmri.base.tables import name_key
+from cellmri.base.training import mixed_precision, pick_device
+from cellmri.base.workers import OutOfTime, deadline
+from cellmri.evidence.provenance import Origin
+from cellmri.evidence.selection import read_composition
+from cellmri.knee.dicom import Study, read_studies
+from cellmri.knee.model.network import KneeModel
+from cellmri.knee.model.tokens import Batch
+from cellmri.knee.prediction import Submission, images_of, predict_blend, predict_studies
+from cellmri.knee.preprocess.views import choose_stacks, study_views
+from cellmri.knee.runs import KneeRun
+
+_PREPARING, _MODELLING = ["headers", "decoding", "views"], ["transfer", "locator", "encoder", "heads"]
+
+# %% [markdown]
+# ## The forecast
+#
+# Take $N$ studies that each need $t_C$ seconds of preparation and $t_G$ in the model, with $W_C$ and $W_G$ workers for the two. If preparing overlaps
+# with predicting, the slower stream sets the pace:
+#
+# $$T \approx T_\text{startup} + \max\!\Big(\frac{N t_C}{W_C}, \frac{N t_G}{W_G}\Big) + T_\text{tail}.$$
+#
+# The tail is the last study on its way through both, which we take to be the slowest one seen. With no overlap the two streams add. `knee predict`
+# checks every study before it predicts any, so the sum is its figure, and the maximum is the best that overlapping could do. Both assume studies like
+# the sample, and workers that do not slow each other. Neither proves that a run will fit.
+
+
+# %%
+#| export
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """Wall seconds to load the models, and `stages`: those of each stage for each sampled study."""
+
+    startup_s: float
+    stages: pd.DataFrame
+
+    def forecast(self, studies: int, *, cpu_workers: int = 1, gpu_workers: int = 1) -> "pd.Series[float]":
+        """Seconds for a cohort: of `preparing` and `modelling`, and in all, `overlapped` or `in turn`."""
+        if min(studies, cpu_workers, gpu_workers) < 1:
+            raise InputError("A forecast needs at least one study, and one worker of each kind.")
+        mean, fixed = self.stages.mean(), self.startup_s + self.stages.sum(axis=1).max()
+        preparing = studies * mean[_PREPARING].sum() / cpu_workers
+        modelling = studies * mean[_MODELLING].sum() / gpu_workers
+        totals = {"overlapped": fixed + max(preparing, modelling), "in turn": fixed + preparing + modelling}
+        return pd.Series({"preparing": preparing, "modelling": modelling, **totals}, name="seconds")
+
+    def __str__(self) -> str:
+        table = pd.DataFrame({"mean": self.stages.mean(), "slowest": self.stages.max()}).round(4)
+        return f"Startup: {self.startup_s:.2f} s. Wall seconds a study (n = {len(self.stages)}):\n{table}"
+
+
+# %% [markdown]
+# ## Stages
+#
+# The views of a study are cut twice. The second time its slices are already decoded, and the difference is the decoding. Inside the model, hooks time
+# the encoder and the locator, and the rest is the heads. A GPU is waited for at every reading of the clock.
+
+
+# %%
+#| exporti
+class _Clock:
+    """Adds up the seconds spent in each stage."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.seconds = device, defaultdict[str, float](float)
+
+    def tick(self, stage: str, sign: int) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        self.seconds[stage] += sign * time.perf_counter()
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        self.tick(stage, -1)
+        yield
+        self.tick(stage, 1)
+
+    @contextmanager
+    def watching(self, stage: str, module: nn.Module) -> Iterator[None]:
+        with (
+            module.register_forward_pre_hook(lambda *_: self.tick(stage, -1)),
+            module.register_forward_hook(lambda *_: self.tick(stage, 1)),
+        ):
+            yield
+
+
+@torch.inference_mode()
+def _time_study(study: Study, chains: Sequence[KneeModel], device: torch.device) -> dict[str, float]:
+    clock, study = _Clock(device), replace(study, stacks=tuple(replace(one, kept={}) for one in study.stacks))
+    for stage in ("cold", "views"):
+        with clock.timing(stage):
+            views = study_views(study, chains[0].plan.views)
+    assert views is not None
+    for chain in chains:
+        locator = chain.lenses["locator"] if "locator" in chain.lenses else nn.Identity()
+        with clock.timing("transfer"):
+            batch = Batch.of({"": views}, device)
+        with (
+            clock.watching("encoder", chain.encoder),
+            clock.watching("locator", locator),
+            clock.timing("model"),
+            mixed_precision(device),
+        ):
+            chain(batch)
+    spent = clock.seconds
+    spent["decoding"], spent["heads"] = (
+        spent["cold"] - spent["views"],
+        spent["model"] - spent["encoder"] - spent["locator"],
+    )
+    return {stage: max(spent[stage], 0) for stage in (*_PREPARING, *_MODELLING)}
+
+
+def time_chains(folder: Path, chains: Sequence[KneeModel], sample: int, device: torch.device) -> Timing:
+    started, studies = time.perf_counter(), read_studies(images_of(folder)).studies
+    headers_s = (time.perf_counter() - started) / max(len(studies), 1)
+    roles = chains[0].plan.views.roles
+    usable = [study for study in studies if not study.unreadable and choose_stacks(study.stacks, roles)]
+    if not usable or sample < 1:
+        raise InputError(
+            f"{folder} has no study that this model can be timed on. Check it with `cellmri knee inspect`."
+        )
+    chosen = [usable[k] for k in np.linspace(0, len(usable) - 1, min(sample, len(usable))).round().astype(int)]
+    first, *rows = (_time_study(study, chains, device) for study in (chosen[0], *chosen))
+    warm_up_s = max(sum(first.values()) - sum(rows[0].values()), 0)
+    return Timing(warm_up_s, pd.DataFrame(rows, [study.id for study in chosen]).assign(headers=headers_s))
+
+
+# %%
+#| export
+def time_prediction(
+    folder: str | Path, model: str | Path, *, sample: int = 8, ensemble: bool = False, device: str | None = None
+) -> Timing:
+    """Time the models that `knee predict` would use, on `sample` studies spread over a folder."""
+    started, run, place = time.perf_counter(), KneeRun(model), pick_device(device)
+    folds: list[int | None] = [*run.folds] if ensemble or not run.has_model(None) else [None]
+    chains = [run.predictor(fold, str(place)).chain for fold in folds]
+    loading_s = time.perf_counter() - started
+    timing = time_chains(Path(folder), chains, sample, place)
+    return replace(timing, startup_s=timing.startup_s + loading_s)
+
+
+# %% [markdown]
+# An **invented** example: 0.9 s of preparation and 0.25 s of model a study, for 1,300 studies on one GPU. The first three further workers help a great
+# deal. After that, overlapped, the model sets the pace and more of them buy nothing.
+
+# %%
+from cellmri.base.figures import figure
+
+timing = Timing(20, pd.DataFrame([[0.2, 0.5, 0.2, 0.01, 0, 0.2, 0.04]], columns=[*_PREPARING, *_MODELLING]))
+forecasts = pd.DataFrame({workers: timing.forecast(1300, cpu_workers=workers) for workers in range(1, 9)}).T
+assert np.isclose(forecasts["overlapped"][1], 20 + 1300 * 0.9 + 1.15)
+assert forecasts["overlapped"][4] == forecasts["overlapped"][8] < forecasts["in turn"][8]
+
+with figure(size=(5, 2.8)) as (drawn, axes):
+    for total in ("in turn", "overlapped"):
+        axes.plot(forecasts[total] / 60, marker=".", label=total)
+    axes.set(xlabel="workers that prepare studies", ylabel="minutes", ylim=0)
+    axes.legend()
+drawn
+
+# %% [markdown]
+# ## Specialists, within a time budget
+#
+# By default a prediction is the whole of what was asked for, or an error. Under a hard time limit that is the wrong bargain, and it is better to have
+# something valid early and improve on it. That is honest as long as it is *declared*, and the result says what it is made of. So the work is put in
+# stages:
+#
+# 1. the **core**: the model alone, which always runs to its end and is written at once;
+# 2. the same model with its fold ensemble and mirroring, if those were asked for;
+# 3. each **specialist** in turn: another run, usually of a few findings, which changes only the findings that it has.
+#
+# A stage counts for every study or for none. If half of the studies had a specialist, their scores would not be comparable with the rest, and AUC is
+# all comparisons.
+
+# %%
+#| exporti
+
+
+Stage = Callable[[Submission], Submission]
+
+# %% [markdown]
+# ## Adding a specialist
+#
+# A specialist with the share $w$ moves each of its findings' logits toward its own, $z \leftarrow (1 - w)\,z + w\,z_\text{specialist}$. The share is
+# yours to declare; `cellmri blend` finds one out of fold. A study for which the specialist had only a fallback keeps its score. The result has seen
+# all that either model has.
+
+
+# %%
+#| exporti
+def _mixed(core: pd.DataFrame, special: pd.DataFrame, share: float) -> pd.DataFrame:
+    special = special.rename(columns=name_key).reindex(index=core.index, columns=core.columns.map(name_key))
+    ours, theirs = (logit(table.to_numpy().clip(1e-12, 1 - 1e-12)) for table in (core, special))
+    return core.mask(special.notna().to_numpy(), expit((1 - share) * ours + share * theirs))
+
+
+def _with_specialist(predict: Callable[[], Submission], share: float, name: str, core: Submission) -> Submission:
+    special, ours = predict(), core.predictions
+    values = _mixed(ours.values, special.predictions.values.drop(index=list(special.fallbacks)), share)
+    origins = [one.origin for one in (ours, special.predictions) if one.origin]
+    origin = Origin(origins[0].unit, tuple(part for one in origins for part in one.parts))
+    return replace(core, predictions=replace(ours, values=values, origin=origin), models=f"{core.models}, then {name}")
+
+
+def _findings(run: str | Path) -> tuple[str, ...]:
+    if open_run(run).task == "blend":
+        return tuple(read_composition(run).findings)
+    knee = KneeRun(run)
+    return knee.predictor(None if knee.has_model(None) else knee.folds[0]).chain.plan.findings
+
+
+def _check_specialists(model: str | Path, specialists: Mapping[str | Path, float]) -> None:
+    known = _findings(model) if specialists else ()
+    for run, share in specialists.items():
+        if not 0 < share <= 1:
+            raise InputError(f"The specialist {run} has the share {share:g}. Give one above 0 and at most 1.")
+        if not set(map(name_key, known)) & set(map(name_key, theirs := _findings(run))):
+            raise InputError(
+                f"The specialist {run} learnt {first_few(theirs)}, and {model} has none of those. Name another."
+            )
+
+
+# %% [markdown]
+# ## The stages
+#
+# A later stage is stopped between two studies when the budget runs out, so the overrun is about one study's work. The table and its record,
+# `NAME.ran.json`, are rewritten after every stage. Killed at any moment after the core, the command leaves a valid table. Without a budget a stage that
+# fails is an error, as ever. With one, it is recorded and the next is tried.
+
+
+# %%
+#| exporti
+def run_stages(
+    core: Callable[[], Submission], later: Mapping[str, Stage], out: Path, seconds: float | None
+) -> Submission:
+    ends = (started := time.time()) + (math.inf if seconds is None else seconds)
+    best = core()
+    ran: dict[str, dict[str, Any]] = {"core": {"outcome": "ran", "seconds": round(time.time() - started, 2)}}
+    ran |= {name: {"outcome": "not reached", "seconds": 0} for name in later}
+
+    def write() -> Submission:
+        written = replace(best, ran={name: entry["outcome"] for name, entry in ran.items()})
+        written.write(out)
+        record = {"budget_s": seconds, "over_budget": time.time() > ends, "models": best.models, "stages": ran}
+        write_record(out.with_suffix(".ran.json"), "knee stages", record)
+        return written
+
+    for name, stage in later.items():
+        if seconds is not None:
+            write()
+        begun, outcome = time.time(), "ran"
+        try:
+            with deadline(ends):
+                best = stage(best)
+        except OutOfTime:
+            outcome = "out of time"
+        except (InputError, RuntimeError) as error:  # torch reports a full GPU with the second
+            if seconds is None:
+                raise
+            outcome = "failed"
+            warn(f"The stage '{name}' failed, and is left out: {error}")
+        ran[name] = {"outcome": outcome, "seconds": round(time.time() - begun, 2)}
+    if seconds is not None and ran["core"]["seconds"] > seconds:
+        warn(f"The core alone took {ran['core']['seconds']:g} s, which is over the budget of {seconds:g} s.")
+    return write()
+
+
+# %%
+#| export
+def predict_in_stages(
+    folder: str | Path,
+    model: str | Path,
+    out: str | Path,
+    *,
+    budget_s: float | None = None,
+    specialists: Mapping[str | Path, float] | None = None,
+    **options: Any,
+) -> Submission:
+    """Write the core prediction, then improve it with each run of `specialists`, at its share, while the budget lasts.
+
+    Other keywords go to `predict_studies`, or for a blend to `predict_blend`.
+    """
+    if budget_s is not None and not 0 <= budget_s < math.inf:
+        raise InputError(f"The budget is {budget_s:g}. Give a number of seconds.")
+    _check_specialists(model, specialists or {})
+
+    def predict(run: str | Path, **changes: Any) -> Submission:
+        given = options | changes
+        if open_run(run).task == "blend":
+            return predict_blend(folder, run, **given)
+        return predict_studies(folder, run, **{key: value for key, value in given.items() if key != "metadata"})
+
+    deferred = [name for name in ("ensemble", "mirror") if options.get(name) and budget_s is not None]
+    later: dict[str, Stage] = {" and ".join(deferred): lambda core: predict(model)} if deferred else {}
+    for run, share in (specialists or {}).items():
+        name = f"{Path(run).resolve().name} at {share:g}"
+        special = partial(predict, run, findings=None, knockouts=())
+        later[f"specialist {len(later) - bool(deferred) + 1}: {name}"] = partial(_with_specialist, special, share, name)
+    return run_stages(partial(predict, model, **dict.fromkeys(deferred, False)), later, Path(out), budget_s)
+
+
+# %% [markdown]
+# Stand-in stages with a budget of three seconds. The first specialist fits, and moves only its own finding. The second is stopped part of the way, and
+# leaves no trace in the table.
+
+# %%
+import json
+from tempfile import TemporaryDirectory
+
+from cellmri.base.figures import figure
+from cellmri.base.workers import map_tasks
+from cellmri.evidence.predictions import Predictions, read_predictions
+
+
+def stand_in(pauses, **scores):
+    map_tasks(time.sleep, pauses, workers=1)
+    table = pd.DataFrame(scores, pd.Index(["a"], name="study"))
+    return Submission(Predictions(table).declared(), "a stand-in", {}, 1, 1)
+
+
+later = {
+    "quick": partial(_with_specialist, partial(stand_in, [0.1], MCL=0.9), 0.5, "quick"),
+    "slow": partial(_with_specialist, partial(stand_in, [0.02] * 3000, ACL=0.9), 0.5, "slow"),
+}
+with TemporaryDirectory() as folder:
+    done = run_stages(partial(stand_in, [0.2], ACL=0.2, MCL=0.5), later, Path(folder, "scores.csv"), seconds=3)
+    assert read_predictions(Path(folder, "scores.csv")).values.round(6).to_numpy().tolist() == [[0.2, 0.75]]
+    ran = pd.DataFrame(json.loads(Path(folder, "scores.ran.json").read_text())["stages"]).T
+assert list(ran["outcome"]) == ["ran", "ran", "out of time"]
+
+with figure(size=(5.5, 1.9)) as (drawn, axes):
+    spans = ran["seconds"].astype(float)
+    axes.barh(ran.index + ": " + ran["outcome"], spans, left=spans.cumsum() - spans, color=["C0", "C0", "0.8"])
+    axes.axvline(3, color="C3")
+    axes.set(xlabel="seconds", ylim=(2.5, -0.5))
+drawn
