@@ -319,3 +319,59 @@ sets:
     base_url: https://raw.githubusercontent.com/
     files:
       annotations.tsv: {sha256: 7e844c5ea0a0ef0d16f1308fa1074c00e0fb31cfbe38a61999d34a56a2d98dc7, url: chapmanbe/negex/d136b972b5d214959807ad5de1881a3225541fe7/negex.python/Annotations-1-120.txt}
+  nuclei:
+    about: A real 2D movie of breast-cancer cell nuclei, with every cell's lineage, a sparse fifth of it, and outlines grown from the true centres
+    credit: Images after Jacquemet, Zenodo record 4034976; lineage from the DL@MBL course
+    licence: Not confirmed, so no picture of it is published here
+    origin: The left half of data/exercise1 in dlmbl/tracking at 372b373ed0f0861f76ace1a59df097e84cecd659.
+    files:
+      movie.tif: {sha256: 608abd8a61e3d17411762942a33fe15549592ba001e70fd60cc3165c9c4ab78b}
+      outlines.tif: {sha256: 94d2f06938894b27c60190393e8547e2c396a846acf48ea8f21bbfab72598e99}
+      sparse.csv: {sha256: f6f09003b9d944d9556b106677aa5fdcc6bdc531043574405614c137acea5404}
+      truth.csv: {sha256: 53a5748f15798397b919bb198cf796187db3476b9fab8483e4dfddbfed37728d}
+  worm:
+    about: A real 3D movie of a C. elegans embryo's membranes, with an AceTree lineage of every nucleus, a sparse fifth of it, and watershed masks
+    credit: Cao, Wong, Zhao and Yan 2019, doi:10.1186/s12859-019-2720-x
+    licence: MIT
+    origin: Cropped and binned from cao13jf/3DMMS_public at e454d9fb6583295aab1593037338a702b4671c78.
+    files:
+      LICENSE: {sha256: 2fed8041fc1b35341534767d919266c56ce5e94f7d0b18faffcd80d4983e7195}
+      masks.tif: {sha256: b969d8773af67e208c5bad7228abe74da68ce35e1096b56b9507bdfcb71da0c6}
+      movie.tif: {sha256: a8af71c1a5ac9c32b7b0778c21abcd554ea2eebcac002627597f16bd437aa415}
+      sparse.csv: {sha256: 9c172ae3ad3ccd71759c0b9a21c1abf6d7d5ba78e8a8fbbbcbf83944c16802d6}
+      truth.csv: {sha256: e27973cbbfdb53bee02c581e35a4b754d68bbd2839ec0ff7e5d0552c5a863dd0}
+  myoblasts:
+    about: A real phase-contrast movie with every cell's lineage, and 780 frames of that experiment's lineage without pixels
+    credit: Ker et al. 2018, doi:10.1038/sdata.2018.237, tracked by its authors
+    licence: Reported as CC BY 4.0
+    origin: The left half of data_sample in JunyaHayashida/MPM at 71ebcaf01d54a9427a92e210c76e66a6b10ba293, and data/C2C12 in NoneqPhysLivingMatterLab/laptrack-optimisation at 8ca68ab49525430cbf041e7d9a8bcc05ce9dfe64.
+    files:
+      long-lineage.csv: {sha256: 1bb93cebfd2ca13de9fa8b229a0219c244814e5801a536462d885709cc8b5c4a}
+      movie.tif: {sha256: ff12169c3b4c05ac11baf918ae40d21e271d63372cda181e7a7368f8873c4d8f}
+      sparse.csv: {sha256: 5b07232cf6bbf7c7a74b8ebbdb7498f5274367a70cb92eefe31604465e6fa0d5}
+      truth.csv: {sha256: 4bf1ba8c1e309bec3a094ebcda73f35eeef00167d1591e5e6e07eede862f4fe3}
+  epidermis:
+    about: Real masks of touching cells in live mouse skin, with their lineage; no pixels
+    credit: Yamamoto, Cockburn, Greco and Kawaguchi 2022, doi:10.1371/journal.pcbi.1010477, their ground truth
+    licence: Apache-2.0 upstream
+    origin: Area 1 of data/homeostasis in NoneqPhysLivingMatterLab/laptrack-optimisation at 8ca68ab49525430cbf041e7d9a8bcc05ce9dfe64.
+    files:
+      LICENSE: {sha256: c71d239df91726fc519c6eb72d318ec65820627232b2f796219e87dcf35d0ab4}
+      masks.tif: {sha256: 3811af67aaf1734d1098116b8c6adeda1f4cf14d0995b5d7d77e88c2ded9fcbd}
+      truth.csv: {sha256: e71ff8452a728e6e053738cfd22b99445746c5e2a242bc6bc59ce10ccaea11db}
+  spine-mri:
+    about: Real lumbar MRI of 218 patients as PNG, one middle sagittal slice a series, with seven labels a study
+    credit: SPIDER, van der Graaf et al. 2024, doi:10.1038/s41597-024-03090-w, graded by their radiologist
+    licence: Reported as CC BY 4.0
+    origin: Shrunk from the PNGs of ejd230001/medvisor at 4e4fb3111b08b62681f66dcf9058f3ae7f1e1ba5.
+    files:
+      labels.csv: {sha256: f820c8b7c0f56125884797ab8247dbc49490412700ee95b289498bad7d2f7106}
+      studies: {sha256: 74185877267aa2d91fd8df4c8052f1b24fe2243df73b1470b2afecbc365cc7c4}
+  spine-about:
+    about: Sex and scanner of the spine-mri patients, and 515 real radiologists' notes on other patients' lumbar MRI
+    credit: SPIDER, van der Graaf et al. 2024 (patients); Sudirman et al. 2019, doi:10.17632/s6bgczr8s2.2 (notes)
+    licence: Reported as CC BY 4.0
+    origin: The notes are unchanged from kingofsword248/Redis-data at 63c31cf5d7dac82600baa75d5d8caa2f9c82124e.
+    files:
+      notes.xlsx: {sha256: 3ec6d554fe277cb02554e783a36ad89ebfd58f121206ce3c9cf9158f22d954a7}
+      patients.csv: {sha256: 15a2638f9c3ef6963f960244ca7b18037a80f2725cf65b9dc1212a108ad8811e}

@@ -75,3 +75,12 @@ def fetch_dataset(name: str) -> Path:
             f"Set CELLMRI_DATA to a folder that holds '{name}'."
         )
     return folder
+
+# %% ../../nbs/base/08_datasets.ipynb #07091fe8
+def find_dataset(name: str) -> Path | None:
+    """The folder of a set; or None, after saying that it cannot be had."""
+    try:
+        return fetch_dataset(name)
+    except DatasetAbsent as absence:
+        print(f"The real data '{name}' is absent, so what follows is SIMULATED. {absence}")
+        return None

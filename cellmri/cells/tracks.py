@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['to_napari']
 
-# %% ../../nbs/cells/02_tracks.ipynb #437e59d7
+# %% ../../nbs/cells/02_tracks.ipynb #29a7837d
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 
 from cellmri.base.files import atomic
 from cellmri.cells.io.tables import to_plain
+from cellmri.cells.lineage import Lineage, tracks_of
 
 # %% ../../nbs/cells/02_tracks.ipynb #a9947ae0
 def to_napari(lineage: Lineage) -> dict[str, Any]:

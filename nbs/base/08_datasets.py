@@ -87,6 +87,21 @@ def fetch_dataset(name: str) -> Path:
     return folder
 
 
+# %% [markdown]
+# The chapters show their steps on real data where it is at hand, and on a simulation where it is not.
+
+
+# %%
+#| exporti
+def find_dataset(name: str) -> Path | None:
+    """The folder of a set; or None, after saying that it cannot be had."""
+    try:
+        return fetch_dataset(name)
+    except DatasetAbsent as absence:
+        print(f"The real data '{name}' is absent, so what follows is SIMULATED. {absence}")
+        return None
+
+
 # %%
 datasets = list_datasets()
 assert "drosophila" in set(datasets["name"]) and datasets["licence"].str.len().all()

@@ -18,11 +18,7 @@ import pandas as pd
 
 from cellmri.base.files import atomic
 from cellmri.cells.io.tables import to_plain
-
-# %%
-from cellmri.cells.lineage import Lineage, sketch, tracks_of
-
-family = sketch("0:20 1:20 2:10 4:10", "1:20 2:30")
+from cellmri.cells.lineage import Lineage, tracks_of
 
 # %% [markdown]
 # ## napari
@@ -64,6 +60,9 @@ def to_track_table(lineage: Lineage) -> pd.DataFrame:
 
 
 # %%
+from cellmri.cells.lineage import sketch
+
+family = sketch("0:20 1:20 2:10 4:10", "1:20 2:30")
 assert np.array_equal(to_track_table(family).iloc[:, :4], to_napari(family)["data"])
 to_track_table(family)
 
