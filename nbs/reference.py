@@ -1,7 +1,8 @@
 # %% [markdown]
 # # Reference
 #
-# `import cellmri` gives one function for each main command, with the command's defaults. Each is imported when it is first used, so the import itself is instant.
+# `import cellmri` gives one function for each main command, with the command's defaults. Each is imported when it is first used, so the import itself is
+# instant.
 
 # %%
 #| default_exp __init__
