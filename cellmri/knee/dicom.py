@@ -3,23 +3,27 @@
 # %% auto #0
 __all__ = ['LeftOut', 'Study', 'Survey', 'read_studies', 'read_stacks']
 
-# %% ../../nbs/knee/01_dicom.ipynb #743c0ec6
+# %% ../../nbs/knee/01_dicom.ipynb #6f11f6e4
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.tables import numbers, read_table, refuse_rows
+from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.base.workers import map_tasks
 from cellmri.knee.io.fast_headers import read_headers
 from cellmri.knee.io.headers import Slice, Unreadable
+from cellmri.knee.io.names import PICTURES, VOLUMES, NamedSeries, group_files, id_key, split_suffix, words_of
 from cellmri.knee.io.series import Side, Sided, agree
 from cellmri.knee.io.stacks import Stack, split_into_stacks, without_repeats
+from cellmri.knee.io.volumes import named_plane, stacks_of
 
 # %% ../../nbs/knee/01_dicom.ipynb #52503bc4
 class LeftOut(NamedTuple):
@@ -52,7 +56,7 @@ class Survey(NamedTuple):
     studies: list[Study]
     strays: list[Path]
 
-# %% ../../nbs/knee/01_dicom.ipynb #2662590a
+# %% ../../nbs/knee/01_dicom.ipynb #17b594e4
 def _usable(slices: Sequence[Slice]) -> tuple[list[Slice], Counter[tuple[str, str]]]:
     """The slices to stack, and a count of the others by series and reason."""
     usable: dict[object, Slice] = {}
@@ -67,6 +71,8 @@ def _usable(slices: Sequence[Slice]) -> tuple[list[Slice], Counter[tuple[str, st
 
 
 def _one_knee(stacks: Sequence[Stack], override: Side | None) -> Iterator[Stack]:
+    yield from (stack for stack in stacks if not stack.has_geometry)
+    stacks = [stack for stack in stacks if stack.has_geometry]
     sides = agree([stack.sided for stack in stacks], [stack.centre_mm[0] for stack in stacks])
     slices: Counter[Side] = Counter()
     for stack, sided in zip(stacks, sides, strict=True):
@@ -86,13 +92,7 @@ def _one_knee(stacks: Sequence[Stack], override: Side | None) -> Iterator[Stack]
             yield replace(stack, sided=sided)
 
 
-def _study(
-    uid: str,
-    slices: Sequence[Slice],
-    unreadable: Sequence[Unreadable],
-    flags: Mapping[str, bool],
-    sides: Mapping[str, Side],
-) -> Study:
+def _study(uid: str, slices: Sequence[Slice], unreadable: Sequence[Unreadable], flags: Mapping[str, bool]) -> Study:
     folder = Path(os.path.commonpath({one.file.parent for one in slices} | {one.file.parent for one in unreadable}))
     usable, skipped = _usable(slices)
     stacks, repeats = without_repeats(split_into_stacks(usable, flags))
@@ -100,14 +100,18 @@ def _study(
         reason = f"a repeated acquisition; series {better.header.series_number} is kept"
         skipped[stack.header.series, reason] += len(stack.slices)
     left_out = [LeftOut(series, count, reason) for (series, reason), count in skipped.items()]
-    override = next((sides[name] for name in (uid, *reversed(folder.parts), "") if name in sides), None)
-    return Study(uid, folder, tuple(_one_knee(stacks, override)), tuple(left_out), tuple(unreadable))
+    return Study(uid, folder, tuple(stacks), tuple(left_out), tuple(unreadable))
 
-# %% ../../nbs/knee/01_dicom.ipynb #7e23ef56
+
+def _sided(study: Study, sides: Mapping[str, Side]) -> Study:
+    override = next((sides[name] for name in (study.id, *reversed(study.folder.parts), "") if name in sides), None)
+    return replace(study, stacks=tuple(_one_knee(study.stacks, override)))
+
+# %% ../../nbs/knee/01_dicom.ipynb #5826aefa
 def side_tables(folder: Path) -> list[Path]:
     """The tables that bear on how the images in `folder` are read."""
     places = [folder.parent, folder] if folder.name in ("train_series", "test_series") else [folder]
-    names = ("train_series.csv", "test_series.csv", "sides.csv")
+    names = ("train_series.csv", "test_series.csv", "series.csv", "sides.csv")
     return [place / name for place in places for name in names if (place / name).is_file()]
 
 
@@ -121,7 +125,7 @@ def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, 
             table = read_table(file, ["study", "side"])
             refuse_rows(table, "study", table["study"] == "", "a study's UID or folder name")
             said += [(str(file), study, str(side)) for study, side in zip(table["study"], table["side"], strict=True)]
-        else:
+        elif file.name != "series.csv":
             table = read_table(file, ["SeriesInstanceUID", "Fat_Suppression"])
             rows = zip(table["SeriesInstanceUID"], numbers(table, "Fat_Suppression", blank=True), strict=True)
             flags |= {series: bool(flag) for series, flag in rows if flag in (0, 1)}
@@ -131,11 +135,82 @@ def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, 
         sides[study] = spelt[side.lower()]
     return flags, sides
 
-# %% ../../nbs/knee/01_dicom.ipynb #624a8c5e
+# %% ../../nbs/knee/01_dicom.ipynb #038fa6c2
+def _listed_ids(folder: Path) -> dict[str, str]:
+    """The cells, by `id_key`, of each table's first column that could hold ids."""
+    ids: dict[str, str] = {}
+    for file in sorted(set(folder.glob("[!.~]*")) - set(side_tables(folder))):
+        if file.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+            with suppress(InputError):  # Whoever needs the table will say what is wrong with it.
+                table = read_table(file).drop_duplicates()
+                unique = [name for name in table if table[name].is_unique]
+                for name in sorted(unique, key=lambda name: not re.search("study|image|file|id", name_key(name)))[:1]:
+                    ids |= {id_key(cell): cell for cell in table[name] if cell}
+    return ids
+
+
+def _described(folder: Path) -> dict[tuple[str, str], str]:
+    """The words that series tables have for each study (or "" for all) and series."""
+    words = {}
+    for file in (file for file in side_tables(folder) if file.name != "sides.csv"):
+        ours = file.name == "series.csv"
+        study, series, plane = ("study", "series", "plane") if ours else ("", "SeriesInstanceUID", "Anatomical_Plane")
+        table = read_table(file, [series], [study, plane, "contrast"])
+        if plane in table:
+            unknown = [bool(cell) and not named_plane(cell.lower()) for cell in table[plane]]
+            refuse_rows(table, plane, unknown, "sagittal, coronal, axial or empty")
+        for row in table.to_dict("records"):
+            said = f"{row.get(plane, '')} {row.get('contrast', '')}"
+            words[id_key(row.get(study, "")), id_key(row[series])] = " ".join(words_of(said))
+    return words
+
+
+def _named_study(
+    series: Sequence[NamedSeries], words: Mapping[tuple[str, str], str], flags: Mapping[str, bool]
+) -> Study:
+    stacks, errors, study = [], [], series[0].study
+    for one in series:
+        names = [id_key(name) for name in (one.files[0].name, *one.name.split("/"))]
+        said = next(filter(None, (words.get((key, name)) for key in (id_key(study), "") for name in names)), "")
+        try:
+            flagged = next((flags[name] for name in names if name in flags), None)
+            stacks += stacks_of(one._replace(words=said or one.words), flagged)
+        except Unreadable as error:
+            errors.append(error)
+    folder = Path(os.path.commonpath([one.files[0].parent for one in series]))
+    foreign = [error for error in errors if stacks and split_suffix(error.file.name)[1] not in PICTURES + VOLUMES]
+    left_out = [LeftOut(error.file.name, 0, error.cause) for error in foreign]
+    return Study(study, folder, tuple(stacks), tuple(left_out), tuple(one for one in errors if one not in foreign))
+
+# %% ../../nbs/knee/01_dicom.ipynb #4a0350ee
+_NOT_SCANS = r"\.|__MACOSX$|contact-sheets$"
+
+
+def _other_studies(
+    path: Path, strays: Sequence[Path], dicom: Sequence[Study], flags: Mapping[str, bool]
+) -> tuple[list[Study], list[Path]]:
+    """The studies among the files that are not DICOM, and the files that are left."""
+    top, taken = path if path.is_dir() else path.parent, {study.folder for study in dicom}
+    files = [file for file in strays if split_suffix(file.name)[1] and taken.isdisjoint(file.parents)]
+    files = [file for file in files if not any(re.match(_NOT_SCANS, part) for part in file.relative_to(top).parts)]
+    if not files:
+        return [], list(strays)
+    ids, words, by_study = _listed_ids(path), _described(path), defaultdict(list)
+    for one in group_files(files, top, ids, {series for _, series in words}):
+        volume = split_suffix(one.files[0].name)[1] in VOLUMES
+        if not dicom or volume or id_key(one.study) in ids or named_plane(one.words):
+            by_study[one.study].append(one)
+    read = partial(_named_study, words=words, flags=flags)
+    used = {file for series in by_study.values() for one in series for file in one.files}
+    used |= {file.with_name(split_suffix(file.name)[0] + ".json") for file in used}
+    studies = map_tasks(read, by_study.values(), "Reading headers", portable=True)
+    return studies, [file for file in strays if file not in used]
+
+# %% ../../nbs/knee/01_dicom.ipynb #b8873ea7
 def list_files(path: Path) -> list[Path]:
     """Every file under `path` in a fixed order, following links."""
     if not path.exists():
-        raise InputError(f"{path}: there is no such folder. Give the folder that holds the DICOM files.")
+        raise InputError(f"{path}: there is no such folder. Give the folder that holds the studies.")
     walk = os.walk(path, followlinks=True)
     return [path] if path.is_file() else [Path(at, name) for at, _, names in sorted(walk) for name in sorted(names)]
 
@@ -171,9 +246,9 @@ def _empty_studies(path: Path, studies: Sequence[Study]) -> Iterator[Study]:
             if re.fullmatch(r"\d+(\.\d+){2,}", folder.name) or (one_each and not list_files(folder)):
                 yield Study(folder.name, folder)
 
-# %% ../../nbs/knee/01_dicom.ipynb #d4dd0283
+# %% ../../nbs/knee/01_dicom.ipynb #8cce5e9e
 def read_studies(path: str | Path, sides: Mapping[str, str] | None = None) -> Survey:
-    """Group the DICOM files under a folder into studies and stacks, reading headers only.
+    """Group the scans under a folder into studies and stacks, reading headers only.
 
     `sides` overrides the side of studies by UID or folder name; the key "" stands for all of them.
     """
@@ -184,10 +259,12 @@ def read_studies(path: str | Path, sides: Mapping[str, str] | None = None) -> Su
     unreadable = defaultdict(list)
     for error in errors:
         unreadable[_owner(error, slices)].append(error)
-    studies = [_study(uid, slices[uid], unreadable[uid], flags, overrides) for uid in sorted({*slices, *unreadable})]
-    if not studies:
+    studies = [_study(uid, slices[uid], unreadable[uid], flags) for uid in sorted({*slices, *unreadable})]
+    others, strays = _other_studies(path, strays, studies, flags)
+    if not (studies := [_sided(study, overrides) for study in (*studies, *others)]):
         raise InputError(
-            f"{path}: no DICOM image among its {len(files)} files. Give the folder that holds the studies."
+            f"{path}: no DICOM image, NIfTI volume, .npy array or picture among its {len(files)} files. "
+            "Give the folder that holds the studies, and unpack any archive."
         )
     unmatched = set(overrides) - {"", *(name for study in studies for name in (study.id, *study.folder.parts))}
     if given := sorted(unmatched & set(sides or {})):

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Inspection', 'contact_sheet', 'inspect_folder']
 
-# %% ../../nbs/knee/03_inspection.ipynb #993bef85
+# %% ../../nbs/knee/03_inspection.ipynb #f64ba368
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -20,12 +20,12 @@ from cellmri.base.figures import figure
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress
 from cellmri.knee.dicom import Study, read_studies
-from cellmri.knee.io.headers import Unreadable, decode
+from cellmri.knee.io.headers import Unreadable
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.views import ViewSettings, choose_stacks
 from cellmri.knee.preprocess.windows import Sampling, stack_windows
 
-# %% ../../nbs/knee/03_inspection.ipynb #670d7bc0
+# %% ../../nbs/knee/03_inspection.ipynb #de00e9a4
 _COLUMNS = (
     "study series plane slices side role problem number te_ms rows columns pixel_mm step_mm shown_as "
     "role_evidence side_evidence"
@@ -40,7 +40,7 @@ def _rows(study: Study, settings: ViewSettings) -> Iterator[dict[str, Any]]:
         yield {
             "study": study.id,
             "series": stack.header.series,
-            "plane": stack.plane,
+            "plane": stack.role.plane or "unknown",
             "slices": len(stack.slices),
             "side": stack.side,
             "role": str(stack.role),
@@ -134,12 +134,12 @@ def contact_sheet(study: Study) -> Figure:
             panel.axis("off")
     return drawn
 
-# %% ../../nbs/knee/03_inspection.ipynb #da9401c5
+# %% ../../nbs/knee/03_inspection.ipynb #bdd10f09
 def _decoded(study: Study) -> Study:
     failures = {error.file: error for error in study.unreadable}
-    for one in (one for stack in study.stacks for one in stack.slices):
+    for load, one in [(stack.load, one) for stack in study.stacks for one in stack.slices]:
         try:
-            decode(one)
+            load(one)
         except Unreadable as error:
             failures.setdefault(error.file, error)
     return replace(study, unreadable=tuple(failures.values()))

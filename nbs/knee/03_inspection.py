@@ -25,7 +25,7 @@ from cellmri.base.figures import figure
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress
 from cellmri.knee.dicom import Study, read_studies
-from cellmri.knee.io.headers import Unreadable, decode
+from cellmri.knee.io.headers import Unreadable
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.views import ViewSettings, choose_stacks
 from cellmri.knee.preprocess.windows import Sampling, stack_windows
@@ -51,7 +51,7 @@ def _rows(study: Study, settings: ViewSettings) -> Iterator[dict[str, Any]]:
         yield {
             "study": study.id,
             "series": stack.header.series,
-            "plane": stack.plane,
+            "plane": stack.role.plane or "unknown",
             "slices": len(stack.slices),
             "side": stack.side,
             "role": str(stack.role),
@@ -166,9 +166,9 @@ def contact_sheet(study: Study) -> Figure:
 #| exporti
 def _decoded(study: Study) -> Study:
     failures = {error.file: error for error in study.unreadable}
-    for one in (one for stack in study.stacks for one in stack.slices):
+    for load, one in [(stack.load, one) for stack in study.stacks for one in stack.slices]:
         try:
-            decode(one)
+            load(one)
         except Unreadable as error:
             failures.setdefault(error.file, error)
     return replace(study, unreadable=tuple(failures.values()))

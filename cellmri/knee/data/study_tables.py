@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = ['JoinSettings']
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #228ba737
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #d051bb07
+import glob
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,15 +15,52 @@ from typing import NamedTuple
 import pandas as pd
 
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
-from cellmri.base.tables import name_key, read_table, refuse_rows
+from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.evidence.reference import label_column
 from cellmri.knee.findings import FINDINGS
 from cellmri.knee.io.headers import accession_key, pseudonym
 from cellmri.knee.labeller import ID_NAMES, TEXT_NAMES, column_named, plain_text, read_reports
 from cellmri.knee.preprocess.cache import Prepared
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #dd877038
-_OTHER_TABLES = ("train_series", "test_series", "test", "sample_submission", "sides", "folds", "stacks", "boxes")
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #f990384a
+_OTHER_TABLES = (
+    "train_series",
+    "test_series",
+    "test",
+    "sample_submission",
+    "sides",
+    "folds",
+    "stacks",
+    "boxes",
+    "series",
+)
+
+
+def _label_files(folder: Path) -> list[Path]:
+    """MRNet's tables, one a finding with no header, in a folder or beside a split's own folder."""
+    files = [*folder.glob("*.csv"), *folder.absolute().parent.glob(f"{glob.escape(folder.absolute().name)}[-_]*.csv")]
+    return sorted(file for file in files if re.match(rb"(\xef\xbb\xbf)?\w*\d[,;][01]\s", _start_of(file)))
+
+
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(200)
+
+
+def _joined_label_files(folder: Path) -> pd.DataFrame:
+    parts = []
+    for file in _label_files(folder):
+        finding = re.sub(r"^(train|valid|val|test)[-_]", "", file.stem)
+        cells = [re.split("[,;]", line.strip()) for line in file.read_text("utf-8-sig", "replace").splitlines()]
+        if bad := [row for row, pair in enumerate(cells, 1) if pair != [""] and pair[1:] not in (["0"], ["1"], [""])]:
+            raise InputError(f"{file}: row {first_few(bad)} is not an id and a label of 0 or 1. Correct or remove it.")
+        parts += [(pair[0], finding, pair[1]) for pair in cells if pair != [""]]
+    long = pd.DataFrame(parts, columns=["study", "finding", "label"]).drop_duplicates()
+    if len(twice := long["study"][long.duplicated(["study", "finding"])]):
+        raise InputError(f"{folder}: the label files disagree about {first_few(twice)}. Give each study one label.")
+    table = long.pivot(index="study", columns="finding", values="label").fillna("").reset_index()
+    table.attrs["path"] = str(folder)
+    return table.set_axis(table.index + 1)
 
 
 def find_table(folder: Path, name: str = "") -> Path:
@@ -32,6 +70,8 @@ def find_table(folder: Path, name: str = "") -> Path:
         return folder / (name or "train.csv")
     visible = [file for file in sorted(folder.glob("[!.~]*")) if file.stem not in _OTHER_TABLES]
     tables = [file for file in visible if file.suffix.lower() in (".csv", ".tsv", ".xlsx")]
+    if (label_files := _label_files(folder)) and set(tables) <= set(label_files):
+        return folder
     if not tables:
         raise InputError(
             f"{folder} has no table. Add a CSV file with a row for each study: its id, and a report or labels."
@@ -44,7 +84,7 @@ def find_table(folder: Path, name: str = "") -> Path:
 
 def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
     """A table with one row for each study, and the name of its column of ids."""
-    table = read_table(path)
+    table = _joined_label_files(path) if path.is_dir() else read_table(path)
     if table.shape[1] == 1:  # with one column, only its name tells the header from a title above it
         table = read_table(path, [cell for cell in table.iloc[:9, 0] if name_key(cell) in map(name_key, ID_NAMES)][:1])
     table = table.drop_duplicates()
@@ -55,9 +95,10 @@ def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
     refuse_rows(table, ids, table[ids].duplicated(keep=False), "the id of one row only")
     return table, ids
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #b75c0388
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #573eba96
 _PATIENT_NAMES = ("patient", "PatientID", "patient id", "subject", "subject id", "mrn")
 _NEVER_FINDINGS = (*_PATIENT_NAMES, *ID_NAMES, *TEXT_NAMES, "site", "group", "fold", "side", "sex", "gender", "index")
+_CUT = re.compile(r"(?P<column>.+?)\s*>=\s*(?P<grade>\d+(\.\d+)?)")
 
 
 def _is_finding(cells: "pd.Series[str]") -> bool:
@@ -69,19 +110,42 @@ def _is_finding(cells: "pd.Series[str]") -> bool:
     return name not in map(name_key, _NEVER_FINDINGS) and len(written) > 0 and bool(labels.mean() >= 0.5)
 
 
+def _at_least(table: pd.DataFrame, cut: re.Match[str]) -> "pd.Series[str]":
+    grades = pd.Series(numbers(table, column_named(table, [cut["column"]]) or "", blank=True), table.index)
+    return (grades >= float(cut["grade"])).astype(int).astype(str).where(grades.notna(), "")
+
+
+def _graded(table: pd.DataFrame) -> dict[str, int]:
+    """The columns of small whole numbers that go past 1, each with its middle grade."""
+    filled = {
+        name: table[name][table[name] != ""] for name in table if name_key(name) not in map(name_key, _NEVER_FINDINGS)
+    }
+    grades = {name: cells.astype(float) for name, cells in filled.items() if cells.str.fullmatch(r"\d(\.0)?").all()}
+    return {name: int(values.max() + values.min() + 1) // 2 for name, values in grades.items() if values.max() > 1}
+
+
+def _how_to_cut(table: pd.DataFrame) -> str:
+    cuts = [f"{name}>={grade}" for name, grade in _graded(table).items()]
+    return f" A column of grades needs a threshold, such as --set 'data.findings={', '.join(cuts)}'." * bool(cuts)
+
+
 def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     """The label columns; one of the twelve takes its usual spelling, and a chosen finding the user's."""
     spelling = {name_key(name): name for name in findings or FINDINGS}
+    cuts = [cut for finding in findings if (cut := _CUT.fullmatch(finding)) and column_named(table, [cut["column"]])]
+    table = table.assign(**{cut[0]: _at_least(table, cut) for cut in cuts})
     columns = [name for name in table if (name_key(name) in spelling if findings else _is_finding(table[name]))]
     labels = {}
     for name in columns:
         try:
             labels[spelling.get(name_key(name), name)] = label_column(table, name)
         except InputError as error:
-            raise InputError(f"{error} If it is no finding, list those that are in data.findings.") from None
+            raise InputError(
+                f"{error} If it is no finding, list those that are in data.findings.{_how_to_cut(table[[name]])}"
+            ) from None
     return pd.DataFrame(labels, index=table.index, dtype=float)
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #eba922b3
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #2fe4e0cf
 @dataclass(frozen=True, eq=False)
 class Worklist:
     """Every frame is indexed by study id. `about` has the spreadsheet `row`, and `patient` and `site` where given."""
@@ -116,6 +180,7 @@ def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool 
             raise InputError(
                 f"{path} has neither reports nor labels in its columns {first_few(table.columns, 15)}. "
                 "Add a column called Report, or a column of 0 and 1 for each finding."
+                + _how_to_cut(table.drop(columns=id_column))
             )
     about = about_rows(table).set_axis(ids)
     names = tuple(findings) or (FINDINGS if set(labels) in (set(), set(FINDINGS)) else tuple(labels))

@@ -30,7 +30,7 @@ from pydicom.uid import (
 from cellmri.base.errors import InputError
 from cellmri.base.limits import FILE_SLICES, SLICE_PIXELS
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #52487f02
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #dac23930
 class Header(NamedTuple):
     """How a stack was acquired. Times are in milliseconds, and None where the file does not say."""
 
@@ -61,6 +61,7 @@ class Header(NamedTuple):
     shape: tuple[int, int] = (0, 0)
     inverted: bool = False  # MONOCHROME1: high values are dark
     burned_in: bool = False  # text is written into the pixels, and may name the patient
+    body_part: str = ""  # in lower case, such as knee or lspine
 
 # %% ../../../nbs/knee/00_io/00_headers.ipynb #582a04c6
 class Encoding(NamedTuple):
@@ -164,7 +165,7 @@ def _number(tags: dict[str, Any], *keywords: str) -> float | None:
 def _codes(tags: dict[str, Any], *keywords: str) -> tuple[str, ...]:
     return tuple(str(value).strip().upper() for value in _values(tags, *keywords))
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #20221643
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #1ac048b1
 def _free_text(tags: dict[str, Any], *keywords: str) -> str:
     identifiers = " ".join(str(tags.get(keyword, "")) for keyword in ("PatientName", "PatientID", "PatientBirthDate"))
     private = re.findall(r"[^\W_]{2,}", identifiers.lower())
@@ -182,7 +183,7 @@ def accession_key(number: str) -> str:
     return pseudonym(re.sub(r"^0*(\d+?)(\.0)?$", r"\1", number.strip().casefold()))
 
 
-def _header(tags: dict[str, Any]) -> Header:
+def header_from(tags: dict[str, Any]) -> Header:
     echo_kind = tags.get("EchoPulseSequence")
     enhanced_sequence = ("SE",) * (echo_kind == "SPIN") + ("GR",) * (echo_kind == "GRADIENT")
     enhanced_sequence += ("IR",) * (tags.get("InversionRecovery") == "YES")
@@ -218,9 +219,10 @@ def _header(tags: dict[str, Any]) -> Header:
         shape=(int(tags["Rows"]), int(tags["Columns"])),
         inverted=tags.get("PhotometricInterpretation") == "MONOCHROME1",
         burned_in=tags.get("BurnedInAnnotation") == "YES",
+        body_part=_free_text(tags, "BodyPartExamined"),
     )
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #85255caf
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #5edc111b
 def own_fields(tags: dict[str, Any]) -> dict[str, Any]:
     """The fields of a `Slice` that differ within a stack."""
     timing = _number(tags, "AcquisitionNumber") or 0, _number(tags, "TriggerTime") or 0
@@ -247,7 +249,7 @@ def _slice(file: Path, frame: int, tags: dict[str, Any], encoding: Encoding) -> 
         frame=frame,
         orientation=orientation if placed else (),
         spacing_mm=spacing if len(spacing) == 2 and min(spacing) > 0 else (),
-        header=_header(tags),
+        header=header_from(tags),
         encoding=encoding,
         **own,
     )

@@ -3,14 +3,14 @@
 # %% auto #0
 __all__ = ['Role']
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #185bd8d9
+# %% ../../../nbs/knee/00_io/02_series.ipynb #167af98c
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from cellmri.knee.io.headers import Header
 
@@ -18,12 +18,12 @@ Plane = Literal["sagittal", "coronal", "axial"]
 PLANES: tuple[Plane, ...] = ("sagittal", "coronal", "axial")
 ROLE_WORDS = (*PLANES, "fluid", "structural", "fs", "nofs", "2d", "3d")
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #4ec46294
+# %% ../../../nbs/knee/00_io/02_series.ipynb #a34d9e9a
 @dataclass(frozen=True)
 class Role:
-    """The kind of picture a stack is. `fluid` is None where nothing says whether fluid is bright."""
+    """The kind of picture a stack is. `plane` and `fluid` are None where nothing says."""
 
-    plane: Plane
+    plane: Plane | None
     fluid: bool | None
     fat_suppressed: bool
     three_d: bool
@@ -31,14 +31,17 @@ class Role:
 
     def __str__(self) -> str:
         weighting = {True: " fluid", False: " structural", None: ""}[self.fluid]
-        return f"{self.plane}{weighting} {'fs' if self.fat_suppressed else 'nofs'} {'3d' if self.three_d else '2d'}"
+        words = f"{weighting} {'fs' if self.fat_suppressed else 'nofs'} {'3d' if self.three_d else '2d'}"
+        return f"{self.plane or ''}{words}".strip()
 
     def matches(self, wanted: str) -> bool:
         """Whether this role has every word of `wanted`."""
         return set(wanted.split()) <= set(str(self).split())
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #946a2fe3
-def _plane(normal: ArrayLike) -> tuple[Plane, str]:
+# %% ../../../nbs/knee/00_io/02_series.ipynb #0a4b5b85
+def _plane(normal: NDArray[np.float64] | Plane | None) -> tuple[Plane | None, str]:
+    if normal is None or isinstance(normal, str):
+        return normal, f"named {normal}" if normal else "no geometry and no plane in the name"
     cosines = np.abs(normal)
     axis = int(cosines.argmax())
     return PLANES[axis], f"normal {np.degrees(np.arccos(min(cosines[axis], 1))):.0f}° from {'xyz'[axis]}"
@@ -71,7 +74,7 @@ def _fat_suppressed(header: Header, flagged: bool | None, fluid: bool | None) ->
         return True, f"named '{word[0]}'"
     return False, "no sign of fat suppression"
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #d9457bb1
+# %% ../../../nbs/knee/00_io/02_series.ipynb #eb5229ee
 def _fluid_sensitive(header: Header, flagged: bool | None) -> tuple[bool | None, str]:
     tr, te, sequence = header.tr_ms, header.te_ms, header.sequence
     if _is_stir(header):
@@ -92,14 +95,18 @@ def _fluid_sensitive(header: Header, flagged: bool | None) -> tuple[bool | None,
     return None, "no timing and no name"
 
 
-def role_of(header: Header, normal: ArrayLike, flagged: bool | None = None) -> Role:
-    """The role of a stack. `flagged` is the competition's "fat-suppressed fluid" flag, where a table gives one."""
+def role_of(header: Header, normal: NDArray[np.float64] | Plane | None, flagged: bool | None = None) -> Role:
+    """The role of a stack, given its normal or else its named plane.
+
+    `flagged` is the competition's "fat-suppressed fluid" flag, where a table gives one.
+    """
     plane, by_normal = _plane(normal)
     fluid, by_timing = _fluid_sensitive(header, flagged)
     suppressed, by_options = _fat_suppressed(header, flagged, fluid)
     return Role(plane, fluid, suppressed, header.three_d, f"{by_normal}; {by_timing}; {by_options}")
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #4755f42b
+# %% ../../../nbs/knee/00_io/02_series.ipynb #bc015b84
+LABEL_MASK = "a label mask, which would give the answer away"
 _NOT_ANATOMY = {
     "localiser": {"LOCALIZER"},
     "not a magnitude image": {"P", "PHASE", "REAL", "IMAGINARY"},
@@ -128,7 +135,7 @@ class Sided:
     evidence: str
     stated: bool = False
 
-# %% ../../../nbs/knee/00_io/02_series.ipynb #5b0faf1c
+# %% ../../../nbs/knee/00_io/02_series.ipynb #b202fed7
 _DEAD_BAND_MM = 20
 _WORDS: dict[Side, str] = {
     "left": r"l|lt|left|izq\w*|sol|lijev\w+|αριστερ\w+|li|links|linke[rs]?\w*|ляв\w*|gauche",
@@ -141,16 +148,17 @@ def _named(text: str) -> Side:
     return sides[0] if len(sides) == 1 else "unknown"
 
 
-def side_of(header: Header, centre_x_mm: float) -> Sided:
+def side_of(header: Header, centre_x_mm: float | None) -> Sided:
     """The side of one stack. What is stated outranks position, which breaks a tie between tag and description."""
     tags: dict[str, Side] = {"L": "left", "LEFT": "left", "R": "right", "RIGHT": "right"}
     tagged = tags.get(header.laterality, "unknown")
     named = _named(header.description) if _named(header.description) != "unknown" else _named(header.context)
-    placed: Side = "unknown" if abs(centre_x_mm) <= _DEAD_BAND_MM else "left" if centre_x_mm > 0 else "right"
+    x_mm = centre_x_mm or 0
+    placed: Side = "unknown" if abs(x_mm) <= _DEAD_BAND_MM else "left" if x_mm > 0 else "right"
     said = [
         f"{witness} says {side}" for witness, side in (("tag", tagged), ("description", named)) if side != "unknown"
     ]
-    evidence = "; ".join([*said, f"centre at x = {centre_x_mm:+.0f} mm"])
+    evidence = "; ".join([*said, "no position" if centre_x_mm is None else f"centre at x = {x_mm:+.0f} mm"])
     stated = {tagged, named} - {"unknown"}
     return Sided(stated.pop(), evidence, stated=True) if len(stated) == 1 else Sided(placed, evidence)
 

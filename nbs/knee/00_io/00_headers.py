@@ -78,6 +78,7 @@ class Header(NamedTuple):
     shape: tuple[int, int] = (0, 0)
     inverted: bool = False  # MONOCHROME1: high values are dark
     burned_in: bool = False  # text is written into the pixels, and may name the patient
+    body_part: str = ""  # in lower case, such as knee or lspine
 
 
 # %%
@@ -227,7 +228,7 @@ def accession_key(number: str) -> str:
     return pseudonym(re.sub(r"^0*(\d+?)(\.0)?$", r"\1", number.strip().casefold()))
 
 
-def _header(tags: dict[str, Any]) -> Header:
+def header_from(tags: dict[str, Any]) -> Header:
     echo_kind = tags.get("EchoPulseSequence")
     enhanced_sequence = ("SE",) * (echo_kind == "SPIN") + ("GR",) * (echo_kind == "GRADIENT")
     enhanced_sequence += ("IR",) * (tags.get("InversionRecovery") == "YES")
@@ -263,6 +264,7 @@ def _header(tags: dict[str, Any]) -> Header:
         shape=(int(tags["Rows"]), int(tags["Columns"])),
         inverted=tags.get("PhotometricInterpretation") == "MONOCHROME1",
         burned_in=tags.get("BurnedInAnnotation") == "YES",
+        body_part=_free_text(tags, "BodyPartExamined"),
     )
 
 
@@ -299,7 +301,7 @@ def _slice(file: Path, frame: int, tags: dict[str, Any], encoding: Encoding) -> 
         frame=frame,
         orientation=orientation if placed else (),
         spacing_mm=spacing if len(spacing) == 2 and min(spacing) > 0 else (),
-        header=_header(tags),
+        header=header_from(tags),
         encoding=encoding,
         **own,
     )

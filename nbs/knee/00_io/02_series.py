@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from cellmri.knee.io.headers import Header
 
@@ -36,9 +36,9 @@ ROLE_WORDS = (*PLANES, "fluid", "structural", "fs", "nofs", "2d", "3d")
 #| export
 @dataclass(frozen=True)
 class Role:
-    """The kind of picture a stack is. `fluid` is None where nothing says whether fluid is bright."""
+    """The kind of picture a stack is. `plane` and `fluid` are None where nothing says."""
 
-    plane: Plane
+    plane: Plane | None
     fluid: bool | None
     fat_suppressed: bool
     three_d: bool
@@ -46,7 +46,8 @@ class Role:
 
     def __str__(self) -> str:
         weighting = {True: " fluid", False: " structural", None: ""}[self.fluid]
-        return f"{self.plane}{weighting} {'fs' if self.fat_suppressed else 'nofs'} {'3d' if self.three_d else '2d'}"
+        words = f"{weighting} {'fs' if self.fat_suppressed else 'nofs'} {'3d' if self.three_d else '2d'}"
+        return f"{self.plane or ''}{words}".strip()
 
     def matches(self, wanted: str) -> bool:
         """Whether this role has every word of `wanted`."""
@@ -63,7 +64,9 @@ class Role:
 
 # %%
 #| exporti
-def _plane(normal: ArrayLike) -> tuple[Plane, str]:
+def _plane(normal: NDArray[np.float64] | Plane | None) -> tuple[Plane | None, str]:
+    if normal is None or isinstance(normal, str):
+        return normal, f"named {normal}" if normal else "no geometry and no plane in the name"
     cosines = np.abs(normal)
     axis = int(cosines.argmax())
     return PLANES[axis], f"normal {np.degrees(np.arccos(min(cosines[axis], 1))):.0f}° from {'xyz'[axis]}"
@@ -140,8 +143,11 @@ def _fluid_sensitive(header: Header, flagged: bool | None) -> tuple[bool | None,
     return None, "no timing and no name"
 
 
-def role_of(header: Header, normal: ArrayLike, flagged: bool | None = None) -> Role:
-    """The role of a stack. `flagged` is the competition's "fat-suppressed fluid" flag, where a table gives one."""
+def role_of(header: Header, normal: NDArray[np.float64] | Plane | None, flagged: bool | None = None) -> Role:
+    """The role of a stack, given its normal or else its named plane.
+
+    `flagged` is the competition's "fat-suppressed fluid" flag, where a table gives one.
+    """
     plane, by_normal = _plane(normal)
     fluid, by_timing = _fluid_sensitive(header, flagged)
     suppressed, by_options = _fat_suppressed(header, flagged, fluid)
@@ -173,6 +179,7 @@ pd.DataFrame({"role": list(headers), "evidence": [role.evidence for role in role
 
 # %%
 #| exporti
+LABEL_MASK = "a label mask, which would give the answer away"
 _NOT_ANATOMY = {
     "localiser": {"LOCALIZER"},
     "not a magnitude image": {"P", "PHASE", "REAL", "IMAGINARY"},
@@ -245,16 +252,17 @@ def _named(text: str) -> Side:
     return sides[0] if len(sides) == 1 else "unknown"
 
 
-def side_of(header: Header, centre_x_mm: float) -> Sided:
+def side_of(header: Header, centre_x_mm: float | None) -> Sided:
     """The side of one stack. What is stated outranks position, which breaks a tie between tag and description."""
     tags: dict[str, Side] = {"L": "left", "LEFT": "left", "R": "right", "RIGHT": "right"}
     tagged = tags.get(header.laterality, "unknown")
     named = _named(header.description) if _named(header.description) != "unknown" else _named(header.context)
-    placed: Side = "unknown" if abs(centre_x_mm) <= _DEAD_BAND_MM else "left" if centre_x_mm > 0 else "right"
+    x_mm = centre_x_mm or 0
+    placed: Side = "unknown" if abs(x_mm) <= _DEAD_BAND_MM else "left" if x_mm > 0 else "right"
     said = [
         f"{witness} says {side}" for witness, side in (("tag", tagged), ("description", named)) if side != "unknown"
     ]
-    evidence = "; ".join([*said, f"centre at x = {centre_x_mm:+.0f} mm"])
+    evidence = "; ".join([*said, "no position" if centre_x_mm is None else f"centre at x = {x_mm:+.0f} mm"])
     stated = {tagged, named} - {"unknown"}
     return Sided(stated.pop(), evidence, stated=True) if len(stated) == 1 else Sided(placed, evidence)
 

@@ -12,7 +12,7 @@
 #| exporti
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
@@ -25,7 +25,7 @@ from scipy.interpolate import make_interp_spline
 
 from cellmri.base.errors import InputError
 from cellmri.knee.io.headers import Header, Slice, decode
-from cellmri.knee.io.series import Plane, Role, Side, Sided, not_for_reading, role_of, side_of
+from cellmri.knee.io.series import PLANES, Plane, Role, Side, Sided, not_for_reading, role_of, side_of
 
 # %% [markdown]
 # ## From an index to the patient
@@ -53,6 +53,8 @@ class Stack:
     problems: tuple[str, ...] = ()
     unused: str = ""  # why no model is shown this stack, if none is
     kept: dict[int, NDArray[np.float32]] | None = field(default=None, repr=False)  # if given, remembers decoded slices
+    has_geometry: bool = True  # if not, positions are nominal: pixels of 1 mm, and no side
+    load: Callable[[Slice], NDArray[np.float32]] = field(default=decode, repr=False)
 
     def _repr_html_(self) -> str:
 
@@ -64,7 +66,13 @@ class Stack:
 
     @property
     def plane(self) -> Plane:
-        return self.role.plane
+        """The plane that it lies in. Where nothing says, that is nominal, and `role.plane` is None."""
+        return PLANES[int(np.abs(self.steps_mm[0]).argmax())]
+
+    @property
+    def body_part(self) -> str:
+        """As the header names it, in lower case; empty if it does not."""
+        return self.header.body_part
 
     @property
     def side(self) -> Side:
@@ -101,7 +109,7 @@ class Stack:
         """One slice of `pixels`, which must not be changed."""
         kept = {} if self.kept is None else self.kept
         if k not in kept:
-            kept[k] = decode(self.slices[k])
+            kept[k] = self.load(self.slices[k])
         return kept[k]
 
     def to_patient(self, indices: ArrayLike) -> NDArray[np.float64]:
@@ -340,7 +348,8 @@ def _strip(slices: NDArray[np.float32], pixel_mm: NDArray[np.float64]) -> str:
 
 def stack_html(stack: Stack) -> str:
     count, sizes = len(stack.slices), " × ".join(f"{size:.2f}" for size in stack.spacing_mm)
-    facts = [f"{' × '.join(map(str, stack.shape))} voxels of {sizes} mm", *stack.problems, stack.unused]
+    size = f"of {sizes} mm" if stack.has_geometry else "of unknown size"
+    facts = [f"{' × '.join(map(str, stack.shape))} voxels {size}", *stack.problems, stack.unused]
     try:
         picture = _strip(
             stack.read(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int))), stack.spacing_mm[1:]
