@@ -1,5 +1,9 @@
 # %% [markdown]
-# # Where networks run
+# # Training networks
+#
+# Both tasks train networks, and need the same two things: a device with its precision, and a training that can stop anywhere.
+#
+# ## Devices
 #
 # Everything works on a CPU, and uses a GPU when there is one. On a GPU, networks run in mixed precision: bfloat16 where the card
 # computes it natively, and float16 on older cards such as the T4, where gradients then need scaling to keep them from underflowing.
@@ -12,8 +16,10 @@
 
 # %%
 #| exporti
+import json
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +27,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
@@ -73,33 +79,116 @@ with mixed_precision(cpu):
 assert not gradient_scaler(cpu).is_enabled()
 
 # %% [markdown]
-# ## Training that can be interrupted
+# ## A state that can be saved
 #
-# All four networks are trained by this one loop. It has three properties that out-of-fold work depends on.
+# Everything that training has changed goes into one safetensors file: the modules' weights, the optimiser's moments, the gradient scale and
+# the history. If each epoch also seeds its own random numbers, a training that is killed and resumed ends with the very weights of one that was not.
 #
-# 1. The randomness of step $n$ comes from the seed and $n$ alone. With the weights and the optimiser's moments saved after each epoch,
-#    an interrupted training goes on exactly as it would have.
-# 2. The learning rate does not depend on the number of epochs. We keep a moving average of the weights in place of a decaying rate, so epoch 100
+# Two details matter on the way back in. The file is read and not mapped, since Windows cannot replace a mapped file. And each moment is laid
+# out in memory like its weights, because fused AdamW walks through both in step without looking at their strides.
+
+
+# %%
+#| exporti
+def save_tensors(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:
+    with atomic(path) as draft:
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        save_file(plain, draft, metadata={"version": "1", **notes})
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    return load(path.read_bytes())
+
+
+def _read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Version 1 called the knee optimiser `adam`, and kept a cell network's history as a tensor."""
+    with safe_open(path, "pt") as stored:
+        notes = {"scaler": "{}", **stored.metadata()}
+    tensors = {re.sub(r"^adam\.", "optimiser.", name): tensor for name, tensor in load_tensors(path).items()}
+    if "losses" in tensors:
+        notes["history"] = json.dumps([{"loss": loss} for loss in tensors.pop("losses").tolist()])
+    return tensors, notes
+
+
+# %%
+#| exporti
+class TrainingState:
+    """Named modules, AdamW over `groups` of their weights, and a row of `history` for each finished epoch."""
+
+    def __init__(self, modules: nn.ModuleDict, groups: Iterable[Iterable[Tensor]], weight_decay: float) -> None:
+        listed = [list(group) for group in groups]
+        self.modules, self.weights = modules, [weights for group in listed for weights in group]
+        self.optimiser = torch.optim.AdamW(
+            [{"params": group} for group in listed], weight_decay=weight_decay, fused=True
+        )
+        self.scaler = gradient_scaler(self.weights[0].device)
+        self.history: list[dict[str, float]] = []
+
+    def step(self, loss: Tensor, rates: Sequence[float]) -> None:
+        """One update, at a learning rate for each group, with the gradient's norm clipped to 1."""
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate
+        self.optimiser.zero_grad()
+        torch.autograd.backward(self.scaler.scale(loss))
+        self.scaler.unscale_(self.optimiser)
+        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+
+    def save(self, path: Path) -> None:
+        moments = self.optimiser.state_dict()["state"]
+        tensors = {f"optimiser.{at}.{name}": moment for at in moments for name, moment in moments[at].items()}
+        notes = {"history": json.dumps(self.history), "scaler": json.dumps(self.scaler.state_dict())}
+        save_tensors(tensors | self.modules.state_dict(), path, version="2", **notes)
+
+    def resume(self, path: Path | None) -> None:
+        """Take up the state in a file, if there is one."""
+        if path is None or not path.exists():
+            return
+        moments: dict[int, dict[str, Tensor]] = {}
+        try:
+            tensors, notes = _read_state(path)
+            for key in [key for key in tensors if key.startswith("optimiser.")]:
+                (_, at, name), moment = key.split("."), tensors.pop(key)
+                laid_out = torch.empty_like(self.weights[int(at)]).copy_(moment) if moment.ndim else moment
+                moments.setdefault(int(at), {})[name] = laid_out
+            self.modules.load_state_dict(tensors)
+        except (SafetensorError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it, and that training starts again.") from None
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.scaler.load_state_dict(json.loads(notes["scaler"]) or self.scaler.state_dict())
+        self.history = json.loads(notes["history"])
+
+
+# %% [markdown]
+# The weights of the last step are noisy, so what is kept is a moving average, $\bar\theta \leftarrow \bar\theta + s\,(\theta - \bar\theta)$.
+# Batch-norm statistics are averaged along with the weights.
+
+
+# %%
+#| exporti
+@torch.no_grad()
+def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+    learning = [
+        (old, new) for old, new in zip(average.parameters(), current.parameters(), strict=True) if new.requires_grad
+    ]
+    for old, new in [*learning, *zip(average.buffers(), current.buffers(), strict=True)]:
+        old.lerp_(new, share) if old.is_floating_point() else old.copy_(new)
+
+
+# %% [markdown]
+# ## A loop for any loss
+#
+# The cell networks are all trained by this loop; [knee models](../knee/16_train/03_loop.ipynb) have one over studies, on the same state.
+#
+# 1. The randomness of step $n$ comes from the seed and $n$ alone.
+# 2. The learning rate does not depend on the number of epochs. The moving average stands in for a decaying rate, so epoch 100
 #    is the same model whether training stops there or goes on to 200.
 # 3. A loss that is not finite stops the training, before it reaches the weights.
 
 # %%
 #| exporti
-
-
 Network = TypeVar("Network", bound=nn.Module)
-
-
-# %%
-#| exporti
-def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    with atomic(path) as draft:
-        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(plain, draft, metadata={"version": "1"})
-
-
-def _part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 @dataclass(frozen=True)
@@ -113,8 +202,6 @@ class Schedule:
     weight_decay: float = 0.01
 
 
-# %%
-#| exporti
 class Trainer(Generic[Network]):
     """Trains a copy of `average`, and keeps `average` at the moving average of that copy's weights."""
 
@@ -123,9 +210,8 @@ class Trainer(Generic[Network]):
     ) -> None:
         self.average, self.loss, self.schedule = average.eval(), loss, schedule
         self.network, self.device = deepcopy(average).train(), next(average.parameters()).device
-        self.optimiser = torch.optim.AdamW(self.network.parameters(), weight_decay=schedule.weight_decay, fused=True)
-        self.scaler = gradient_scaler(self.device)
-        self.losses: list[float] = []
+        modules = nn.ModuleDict({"network": self.network, "average": average})
+        self.state = TrainingState(modules, [self.network.parameters()], schedule.weight_decay)
 
     def _step(self, step: int) -> float:
         with mixed_precision(self.device):
@@ -135,49 +221,19 @@ class Trainer(Generic[Network]):
                 f"The loss of the {self.schedule.name} became {loss.item()} at step {step + 1}. "
                 "Lower train.learning_rate, and check the movies for extreme pixel values."
             )
-        self.optimiser.param_groups[0]["lr"] = self.schedule.learning_rate * min(1, (step + 1) / 20)
-        self.optimiser.zero_grad()
-        torch.autograd.backward(self.scaler.scale(loss))
-        self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        for mean, now in zip(self.average.state_dict().values(), self.network.state_dict().values(), strict=True):
-            if mean.is_floating_point():
-                mean.lerp_(now, 10 / (step + 10))  # Mostly the last tenth of the steps so far.
+        self.state.step(loss, [self.schedule.learning_rate * min(1, (step + 1) / 20)])
+        move_toward(self.average, self.network, 10 / (step + 10))  # Mostly the last tenth of the steps so far.
         return loss.item()
-
-    def _state(self) -> dict[str, Tensor]:
-        state = self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.")
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            state |= {f"optimiser.{index}.{name}": moment for name, moment in moments.items()}
-        return state | {"losses": torch.tensor(self.losses, dtype=torch.float64)}
-
-    def _restore(self, path: Path) -> None:
-        try:
-            state = load_file(path)
-            self.network.load_state_dict(_part(state, "network."))
-            self.average.load_state_dict(_part(state, "average."))
-        except (SafetensorError, RuntimeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it, and that training starts again.") from None
-        moments = {}
-        for index, weights in enumerate(self.network.parameters()):
-            if stored := _part(state, f"optimiser.{index}."):
-                # Laid out in memory like the weights, as fused steps need.
-                moments[index] = {k: torch.empty_like(weights).copy_(v) if v.ndim else v for k, v in stored.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-        self.losses = state["losses"].tolist()
 
     def train(self, epochs: int, resume: Path | None = None) -> list[float]:
         """Go on until `epochs` are done, from and to the file `resume`. Returns each epoch's mean loss."""
-        if resume is not None and resume.exists():
-            self._restore(resume)
-        for epoch in progress(range(len(self.losses), epochs), f"Training the {self.schedule.name}"):
+        self.state.resume(resume)
+        for epoch in progress(range(len(self.state.history), epochs), f"Training the {self.schedule.name}"):
             steps = range(epoch * self.schedule.steps, (epoch + 1) * self.schedule.steps)
-            self.losses.append(float(np.mean([self._step(step) for step in steps])))
+            self.state.history.append({"loss": float(np.mean([self._step(step) for step in steps]))})
             if resume is not None:
-                save_tensors(self._state(), resume)
-        return list(self.losses)
+                self.state.save(resume)
+        return [row["loss"] for row in self.state.history]
 
 
 # %% [markdown]
@@ -199,3 +255,11 @@ losses = Trainer(straight, line_loss, schedule).train(4)
 Trainer(halfway, line_loss, schedule).train(1, Path(scratch.name) / "line.safetensors")
 Trainer(resumed, line_loss, schedule).train(4, Path(scratch.name) / "line.safetensors")
 assert torch.equal(straight.weight, resumed.weight) and abs(straight.weight.item() - 3) < 0.1
+
+# %%
+from cellmri.base.figures import figure
+
+with figure(size=(4.5, 2.5)) as (drawn, axes):
+    axes.semilogy(range(1, 5), losses, marker="o")
+    axes.set(xlabel="epoch", ylabel="mean squared error", xticks=range(1, 5))
+drawn

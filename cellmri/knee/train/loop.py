@@ -3,8 +3,7 @@
 # %% auto #0
 __all__ = ['TrainSettings']
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #4d5a5174
-import json
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #6a671e71
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -16,13 +15,10 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from torch import nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.files import atomic
-from cellmri.base.training import gradient_scaler, mixed_precision
+from cellmri.base.training import TrainingState, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.network import KneeModel, ModelConfig
@@ -57,52 +53,7 @@ def _rate_share(done: float) -> float:
     """The share of the peak learning rate, when this share of the horizon is done."""
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #72291a0e
-@torch.no_grad()
-def _move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
-    for old, new in zip(*([*one.parameters(), *one.buffers()] for one in (average, current)), strict=True):
-        old.copy_(old.lerp(new, share) if old.is_floating_point() else new)
-
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #a0910e97
-class _State:
-    def __init__(self, chain: KneeModel, terms: nn.ModuleDict, settings: TrainSettings, device: torch.device) -> None:
-        self.chain, self.ema, self.late = chain, deepcopy(chain), deepcopy(chain)
-        self.modules = nn.ModuleDict({"chain": chain, "ema": self.ema, "late": self.late, "losses": terms}).to(device)
-        head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
-        groups = [{"params": [*chain.encoder.parameters()]}, {"params": [*head, *terms.parameters()]}]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
-        self.scaler = gradient_scaler(device)
-        self.history: list[dict[str, float]] = []
-
-    def save(self, file: Path) -> None:
-        moments = self.optimiser.state_dict()["state"]
-        tensors = {f"adam.{index}.{name}": value for index in moments for name, value in moments[index].items()}
-        notes = {"version": "1", "history": json.dumps(self.history), "scaler": json.dumps(self.scaler.state_dict())}
-        with atomic(file) as draft:
-            save_file({k: v.contiguous() for k, v in (tensors | self.modules.state_dict()).items()}, draft, notes)
-
-    def load(self, file: Path) -> None:
-        with safe_open(file, "pt") as stored:
-            self.history, scaler = (json.loads(stored.metadata()[key]) for key in ("history", "scaler"))
-        tensors, optimiser = load_file(file), self.optimiser.state_dict()
-        for key in [key for key in tensors if key.startswith("adam.")]:
-            _, index, name = key.split(".")
-            optimiser["state"].setdefault(int(index), {})[name] = tensors.pop(key)
-        self.modules.load_state_dict(tensors)
-        self.optimiser.load_state_dict(optimiser)
-        self.scaler.load_state_dict(scaler or self.scaler.state_dict())
-
-    def step(self, loss: torch.Tensor, rates: tuple[float, float]) -> None:
-        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
-            group["lr"] = rate
-        self.optimiser.zero_grad()
-        torch.autograd.backward(self.scaler.scale(loss))
-        self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_([weights for group in self.optimiser.param_groups for weights in group["params"]], 1)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #3a647a4e
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #36e7645f
 def train(
     lesson: TrainingSet,
     build_terms: Callable[[TrainingSet], nn.ModuleDict],
@@ -117,9 +68,11 @@ def train(
     """The averaged model, and a row of mean losses for each epoch. Resumes from `state_file` if that exists."""
     torch.manual_seed(seed)
     chain, terms = start(lesson.plan), build_terms(lesson)
-    state = _State(chain, terms, settings, device)
-    if state_file and state_file.exists():
-        state.load(state_file)
+    ema, late = deepcopy(chain), deepcopy(chain)
+    modules = nn.ModuleDict({"chain": chain, "ema": ema, "late": late, "losses": terms}).to(device)
+    head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
+    state = TrainingState(modules, [chain.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
+    state.resume(state_file)
     studies = lesson.studies.index.to_numpy()
     steps = math.ceil(len(studies) / settings.batch)
 
@@ -137,14 +90,14 @@ def train(
                 losses = torch.stack([term(output, batch) for term in terms.values()])
             share = _rate_share((step + 0.5) / (steps * (settings.horizon or settings.epochs)))
             state.step(losses.sum(), (share * settings.encoder_rate, share * settings.rate))
-            _move_toward(state.ema, chain, 1 - min(settings.ema, (1 + step) / (10 + step)))
+            move_toward(ema, chain, 1 - min(settings.ema, (1 + step) / (10 + step)))
             totals += losses.detach() / steps
         if not totals.isfinite().all():
             raise InputError(
                 f"The loss stopped being finite in epoch {epoch + 1}. Lower train.rate and train.encoder_rate."
             )
-        _move_toward(state.late, state.ema, 1 / max(1, epoch + 1 - max(0, settings.epochs - settings.average_last)))
-        state.history.append({"epoch": epoch + 1, **dict(zip(terms, totals.tolist(), strict=True)), **watch(state.ema)})
+        move_toward(late, ema, 1 / max(1, epoch + 1 - max(0, settings.epochs - settings.average_last)))
+        state.history.append({"epoch": epoch + 1, **dict(zip(terms, totals.tolist(), strict=True)), **watch(ema)})
         if state_file:
             state.save(state_file)
-    return state.late.eval(), pd.DataFrame(state.history)
+    return late.eval(), pd.DataFrame(state.history)

@@ -9,7 +9,6 @@
 
 # %%
 #| exporti
-import json
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -21,13 +20,10 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from torch import nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.files import atomic
-from cellmri.base.training import gradient_scaler, mixed_precision
+from cellmri.base.training import TrainingState, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.network import KneeModel, ModelConfig
@@ -92,71 +88,13 @@ drawn
 #
 # A run that stops early ends on noisy weights. So we keep an exponential moving average, $\bar\theta \leftarrow d\,\bar\theta + (1 - d)\,\theta$,
 # whose decay is capped at $(1 + t) / (10 + t)$ so that the random start is soon forgotten. The model that is kept is the plain
-# mean of that average at the ends of the last few epochs. Batch-norm statistics are averaged along with the weights.
-
-
-# %%
-#| exporti
-@torch.no_grad()
-def _move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
-    for old, new in zip(*([*one.parameters(), *one.buffers()] for one in (average, current)), strict=True):
-        old.copy_(old.lerp(new, share) if old.is_floating_point() else new)
-
-
-# %% [markdown]
-# ## Stopping anywhere
+# mean of that average at the ends of the last few epochs.
 #
-# After each epoch the whole state goes into one safetensors file: the three sets of weights, the loss terms' own, the optimiser's
-# moments and the history. Each epoch seeds its own random numbers, so none of them need saving, and a run that is killed and
-# resumed ends with the very weights of one that was not.
-
-
-# %%
-#| exporti
-class _State:
-    def __init__(self, chain: KneeModel, terms: nn.ModuleDict, settings: TrainSettings, device: torch.device) -> None:
-        self.chain, self.ema, self.late = chain, deepcopy(chain), deepcopy(chain)
-        self.modules = nn.ModuleDict({"chain": chain, "ema": self.ema, "late": self.late, "losses": terms}).to(device)
-        head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
-        groups = [{"params": [*chain.encoder.parameters()]}, {"params": [*head, *terms.parameters()]}]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
-        self.scaler = gradient_scaler(device)
-        self.history: list[dict[str, float]] = []
-
-    def save(self, file: Path) -> None:
-        moments = self.optimiser.state_dict()["state"]
-        tensors = {f"adam.{index}.{name}": value for index in moments for name, value in moments[index].items()}
-        notes = {"version": "1", "history": json.dumps(self.history), "scaler": json.dumps(self.scaler.state_dict())}
-        with atomic(file) as draft:
-            save_file({k: v.contiguous() for k, v in (tensors | self.modules.state_dict()).items()}, draft, notes)
-
-    def load(self, file: Path) -> None:
-        with safe_open(file, "pt") as stored:
-            self.history, scaler = (json.loads(stored.metadata()[key]) for key in ("history", "scaler"))
-        tensors, optimiser = load_file(file), self.optimiser.state_dict()
-        for key in [key for key in tensors if key.startswith("adam.")]:
-            _, index, name = key.split(".")
-            optimiser["state"].setdefault(int(index), {})[name] = tensors.pop(key)
-        self.modules.load_state_dict(tensors)
-        self.optimiser.load_state_dict(optimiser)
-        self.scaler.load_state_dict(scaler or self.scaler.state_dict())
-
-    def step(self, loss: torch.Tensor, rates: tuple[float, float]) -> None:
-        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
-            group["lr"] = rate
-        self.optimiser.zero_grad()
-        torch.autograd.backward(self.scaler.scale(loss))
-        self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_([weights for group in self.optimiser.param_groups for weights in group["params"]], 1)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-
-
-# %% [markdown]
 # ## The loop
 #
 # The loop is given the training studies and nothing else. It can be asked to `watch` something after each epoch, which is how an
-# epoch is chosen on an inner split; it has no argument through which the fold being scored could reach it.
+# epoch is chosen on an inner split; it has no argument through which the fold being scored could reach it. Its [state](../../base/10_training.ipynb) is
+# saved after each epoch, and each epoch seeds its own random numbers.
 
 
 # %%
@@ -175,9 +113,11 @@ def train(
     """The averaged model, and a row of mean losses for each epoch. Resumes from `state_file` if that exists."""
     torch.manual_seed(seed)
     chain, terms = start(lesson.plan), build_terms(lesson)
-    state = _State(chain, terms, settings, device)
-    if state_file and state_file.exists():
-        state.load(state_file)
+    ema, late = deepcopy(chain), deepcopy(chain)
+    modules = nn.ModuleDict({"chain": chain, "ema": ema, "late": late, "losses": terms}).to(device)
+    head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
+    state = TrainingState(modules, [chain.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
+    state.resume(state_file)
     studies = lesson.studies.index.to_numpy()
     steps = math.ceil(len(studies) / settings.batch)
 
@@ -195,14 +135,14 @@ def train(
                 losses = torch.stack([term(output, batch) for term in terms.values()])
             share = _rate_share((step + 0.5) / (steps * (settings.horizon or settings.epochs)))
             state.step(losses.sum(), (share * settings.encoder_rate, share * settings.rate))
-            _move_toward(state.ema, chain, 1 - min(settings.ema, (1 + step) / (10 + step)))
+            move_toward(ema, chain, 1 - min(settings.ema, (1 + step) / (10 + step)))
             totals += losses.detach() / steps
         if not totals.isfinite().all():
             raise InputError(
                 f"The loss stopped being finite in epoch {epoch + 1}. Lower train.rate and train.encoder_rate."
             )
-        _move_toward(state.late, state.ema, 1 / max(1, epoch + 1 - max(0, settings.epochs - settings.average_last)))
-        state.history.append({"epoch": epoch + 1, **dict(zip(terms, totals.tolist(), strict=True)), **watch(state.ema)})
+        move_toward(late, ema, 1 / max(1, epoch + 1 - max(0, settings.epochs - settings.average_last)))
+        state.history.append({"epoch": epoch + 1, **dict(zip(terms, totals.tolist(), strict=True)), **watch(ema)})
         if state_file:
             state.save(state_file)
-    return state.late.eval(), pd.DataFrame(state.history)
+    return late.eval(), pd.DataFrame(state.history)
