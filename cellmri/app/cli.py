@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/app/10_cli.ipynb #6e0a59e6
+# %% ../../nbs/app/10_cli.ipynb #ac056970
 import warnings
 from typing import Any
 
@@ -11,8 +11,10 @@ import click
 
 from cellmri.app.commands import (
     blend,
+    cells_convert,
     cells_edits,
     cells_lineages,
+    cells_score,
     cells_track,
     demo,
     evidence,
@@ -49,9 +51,15 @@ def main() -> None:
     For research, not for patient care.
     """
 
-# %% ../../nbs/app/10_cli.ipynb #59dbd1c3
+# %% ../../nbs/app/10_cli.ipynb #e6b6b5d4
 _TREE: dict[click.Group, list[click.Command]] = {
-    cells_track.cells: [*cells_edits.COMMANDS, *cells_lineages.COMMANDS, cells_lineages.command],
+    cells_track.cells: [
+        *cells_score.COMMANDS,
+        *cells_convert.COMMANDS,
+        *cells_edits.COMMANDS,
+        *cells_lineages.COMMANDS,
+        cells_lineages.command,
+    ],
     knee.knee: [*knee_reports.COMMANDS, *knee_analysis.COMMANDS],
     main: [
         cells_track.cells,

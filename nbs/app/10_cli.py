@@ -16,8 +16,10 @@ import click
 
 from cellmri.app.commands import (
     blend,
+    cells_convert,
     cells_edits,
     cells_lineages,
+    cells_score,
     cells_track,
     demo,
     evidence,
@@ -66,7 +68,13 @@ def main() -> None:
 # %%
 #| exporti
 _TREE: dict[click.Group, list[click.Command]] = {
-    cells_track.cells: [*cells_edits.COMMANDS, *cells_lineages.COMMANDS, cells_lineages.command],
+    cells_track.cells: [
+        *cells_score.COMMANDS,
+        *cells_convert.COMMANDS,
+        *cells_edits.COMMANDS,
+        *cells_lineages.COMMANDS,
+        cells_lineages.command,
+    ],
     knee.knee: [*knee_reports.COMMANDS, *knee_analysis.COMMANDS],
     main: [
         cells_track.cells,

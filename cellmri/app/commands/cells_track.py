@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #3249bb74
+# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #4bded4af
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,6 @@ from cellmri.app.commands.options import (
     EXISTING,
     NEW,
     check_picture,
-    oof_options,
     options,
     recipe_options,
     refuse_overwriting,
@@ -23,7 +22,7 @@ from cellmri.app.commands.options import (
     scheduler_option,
     trust_option,
 )
-from cellmri.base.errors import InputError, first_few
+from cellmri.base.errors import first_few
 
 if TYPE_CHECKING:
     from cellmri.cells.lineage import Lineage
@@ -39,14 +38,14 @@ voxel_option = click.option(
 )
 channel_option = click.option("--channel", type=click.IntRange(min=0), metavar="N", help="The nuclear channel, from 0.")
 dense_option = click.option("--dense", is_flag=True, help="The truth holds every cell.")
-_format_option = click.option(
+format_option = click.option(
     "--format",
     type=click.Choice(["table", "geff", "kaggle", "napari", "networkx", "ctc"]),
     help="By default, as the name suggests.",
 )
 output_options = options(
     click.option("--out", type=NEW, required=True, metavar="FILE", help="A name ending in .geff or .csv, or a folder."),
-    _format_option,
+    format_option,
 )
 tag_option = click.option(
     "--tag", metavar="[SET:]LABEL", help="Of a Mastodon project, use only the spots with this tag."
@@ -227,83 +226,3 @@ def _link(
     if dropped:
         table = read_table(detections, ["t", "y", "x"]) if labels is None else labels
         write_table(table.iloc[lost].assign(detection=lost), dropped)
-
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #6445b17a
-score_options = options(
-    voxel_option,
-    click.option(
-        "--reach", type=POSITIVE, default=7.0, show_default=True, metavar="UM", help="How far apart a match may be."
-    ),
-    dense_option,
-    click.option("--rules", type=click.Choice(["local", "component"]), default="local", show_default=True),
-)
-
-
-@cells.command("score")
-@click.argument("pred", type=EXISTING)
-@click.argument("truth", type=EXISTING)
-@score_options
-@click.option("--table", type=NEW, metavar="FILE.csv", help="Write the counts and scores of each video.")
-@tag_option
-def _score(
-    pred: Path, truth: Path, voxel: Any, reach: float, dense: bool, rules: Any, table: Path | None, tag: str | None
-) -> None:
-    """Score lineages against truth, which may be sparse. Each side is a file or a folder."""
-    from cellmri.base.tables import write_table
-    from cellmri.cells.metric import score_files
-    from cellmri.evidence.provenance import read_origin
-
-    refuse_overwriting(table, pred, truth)
-    score = score_files(pred, truth, voxel, reach, rules, dense, tag=tag)
-    if 1 < len(score.counts) <= 30:
-        shown = score.table().drop(columns=["estimated_nodes", "adjusted_edge_jaccard"])
-        click.echo(shown.to_string(index=False, float_format="%.4f", na_rep="-") + "\n")
-    click.echo(f"{score}\nGrade: {read_origin(pred, 'video').grade}")
-    if table:
-        write_table(score.table(), table)
-
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #7203ff0f
-@cells.command("convert")
-@click.argument("source", type=EXISTING, metavar="IN")
-@click.argument("out", type=NEW)
-@voxel_option
-@_format_option
-@click.option("--movie", type=EXISTING, help="Their movie (or movies): gives the voxel, and the size of ctc's images.")
-@tag_option
-def _convert(source: Path, out: Path, voxel: Any, format: str | None, movie: Path | None, tag: str | None) -> None:
-    """Write lineages in another format. IN may also come from Mastodon, TrackMate or the Cell Tracking Challenge."""
-    from cellmri.cells.formats import read_lineages, write_lineages
-    from cellmri.cells.io.annotations import with_tag
-    from cellmri.cells.movies import in_image, in_world, open_movies
-
-    refuse_overwriting(out, source)
-    videos, movies = read_lineages(source, voxel), open_movies(movie, voxel, 0) if movie else {}
-    videos = {name: with_tag(lineage, tag) if tag else lineage for name, lineage in videos.items()}
-    if len(videos) == len(movies) == 1:
-        movies = dict(zip(videos, movies.values(), strict=True))
-    if movie and (absent := [name for name in videos if name not in movies]):
-        raise InputError(f"{movie} has no movie called {first_few(absent)}. Its movies are {first_few(movies)}.")
-    for name in videos.keys() & movies.keys():
-        videos[name] = replace(
-            in_world(in_image(videos[name], movies[name]), movies[name]), voxel_um=movies[name].voxel_um
-        )
-    write_lineages(videos, out, format, shapes={name: one.shape for name, one in movies.items()})
-    click.echo(f"{out}: {next(iter(videos.values())) if len(videos) == 1 else f'{len(videos)} videos'}")
-
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #5a8c5482
-@cells.command("oof")
-@oof_options
-@dense_option
-@voxel_option
-@channel_option
-@tag_option
-def _oof(data: Path, out: Path, **given: Any) -> None:
-    """Fit a tracker on annotated videos, score it on embryos that it never saw, and write report.html."""
-    from cellmri.app.cells_oof import cells_oof
-    from cellmri.cells.reports import against_unfitted, headline
-
-    run = cells_oof(data, out, say=click.echo, **given)
-    if run.run.finished:
-        click.echo(f"{headline(run)}\n\n{against_unfitted(run)}\n\nReport: {out / 'report.html'}")
-    else:
-        click.echo(f"Fold {given['fold']} is done. The report follows when all folds are.")

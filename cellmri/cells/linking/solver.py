@@ -3,13 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #8f3d86b9
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #0094aecf
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import highspy
 import numpy as np
 import pulp
 from scipy.optimize import LinearConstraint, milp
@@ -18,6 +17,7 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from cellmri.base.errors import warn
 from cellmri.cells.lineage import Flags, Floats, Ints
+from cellmri.cells.linking.relaxation import relax
 
 Solver = Literal["highs", "pulp"]
 _PATCH = 1000  # Events in an integer programme that is quick to solve exactly.
@@ -175,92 +175,3 @@ def solve_packing(
         )
     chosen[useful] = found.chosen
     return Solution(chosen, found.objective, found.bound, found.timed_out)
-
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #bd530d5d
-_TOLERANCE = 1e-7
-
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #9dc762e8
-def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floats, Floats]:
-    """About how much each event happens, and about what each slot is worth. Costs are negative."""
-    sizes, worth = np.diff(usage.indptr), -costs.astype(np.float32)
-    prices, step = np.zeros((2, usage.shape[0]), dtype=np.float32)
-    np.maximum.at(prices, usage.indices, np.repeat(worth / sizes.astype(np.float32), sizes))
-    usage = usage.astype(np.float32)
-    for temperature in (np.median(worth) * np.geomspace(0.15, 0.03, rounds)).astype(np.float32):
-        shares = np.exp(((worth - usage.T @ prices) / temperature).clip(-30, 30))
-        demand = usage @ shares + np.exp((-prices / temperature).clip(-30, 30))
-        step = 0.7 * step + temperature / 2 * np.log(demand)
-        prices += step
-    return shares.astype(float), prices.clip(1e-9).astype(float)
-
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #6baf220b
-class _Doubtful:
-    def __init__(self, costs: Floats, usage: csc_array, time_limit_s: float) -> None:
-        self.costs, self.usage = costs, usage
-        self.slots, self.events = np.zeros((2, 0), dtype=np.int64)
-        self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-        options: dict[str, Any] = {"output_flag": False, "presolve": "off", "time_limit": time_limit_s}
-        for option, value in options.items():
-            self.highs.setOptionValue(option, value)
-
-    def add(self, slots: Ints, events: Ints) -> None:
-        rows = self.usage[:, self.events][slots].tocsr()
-        limits = np.full(len(slots), -np.inf), np.ones(len(slots))
-        self.highs.addRows(len(slots), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
-        self.slots, self.events = np.append(self.slots, slots), np.append(self.events, events)
-        columns = self.usage[:, events][self.slots]
-        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no slot here can pass 1.
-        self.highs.addCols(
-            len(events), self.costs[events], *bounds, columns.nnz, columns.indptr[:-1], columns.indices, columns.data
-        )
-
-    def solve(self, prices: Floats) -> Floats | None:
-        """The values of `events`, or None if time ran out. Corrects the prices of `slots` in place."""
-        prices[self.slots] = 0
-        if not len(self.events):
-            return np.zeros(0)
-        paid = self.costs[self.events] + self.usage[:, self.events].T @ prices
-        self.highs.changeColsCost(len(paid), np.arange(len(paid)), paid)
-        self.highs.run()
-        if self.highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-            return None
-        solution = self.highs.getSolution()
-        prices[self.slots] = np.negative(solution.row_dual)
-        return np.array(solution.col_value)
-
-
-def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
-    """The settled event of each slot, or -1; and prices at which each settled event breaks even."""
-    shares, prices = soft_prices(costs[promising], usage[:, promising])
-    sure = np.flatnonzero(promising)[shares > 0.8]
-    held = usage[:, sure]
-    sure = sure[held.T @ (held.sum(axis=1) > 1) == 0]
-    held, owner = usage[:, sure], np.full(usage.shape[0], -1)
-    sizes = np.diff(held.indptr)
-    owner[held.indices] = np.repeat(sure, sizes)
-    prices[held.indices] *= np.repeat(-costs[sure] / (held.T @ prices), sizes)
-    return owner, prices
-
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #f47ff903
-def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float) -> tuple[Floats, Floats] | None:
-    """The optimal value of each event and price of each slot, or None if time ran out. The guess uses the `promising` events."""
-    owner, prices = _settle(costs, usage, promising | (costs == costs.min()))
-    doubtful, unseen = _Doubtful(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
-    near = costs + usage.T @ prices < -0.05 * np.median(costs)
-    slots, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
-    while True:
-        doubtful.add(slots, events)
-        unseen[events] = False
-        if (values := doubtful.solve(prices)) is None:
-            return None
-        bought = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
-        unsettled = np.unique(bought[bought >= 0])
-        slots = usage[:, unsettled].indices
-        owner[slots] = -1
-        events = np.union1d(
-            np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), unsettled[unseen[unsettled]]
-        )
-        if not len(slots) and not len(events):
-            whole = np.bincount(doubtful.events, values, len(costs)).astype(float)
-            whole[owner[owner >= 0]] = 1
-            return whole, prices

@@ -13,7 +13,8 @@ from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import channel_option, output_options, score_options, tag_option, voxel_option
+from cellmri.app.commands.cells_score import score_options
+from cellmri.app.commands.cells_track import channel_option, output_options, tag_option, voxel_option
 from cellmri.app.commands.options import EXISTING, NEW, recipe_options, refuse_overwriting, trust_option
 from cellmri.base.errors import InputError, warn
 
