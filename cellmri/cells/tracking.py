@@ -106,7 +106,7 @@ def forecast(part: Part, detect_s: float, link_s: float, detections: int, tile: 
     )
     return f"Forecast for the whole movie, from {part.share:.1%} of it: about {cells:,.0f} detections, {time} and {memory / 1e9:.1f} GB of memory."
 
-# %% ../../nbs/cells/25_tracking.ipynb #511170ba
+# %% ../../nbs/cells/25_tracking.ipynb #a8d08a03
 def _repriced(before: Events | None, detections: Detections, tracker: Tracker) -> Events:
     events = corrected(event_costs(detections, tracker.recipe.link), tracker.weights)
     if before is None or not tracker.checkpoints:
@@ -117,7 +117,7 @@ def _repriced(before: Events | None, detections: Detections, tracker: Tracker) -
 
 def _curated(tracker: Tracker, evidence: Detections | NetworkOutput, keep: Curation) -> Lineage:
     if isinstance(evidence, NetworkOutput):
-        before, found = tracker._tracking(evidence).events, evidence.above(tracker.recipe.infer.threshold).detections
+        before, found = tracker.solve(evidence).events, evidence.above(tracker.recipe.infer.threshold).detections
     else:
         before, found = None, evidence
     limits = constraints_on(found, keep, _reach_um(found))
@@ -156,7 +156,7 @@ def _scratch_name(tracker: Tracker, part: Part) -> str:
     ]
     return fingerprint([movie.name, movie.shape, movie.voxel_um, movie.origin_um, part.start, pixels, detector])[:16]
 
-# %% ../../nbs/cells/25_tracking.ipynb #d0da67d6
+# %% ../../nbs/cells/25_tracking.ipynb #b47b6276
 def track_movie(
     tracker: Tracker,
     movie: Movie,
@@ -180,10 +180,10 @@ def track_movie(
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
     started = time.perf_counter()
-    evidence = tracker._evidence(part.movie, folder)
+    evidence = tracker.evidence(part.movie, folder)
     detected = time.perf_counter()
     if keep is None:
-        lineage = tracker._result(evidence)
+        lineage = tracker.solve(evidence).with_confidence()
     else:
         lineage = _curated(
             tracker,

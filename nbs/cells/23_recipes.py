@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from cellmri.cells.nets.training import Networks
 
 DEFAULT_RECIPE = "events"
+Evidence = Detections | NetworkOutput
 
 
 # %%
@@ -91,6 +92,9 @@ class CellRecipe:
     score: ScoreSettings = ScoreSettings()
 
 
+UNSTATED = CellRecipe()  # What a stored run means by a setting that its file lacks.
+
+
 def cell_recipe(
     name: str = DEFAULT_RECIPE, settings: str | Path | None = None, overrides: Sequence[str] = ()
 ) -> CellRecipe:
@@ -120,6 +124,13 @@ class Tracking:
     def lineage(self) -> Lineage:
         return self.stages[-1][1]
 
+    def with_confidence(self) -> Lineage:
+        """The last stage, with a `status` and a `confidence` on each node and edge."""
+        if self.events is not None:
+            return marked(self.lineage, *chances_of(self.events))
+        links = pd.Series(self.candidates.edge_data["probability"], list(self.candidates.edges.T))
+        return marked(self.lineage, links, self.candidates.node_data.get("score", np.zeros(0)))
+
     def edited(self, policies: Sequence[Policy]) -> "Tracking":
         """With one more stage for each enabled policy."""
         stages = list(self.stages)
@@ -129,9 +140,10 @@ class Tracking:
         return replace(self, stages=tuple(stages))
 
 
-def _graph_stages(
+def graph_stages(
     candidates: Lineage, events: Events | None, capture: NetworkOutput | None, recipe: CellRecipe
 ) -> Tracking:
+    """The stages of a recipe after detection: its linker, and its repairs."""
     stages, link, center = [], recipe.link, None
     if capture is not None:
         raw = capture.candidates()
@@ -149,7 +161,7 @@ def _graph_stages(
 
 def decide(events: Events, recipe: CellRecipe, capture: NetworkOutput | None = None) -> Tracking:
     """The graph stages of a recipe, from priced events."""
-    return _graph_stages(link_candidates(events), events, capture, recipe)
+    return graph_stages(link_candidates(events), events, capture, recipe)
 
 
 # %% [markdown]
@@ -180,48 +192,46 @@ class Tracker:
 
         return [load_networks(checkpoint) for checkpoint in self.checkpoints]
 
-    def _capture(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> NetworkOutput:
+    def evidence(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> Evidence:
+        """What the pixels say. Finished frames wait in `scratch`. Networks look only `around` a lineage, if one is given."""
+        if not self.checkpoints:
+            return detect_blobs(movie, self.recipe.blobs, scratch=scratch)
         from cellmri.cells.nets.training import capture_around
 
         return capture_around(self._networks, movie, self.recipe.infer, scratch, around)
 
+    def solve(self, evidence: Evidence) -> Tracking:
+        """Every graph stage of the recipe, and then the policies."""
+        return self._linked(evidence).edited(self.policies)
+
     def detect(self, movie: Movie) -> Detections:
-        if not self.checkpoints:
-            return detect_blobs(movie, self.recipe.blobs)
-        found = self._capture(movie).above(self.recipe.infer.threshold).detections
+        if isinstance(evidence := self.evidence(movie), Detections):
+            return evidence
+        found = evidence.above(self.recipe.infer.threshold).detections
         return replace(found, scores=expit(found.scores))
 
     def link(self, detections: Detections) -> Lineage:
         """The lineage of some detections. A node's id is its row among them; interpolated nodes have higher ids."""
-        return self._result(detections)
+        return self.solve(detections).with_confidence()
 
     def track(self, movie: Movie) -> Lineage:
         """The lineage of a movie, in its world coordinates, with a `status` and a `confidence` on each node and edge."""
-        return in_world(self._result(self._evidence(movie)), movie)
+        return in_world(self.solve(self.evidence(movie)).with_confidence(), movie)
 
-    def _evidence(self, movie: Movie, scratch: Path | None = None) -> Detections | NetworkOutput:
-        if self.checkpoints:
-            return self._capture(movie, scratch)
-        return detect_blobs(movie, self.recipe.blobs, scratch=scratch)
+    def _capture(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> NetworkOutput:
+        output = self.evidence(movie, scratch, around)
+        assert isinstance(output, NetworkOutput)
+        return output
 
-    def _result(self, source: Detections | NetworkOutput) -> Lineage:
-        tracking = self._tracking(source)
-        if tracking.events is not None:
-            return marked(tracking.lineage, *chances_of(tracking.events))
-        offered = tracking.candidates
-        links = pd.Series(offered.edge_data["probability"], list(offered.edges.T))
-        return marked(tracking.lineage, links, offered.node_data.get("score", np.zeros(0)))
+    def _tracking(self, source: Movie | Evidence) -> Tracking:
+        return self.solve(self.evidence(source) if isinstance(source, Movie) else source)
 
-    def _tracking(self, source: Movie | Detections | NetworkOutput) -> Tracking:
-        source = self._evidence(source) if isinstance(source, Movie) else source
-        return self._linked(source).edited(self.policies)
-
-    def _linked(self, source: Detections | NetworkOutput) -> Tracking:
+    def _linked(self, source: Evidence) -> Tracking:
         recipe = self.recipe
         if isinstance(source, NetworkOutput):
             capture = source.above(recipe.infer.threshold)
             if recipe.linker == "anchor" or not len(capture.detections):
-                return _graph_stages(capture.candidates(), None, capture, recipe)
+                return graph_stages(capture.candidates(), None, capture, recipe)
             events = event_costs(capture.detections, recipe.link)
             events = corrected(events, self.network_weights or PRIOR, network_features(capture, events))
             return decide(events, recipe, capture)
@@ -229,7 +239,7 @@ class Tracker:
             nothing = replace(
                 Lineage.from_ids([], [], [], []), voxel_um=source.voxel_um, edge_data={"probability": np.zeros(0)}
             )
-            return _graph_stages(nothing, None, None, recipe)
+            return graph_stages(nothing, None, None, recipe)
         return decide(corrected(event_costs(source, recipe.link), self.weights), recipe)
 
 

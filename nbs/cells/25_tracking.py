@@ -164,7 +164,7 @@ def _repriced(before: Events | None, detections: Detections, tracker: Tracker) -
 
 def _curated(tracker: Tracker, evidence: Detections | NetworkOutput, keep: Curation) -> Lineage:
     if isinstance(evidence, NetworkOutput):
-        before, found = tracker._tracking(evidence).events, evidence.above(tracker.recipe.infer.threshold).detections
+        before, found = tracker.solve(evidence).events, evidence.above(tracker.recipe.infer.threshold).detections
     else:
         before, found = None, evidence
     limits = constraints_on(found, keep, _reach_um(found))
@@ -239,10 +239,10 @@ def track_movie(
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
     started = time.perf_counter()
-    evidence = tracker._evidence(part.movie, folder)
+    evidence = tracker.evidence(part.movie, folder)
     detected = time.perf_counter()
     if keep is None:
-        lineage = tracker._result(evidence)
+        lineage = tracker.solve(evidence).with_confidence()
     else:
         lineage = _curated(
             tracker,
