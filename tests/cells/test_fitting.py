@@ -3,7 +3,7 @@ import numpy as np
 from cellmri.cells.blobs import detect_blobs
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Lineage
-from cellmri.cells.linking.learned_costs import FitSettings, corrected, event_losses, fit_costs, make_lesson
+from cellmri.cells.linking.learned_costs import FitSettings, corrected, event_losses, fit_costs, training_example
 from cellmri.cells.linking.linker import LinkSettings, as_lineage, choose, event_costs
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
@@ -31,7 +31,7 @@ def test_costs_fitted_to_a_real_detectors_mistakes_track_a_new_movie_better():
     lessons = []
     for events, truth in map(video, range(3)):
         sparse = annotate_sparsely(truth, 0.3, np.random.default_rng(0))
-        lessons.append(make_lesson(events, event_losses(events, sparse, reach_um=7, dense=False), LINK))
+        lessons.append(training_example(events, event_losses(events, sparse, reach_um=7, dense=False), LINK))
     weights = fit_costs(lessons, LINK, FitSettings())
     events, truth = video(3)
     unfitted, fitted = (

@@ -7,19 +7,19 @@ from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
 from cellmri.base.errors import InputWarning
-from cellmri.cells.linking.solver import slot_usage, solve_packing
+from cellmri.cells.linking.solver import constraint_matrix, solve_packing
 
 
-def problem(seed, events, slots):
+def problem(seed, events, constraints):
     rng = np.random.default_rng(seed)
-    used = np.argsort(rng.random((events, slots)), axis=1)[:, :3]
+    used = np.argsort(rng.random((events, constraints)), axis=1)[:, :3]
     used[rng.random(events) < 0.5, 2] = -1
-    return rng.normal(-2, 1.5, events), slot_usage(used, slots)
+    return rng.normal(-2, 1.5, events), constraint_matrix(used, constraints)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 40), st.integers(3, 20))
-def test_fast_path_matches_pulp(seed, events, slots):
-    costs, usage = problem(seed, events, slots)
+def test_fast_path_matches_pulp(seed, events, constraints):
+    costs, usage = problem(seed, events, constraints)
     fast = solve_packing(costs, usage, promising=np.arange(events) % 3 == seed % 4)
     oracle = solve_packing(costs, usage, solver="pulp")
     assert fast.objective == pytest.approx(oracle.objective)
@@ -50,7 +50,7 @@ def chain(seed, cells):
     first = (mothers + rng.integers(-2, 3, len(mothers))) % cells
     second = np.where(rng.random(len(mothers)) < 0.5, cells + (first + rng.integers(1, 3, len(mothers))) % cells, -1)
     costs = rng.normal(-6, 2, len(mothers)) - 4 * (second >= 0)
-    return costs, slot_usage(np.column_stack([mothers, cells + first, second]), 2 * cells)
+    return costs, constraint_matrix(np.column_stack([mothers, cells + first, second]), 2 * cells)
 
 
 @pytest.mark.parametrize("seed", range(3))

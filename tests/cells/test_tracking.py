@@ -15,9 +15,10 @@ from cellmri.base.errors import InputWarning
 from cellmri.cells.blobs import BlobSettings, detect_blobs, typical_nucleus
 from cellmri.cells.detections import Detections, read_detections
 from cellmri.cells.formats import read_lineage
-from cellmri.cells.lineage import Lineage
-from cellmri.cells.linking.drift import estimate_drift
+from cellmri.cells.lineage import Lineage, sketch
+from cellmri.cells.linking.drift import Assignment, estimate_drift, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.linker import LinkSettings
+from cellmri.cells.linking.motion_model import fit_divisions, fit_motion, fit_rates, guess_rates
 from cellmri.cells.metric import audit, score_files, score_lineages
 from cellmri.cells.movies import Movie
 from cellmri.cells.recipes import CellRecipe, Tracker
@@ -45,6 +46,34 @@ def test_jumps_are_found_among_restless_cells():
     seen = cells + jumps.cumsum(axis=0)[:, None]
     drift = estimate_drift(Detections.from_arrays(np.repeat(np.arange(40), len(lattice)), seen.reshape(-1, 3)))
     assert np.abs(np.diff(drift, axis=0) - jumps[1:]).max() < 1.5
+
+
+def test_the_flow_of_a_turning_sheet_leaves_little_but_noise():
+    rng = np.random.default_rng(0)
+    grid = np.mgrid[-50:51:10, -50:51:10].reshape(2, -1).T @ [1, 1j] + rng.normal(0, 1, 121)
+    turned = np.concatenate([grid * np.exp(0.04j * t) for t in range(8)])
+    wheel = np.column_stack([turned.real, turned.imag]) + rng.normal(0, 0.15, (len(turned), 2))
+    cells = neighbourhood_of(Detections.from_arrays(np.repeat(np.arange(8), 121), wheel))
+    motion = fit_motion(cells, mutual_nearest_neighbours(cells))
+    assert motion.scales.max() < 0.3 and np.abs(motion.flow).max() > 1.5
+
+
+def test_divisions_overrule_the_guess_of_their_shape_and_rate():
+    mothers, half = 30.0 * np.mgrid[:5, :8].reshape(2, -1).T, np.array([0, 4.5])
+    places = np.concatenate([mothers, mothers + half, mothers - half])
+    cells = neighbourhood_of(Detections.from_arrays(np.repeat([0, 1, 1], 40), places), remove_drift=False)
+    forks = Assignment(np.arange(120).reshape(3, 40).T)
+    assert 8.5 < np.median(fit_divisions(cells, fit_motion(cells, forks), forks).sisters[:40]) < 10
+    assert fit_rates(cells, forks, np.zeros((120, 2))).divide > 10 * guess_rates(cells).divide
+
+
+def test_a_division_a_gap_and_a_stray_among_three_cells():
+    paths = ["0:20 1:20 2:21 3:11 4:10 5:10 6:9", "3:30 4:31 5:31 6:32", "0:60 1:61 2:62 5:65 6:66"]
+    cells = sketch(*paths, "0:99 1:98 2:98 3:97 4:97 5:96 6:96", "2:80")
+    lineage = Tracker().link(Detections.from_arrays(cells.frames, cells.positions, cells.positions[:, 2] != 80))
+    assert lineage.positions[lineage.child_counts == 2, 2].tolist() == [21]
+    assert lineage.positions[lineage.node_data["status"] == "interpolated", 2].tolist() == [63, 64]
+    assert 80 not in lineage.positions and len(set(lineage.components)) == 3
 
 
 @pytest.mark.parametrize("ndim", [2, 3])

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['IlpSettings', 'select_links']
 
-# %% ../../../nbs/cells/12_linking/06_anchor_ilp.ipynb #160af5cf
+# %% ../../../nbs/cells/12_linking/06_anchor_ilp.ipynb #bd88aed1
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from cellmri.base.errors import InputError
 from cellmri.base.settings import Share, Weight
 from cellmri.cells.lineage import Ints, Lineage
-from cellmri.cells.linking.solver import Solver, slot_usage, solve_packing
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
 
 # %% ../../../nbs/cells/12_linking/06_anchor_ilp.ipynb #7e7a6f1c
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ def sibling_pairs(sources: Ints) -> Ints:
     pairs: Ints = links.merge(links, on="source")[["row_x", "row_y"]].to_numpy(dtype=np.int64)
     return pairs[pairs[:, 0] < pairs[:, 1]]
 
-# %% ../../../nbs/cells/12_linking/06_anchor_ilp.ipynb #4a0e228c
+# %% ../../../nbs/cells/12_linking/06_anchor_ilp.ipynb #9f9a0f61
 def select_links(
     candidates: Lineage, settings: IlpSettings = IlpSettings(), *, solver: Solver = "highs", time_limit_s: float = 600.0
 ) -> Lineage:
@@ -45,13 +45,13 @@ def select_links(
     strong = np.flatnonzero(chances > second_child)
     one, other = strong[sibling_pairs(out_of[strong])].T
     linked = np.unique(likely.edges)
-    slots = [
+    constraints = [
         np.column_stack([out_of, into, np.full(len(into), -1)]),
         np.column_stack([out_of[one], into[one], into[other]]),
         np.column_stack([linked, nodes + linked, np.full(len(linked), -1)]),
     ]
     costs = [-chances - fees, second_child - chances[one] - chances[other] - fees, np.full(len(linked), -fees)]
-    usage = slot_usage(np.concatenate(slots), 2 * nodes)
+    usage = constraint_matrix(np.concatenate(constraints), 2 * nodes)
     chosen = solve_packing(np.concatenate(costs), usage, solver=solver, time_limit_s=time_limit_s).chosen
 
     links, divisions, _ = np.split(chosen, [len(into), len(into) + len(one)])

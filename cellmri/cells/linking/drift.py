@@ -115,7 +115,7 @@ def estimate_drift(detections: Detections) -> pd.DataFrame:
         drift[1:, axes] = frame_shifts(frames, positions, index, spacing).cumsum(axis=0)
     return pd.DataFrame(drift, pd.Index(times, name="t"), list("zyx"))
 
-# %% ../../../nbs/cells/12_linking/00_drift.ipynb #ef949f9d
+# %% ../../../nbs/cells/12_linking/00_drift.ipynb #e28c7470
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """Detections in the frame of the tissue. Arrays have a row for each detection, and a column for each varying axis."""
@@ -126,7 +126,7 @@ class Neighbourhood:
     drift: Floats
     neighbours: Ints
     spacing: Floats
-    sureness: Floats
+    normal_scores: Floats
     index: FrameIndex
 
     @property
@@ -152,7 +152,7 @@ class Neighbourhood:
 
 
 def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neighbourhood:
-    """The scene of at least one detection."""
+    """Of at least one detection."""
     DETECTIONS.check(len(detections), "This video")
     FRAME_DETECTIONS.check(np.unique(detections.frames, return_counts=True)[1].max(), "This video")
     axes, frames = varying_axes(detections.positions), detections.frames
@@ -164,11 +164,11 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
     places = detections.positions[:, axes] - drift
     index = FrameIndex(frames, places)
     neighbours, distances = index.nearest(frames, places, 9)
-    sureness = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
+    normal_scores = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
     spacing = spacings(distances[:, 1:], detections.positions)
-    return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, sureness, index)
+    return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index)
 
-# %% ../../../nbs/cells/12_linking/00_drift.ipynb #f5b15166
+# %% ../../../nbs/cells/12_linking/00_drift.ipynb #a37bce4f
 @dataclass(frozen=True, eq=False)
 class Assignment:
     """Some events, as (E, 3) `rows` of detections."""
@@ -199,9 +199,9 @@ class Assignment:
         return sources[direct], targets[direct]
 
 
-def mutual_nearest_neighbours(scene: Neighbourhood) -> Assignment:
+def mutual_nearest_neighbours(cells: Neighbourhood) -> Assignment:
     """Link the detections that are each other's nearest."""
-    ahead = scene.index.nearest(scene.frames + 1, scene.places)[0][:, 0]
-    behind = scene.index.nearest(scene.frames - 1, scene.places)[0][:, 0]
-    sources = np.flatnonzero((ahead >= 0) & (behind[ahead] == np.arange(len(scene))))
+    ahead = cells.index.nearest(cells.frames + 1, cells.places)[0][:, 0]
+    behind = cells.index.nearest(cells.frames - 1, cells.places)[0][:, 0]
+    sources = np.flatnonzero((ahead >= 0) & (behind[ahead] == np.arange(len(cells))))
     return Assignment(np.column_stack([sources, ahead[sources], np.full(len(sources), -1)]))

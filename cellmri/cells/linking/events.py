@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #54d86f59
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #4a2bff53
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
 
+from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.linking.drift import Assignment, Neighbourhood
 from cellmri.cells.linking.motion_model import (
@@ -27,7 +28,7 @@ from cellmri.cells.linking.motion_model import (
     negative_log_likelihood,
 )
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #dd7935a8
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #744a4145
 @dataclass(frozen=True, eq=False)
 class Events(Assignment):
     """Candidate events with their `costs`, and for each detection the cost of having no parent and no child.
@@ -38,12 +39,24 @@ class Events(Assignment):
     costs: Floats
     appear: Floats
     end: Floats
-    scene: Neighbourhood
+    cells: Neighbourhood
     motion: Motion
     divisions: Divisions
     rates: Rates
     forecast: Floats
-    story: Assignment
+    assignment: Assignment
+
+    @property
+    def detections(self) -> Detections:
+        return self.cells.detections
+
+    @property
+    def scene(self) -> Neighbourhood:
+        return self.cells
+
+    @property
+    def slots(self) -> Ints:
+        return self.constraints
 
     def relieved(self, appear: Floats, end: Floats) -> Floats:
         """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""
@@ -55,10 +68,10 @@ class Events(Assignment):
         return self.costs - self.relieved(self.appear, self.end)
 
     @property
-    def slots(self) -> Ints:
-        """Slot `i` is where detection `i` goes, and slot `N + i` is where it came from. A false detection fills both."""
+    def constraints(self) -> Ints:
+        """Constraint `i` is on where detection `i` goes, and `N + i` on where it came from. A false detection uses both."""
         sources, first, second = self.rows.T
-        count = len(self.scene)
+        count = len(self.cells)
         return np.column_stack(
             [sources, count + np.where(first < 0, sources, first), np.where(second < 0, -1, count + second)]
         )
@@ -66,31 +79,31 @@ class Events(Assignment):
     def __getitem__(self, keep: Flags | Ints) -> "Events":
         return replace(self, rows=self.rows[keep], costs=self.costs[keep])
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #2296b123
-def _interior(scene: Neighbourhood, motion: Motion) -> Floats:
-    seen = scene.places + scene.drift
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #575aa8a4
+def _interior(cells: Neighbourhood, motion: Motion) -> Floats:
+    seen = cells.places + cells.drift
     low, high, chances = seen.min(axis=0), seen.max(axis=0), []
-    for direction, last in ((-1, scene.frames.min()), (1, scene.frames.max())):
-        there = scene.places + direction * motion.flow + scene.drift_at(scene.frames + direction)
+    for direction, last in ((-1, cells.frames.min()), (1, cells.frames.max())):
+        there = cells.places + direction * motion.flow + cells.drift_at(cells.frames + direction)
         margin = np.minimum(there - low, high - there) / (1.5 * motion.scales)
-        chances.append(ndtr(margin).prod(axis=1) * (scene.frames != last))
+        chances.append(ndtr(margin).prod(axis=1) * (cells.frames != last))
     return np.column_stack(chances)
 
 
-def _unexplained(scene: Neighbourhood, rates: Rates, interior: Floats) -> tuple[Floats, Floats]:
+def _unexplained(cells: Neighbourhood, rates: Rates, interior: Floats) -> tuple[Floats, Floats]:
     """The cost of appearing and of ending. Near either end of the movie, a few misses are explanation enough."""
-    elapsed = np.column_stack([scene.frames - scene.frames.min(), scene.frames.max() - scene.frames])
+    elapsed = np.column_stack([cells.frames - cells.frames.min(), cells.frames.max() - cells.frames])
     chances = np.array([rates.appear, rates.end]) + rates.miss**elapsed + (1 - interior) / 4
     appear, end = -np.log(chances.clip(max=1)).T
     return appear, end
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #311b5893
-def _look_ahead(scene: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #d18b850e
+def _look_ahead(cells: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
     """For each number of frames ahead: the expected place, the factor on its uncertainty, and the nearest detections."""
-    place, paces = scene.places + motion.flow + motion.own, motion.pace**2
+    place, paces = cells.places + motion.flow + motion.own, motion.pace**2
     forecast, widths, nearest = [], [], []
     for ahead, count in enumerate(counts, start=1):
-        rows = scene.index.nearest(scene.frames + ahead, place, count)[0]
+        rows = cells.index.nearest(cells.frames + ahead, place, count)[0]
         forecast.append(place)
         widths.append(np.sqrt(paces / ahead) * ahead**motion.growth)
         nearest.append(rows)
@@ -106,19 +119,19 @@ def _offers(nearest: list[Ints]) -> Ints:
 
 
 def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
-    scene, (sources, targets, _) = known.scene, rows.T
-    missed = scene.frames[targets] - scene.frames[sources] - 1
-    residuals = scene.places[targets] - known.forecast[sources, missed]
+    cells, (sources, targets, _) = known.cells, rows.T
+    missed = cells.frames[targets] - cells.frames[sources] - 1
+    residuals = cells.places[targets] - known.forecast[sources, missed]
     motion = negative_log_likelihood(residuals, known.motion.scales * widths[sources, missed, None])
-    return np.asarray(motion + scene.log_density[targets] - missed * np.log(known.rates.miss))
+    return np.asarray(motion + cells.log_density[targets] - missed * np.log(known.rates.miss))
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #09d87d6f
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #9d4df0a0
 def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Ints:
     """The likeliest pairs of daughters for each of some mothers, by a rough form of their cost."""
-    scene, shape, daughters = known.scene, known.divisions, np.hstack([rows[mothers] for rows in nearest])
+    cells, shape, daughters = known.cells, known.divisions, np.hstack([rows[mothers] for rows in nearest])
     sisters = shape.sisters[mothers, None]
     late = np.repeat(np.arange(len(nearest)), [rows.shape[1] for rows in nearest])
-    offsets = np.where(daughters[..., None] >= 0, scene.places[daughters] - known.forecast[mothers][:, late], np.nan)
+    offsets = np.where(daughters[..., None] >= 0, cells.places[daughters] - known.forecast[mothers][:, late], np.nan)
     offsets = (offsets / sisters[..., None]).astype(np.float32)
     first, second = np.triu_indices(daughters.shape[1], 1)
     lengths = np.square(offsets).sum(axis=2)
@@ -137,26 +150,26 @@ def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Int
 
 def division_geometry(rows: Ints, known: Events) -> tuple[Floats, Floats, Ints]:
     """For each division: the midpoint's residual, the vector between the sisters, and the frames missed before each."""
-    scene, mothers, daughters = known.scene, rows[:, :1], rows[:, 1:]
-    missed = scene.frames[daughters] - scene.frames[mothers] - 1
-    offsets = scene.places[daughters] - known.forecast[mothers, missed]
+    cells, mothers, daughters = known.cells, rows[:, :1], rows[:, 1:]
+    missed = cells.frames[daughters] - cells.frames[mothers] - 1
+    offsets = cells.places[daughters] - known.forecast[mothers, missed]
     return offsets.mean(axis=1), offsets[:, 1] - offsets[:, 0], missed
 
 
 def _division_costs(rows: Ints, known: Events) -> Floats:
-    scene, shape, ndim = known.scene, known.divisions, known.scene.ndim
+    cells, shape, ndim = known.cells, known.divisions, known.cells.ndim
     midpoints, sisters, missed = division_geometry(rows, known)
     widths = (1 + missed.mean(axis=1, keepdims=True)) ** known.motion.growth
     apart = np.linalg.norm(sisters, axis=1).clip(shape.sisters[rows[:, 0]] / 20)
     distance = negative_log_likelihood(np.log(apart / shape.sisters[rows[:, 0]])[:, None], np.array([shape.spread]))
     sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * np.log(apart)
     chance = np.log(known.rates.divide) + missed.max(axis=1) * np.log(known.rates.miss)
-    crowd = scene.log_density[rows[:, 1:]].sum(axis=1)
+    crowd = cells.log_density[rows[:, 1:]].sum(axis=1)
     return np.asarray(
         negative_log_likelihood(midpoints, shape.midpoint_scales * widths) + distance + sphere + crowd - chance
     )
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #94861bf8
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #e1e1628c
 def _in_blocks(
     function: Callable[..., NDArray[Any]], rows: Ints, *arguments: object, size: int = 16384
 ) -> NDArray[Any]:
@@ -165,19 +178,27 @@ def _in_blocks(
     )
 
 
-def propose(
-    scene: Neighbourhood, story: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
+def candidate_events(
+    cells: Neighbourhood, assignment: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
 ) -> Events:
-    """All candidate events, priced by what `story` says about this movie. Its rates are used if it was `counted`."""
-    motion = fit_motion(scene, story)
-    interior = _interior(scene, motion)
-    rates = fit_rates(scene, story, interior) if counted else guess_rates(scene)
+    """All candidate events, with costs from what `assignment` says about this movie. Its rates are used if it was `counted`."""
+    motion = fit_motion(cells, assignment)
+    interior = _interior(cells, motion)
+    rates = fit_rates(cells, assignment, interior) if counted else guess_rates(cells)
     counts = [neighbours + 3, neighbours + 2, *[2] * max_gap][: max_gap + 1]
-    forecast, widths, nearest = _look_ahead(scene, motion, counts)
-    false = np.column_stack([np.arange(len(scene)), np.full((len(scene), 2), -1)])
-    shape = fit_divisions(scene, motion, story)
+    forecast, widths, nearest = _look_ahead(cells, motion, counts)
+    false = np.column_stack([np.arange(len(cells)), np.full((len(cells), 2), -1)])
+    shape = fit_divisions(cells, motion, assignment)
     known = Events(
-        false, rates.real_log_odds, *_unexplained(scene, rates, interior), scene, motion, shape, rates, forecast, story
+        false,
+        rates.real_log_odds,
+        *_unexplained(cells, rates, interior),
+        cells,
+        motion,
+        shape,
+        rates,
+        forecast,
+        assignment,
     )
 
     links = _offers([nearest[0][:, :neighbours], *(rows[:, :2] for rows in nearest[1:])])

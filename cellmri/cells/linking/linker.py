@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['LinkSettings']
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #f709cf22
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #0c886b17
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -17,8 +17,8 @@ from cellmri.base.workers import progress
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
-from cellmri.cells.linking.events import Events, propose
-from cellmri.cells.linking.solver import Solver, slot_usage, solve_packing
+from cellmri.cells.linking.events import Events, candidate_events
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
 
 # %% ../../../nbs/cells/12_linking/04_linker.ipynb #b88e3c16
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +34,12 @@ class LinkSettings:
     solver: Solver = "highs"
     time_limit_s: Annotated[float, Field(gt=0)] = 300.0  # For each programme.
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #7140fda2
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #1e19b33c
 def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float = 0.0, rough: bool = False) -> Flags:
     """Which events make up the cheapest consistent set, with `surcharge` added to their costs."""
     return solve_packing(
         np.where(events.is_false & settings.keep_all, 0.0, events.net_costs + surcharge),
-        slot_usage(events.slots, 2 * len(events.scene)),
+        constraint_matrix(events.constraints, 2 * len(events.cells)),
         solver="highs" if rough else settings.solver,
         time_limit_s=settings.time_limit_s,
         promising=events.is_false | (events.costs + surcharge < 5),
@@ -52,22 +52,22 @@ def choose(events: Events, settings: LinkSettings) -> Events:
 
 
 def event_costs(detections: Detections, settings: LinkSettings) -> Events:
-    """The candidate events of at least one detection, priced by the movie's own statistics."""
-    scene = neighbourhood_of(detections, settings.remove_drift)
-    if (stride := np.gcd.reduce(np.diff(np.unique(scene.frames)))) > 1:
+    """The candidate events of at least one detection, with costs from the movie's own statistics."""
+    cells = neighbourhood_of(detections, settings.remove_drift)
+    if (stride := np.gcd.reduce(np.diff(np.unique(cells.frames)))) > 1:
         warn(
             f"Only one frame in {stride} has detections. If t is a time, replace it by the frame's number: 0, 1, 2 and so on."
         )
     offer = settings.max_gap, settings.neighbours, settings.divisions
-    events = propose(scene, mutual_nearest_neighbours(scene), *offer, counted=False)
+    events = candidate_events(cells, mutual_nearest_neighbours(cells), *offer, counted=False)
     for _ in progress(range(settings.rounds), "Linking"):
-        story = Assignment(events.rows[cheapest(events, settings, rough=True)])
+        assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
-        events = propose(scene, story, *offer)
+        events = candidate_events(cells, assignment, *offer)
     return events
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #94163848
-def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, Ints]:
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #f518f81d
+def _fill_gaps(cells: Neighbourhood, assignment: Assignment) -> tuple[Ints, Floats, Ints]:
     """The frames and positions of the new nodes, numbered on from the detections, and all edges."""
     frames: list[int] = []
     places: list[Floats] = []
@@ -77,25 +77,25 @@ def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, I
         for t in span:
             frames.append(t)
             places.append(start + (stop - start) * (t - span.start + 1) / (len(span) + 1))
-            edges.append((node, node := len(scene) + len(frames) - 1))
+            edges.append((node, node := len(cells) + len(frames) - 1))
         return node
 
-    rows = story.rows[~story.is_false]
-    direct = (scene.frames[np.where(rows < 0, rows[:, 1:2], rows)[:, 1:]] - scene.frames[rows[:, :1]] == 1).all(axis=1)
+    rows = assignment.rows[~assignment.is_false]
+    direct = (cells.frames[np.where(rows < 0, rows[:, 1:2], rows)[:, 1:]] - cells.frames[rows[:, :1]] == 1).all(axis=1)
     for source, *children in rows[~direct].tolist():
         children = [child for child in children if child >= 0]
-        first_seen, centre = scene.frames[children].min(), scene.places[children].mean(axis=0)
-        last = extend(source, range(scene.frames[source] + 1, first_seen), scene.places[source], centre)
+        first_seen, centre = cells.frames[children].min(), cells.places[children].mean(axis=0)
+        last = extend(source, range(cells.frames[source] + 1, first_seen), cells.places[source], centre)
         for child in children:
-            place = scene.places[child]
-            parent = extend(last, range(first_seen, scene.frames[child]), place, place)
+            place = cells.places[child]
+            parent = extend(last, range(first_seen, cells.frames[child]), place, place)
             edges.append((parent, child))
 
     times = np.array(frames, dtype=np.int64)
-    positions = np.tile(scene.detections.positions[0], (len(times), 1))
-    seen = scene.places + scene.drift
-    filled = np.reshape(places, (-1, scene.ndim)) + scene.drift_at(times)
-    positions[:, scene.axes] = filled.clip(seen.min(axis=0), seen.max(axis=0))
+    positions = np.tile(cells.detections.positions[0], (len(times), 1))
+    seen = cells.places + cells.drift
+    filled = np.reshape(places, (-1, cells.ndim)) + cells.drift_at(times)
+    positions[:, cells.axes] = filled.clip(seen.min(axis=0), seen.max(axis=0))
     return (
         times,
         positions,
@@ -105,8 +105,8 @@ def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, I
 
 def as_lineage(chosen: Events) -> Lineage:
     """A detection's id is its row. Interpolated nodes have higher ids, and are marked in `node_data`."""
-    found = chosen.scene.detections
-    frames, positions, edges = _fill_gaps(chosen.scene, chosen)
+    found = chosen.cells.detections
+    frames, positions, edges = _fill_gaps(chosen.cells, chosen)
     ids = np.arange(len(found) + len(frames))
     lineage = Lineage(
         ids,
@@ -118,10 +118,10 @@ def as_lineage(chosen: Events) -> Lineage:
     )
     return lineage.keep_nodes(~np.isin(ids, chosen.rows[chosen.is_false, 0]))
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #1943c444
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #923685a8
 def link_candidates(events: Events) -> Lineage:
     """All detections, with their `score`, and all links on offer to the next frame, with their `probability`."""
-    found, keys, odds = events.scene.detections, [], []
+    found, keys, odds = events.cells.detections, [], []
     for children in events.rows.T[1:]:
         direct = (children >= 0) & (found.frames[children] - found.frames[events.rows[:, 0]] == 1)
         keys.append(events.rows[direct, 0] * len(found) + children[direct])
@@ -135,28 +135,30 @@ def link_candidates(events: Events) -> Lineage:
 # %% ../../../nbs/cells/12_linking/04_linker.ipynb #6962ea7c
 TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled the real one, in two ascidian embryos.
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #066850ee
-def event_chances(net_costs: Floats, slots: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
-    """The confidence of each event, given its row of slots (padded with -1)."""
-    weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(slots))
-    spare = slots.max(initial=0) + 1
-    live, slots = np.arange(len(slots), dtype=np.int32), slots.T.astype(np.int32, order="C")
-    slots[slots < 0] = spare
-    free = np.where(slots == spare, 1.0, weights.clip(1) ** (-1 / (slots < spare).sum(axis=0)))
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #785c127d
+def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
+    """The confidence of each event, given its row of constraints (padded with -1)."""
+    weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(constraints))
+    spare = constraints.max(initial=0) + 1
+    live, constraints = np.arange(len(constraints), dtype=np.int32), constraints.T.astype(np.int32, order="C")
+    constraints[constraints < 0] = spare
+    free = np.where(constraints == spare, 1.0, weights.clip(1) ** (-1 / (constraints < spare).sum(axis=0)))
     for sweep in range(1, 41):
         odds = weights * free.prod(axis=0)
-        wanted = np.sum([np.bincount(side, odds / its, spare + 1) for side, its in zip(slots, free, strict=True)], 0)
+        wanted = np.sum(
+            [np.bincount(side, odds / its, spare + 1) for side, its in zip(constraints, free, strict=True)], 0
+        )
         wanted[spare] = 0
-        for side, its in zip(slots, free, strict=True):  # One side at a time and in place, to save memory.
+        for side, its in zip(constraints, free, strict=True):  # One side at a time and in place, to save memory.
             its /= 1 + (wanted[side] - odds / its).clip(0)
             np.sqrt(its, out=its)  # Half a step, for stability.
         if sweep % 10 == 0:
             odds = weights * free.prod(axis=0)
             chances[live], going = odds / (1 + odds), odds > 1e-4  # The hopeless are dropped, to save time.
-            live, weights, slots, free = live[going], weights[going], slots[:, going], free[:, going]
+            live, weights, constraints, free = live[going], weights[going], constraints[:, going], free[:, going]
     return chances
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #f2262f4c
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #3a652895
 def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
     """For each node, itself if it was detected, and otherwise the nearest detected node above it and below it (or -1)."""
     above, below = (np.where(detected, np.arange(len(lineage)), -1) for _ in range(2))
@@ -173,10 +175,10 @@ def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
 
 def chances_of(events: Events) -> tuple[pd.Series, Floats]:
     """The confidence of each link on offer, by (parent, child), and that each detection is real."""
-    chances = event_chances(events.net_costs, events.slots.astype(np.int32))
+    chances = event_chances(events.net_costs, events.constraints.astype(np.int32))
     events, chances = events[chances > 1e-7], chances[chances > 1e-7]
     shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
-    false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.scene))
+    false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
     return pd.Series(shares).groupby(list(events.edges.T)).sum().clip(upper=1), 1 - false.astype(float)
 
 

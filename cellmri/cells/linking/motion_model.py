@@ -37,7 +37,7 @@ def fit_scales(residuals: Floats, guess: Floats, strength: float = 3) -> Floats:
         scales = np.maximum(scales, scales.max() / 3)
     return scales
 
-# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #3da3b2b4
+# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #5afa0252
 @dataclass(frozen=True, eq=False)
 class Motion:
     """For each detection, the expected step of its tissue and of its own, and the `pace` that multiplies `scales`."""
@@ -55,12 +55,12 @@ def neighbourly(values: Floats, weights: Floats, neighbours: Ints) -> Floats:
     return np.asarray(np.einsum("nk,nkd->nd", shares, values[neighbours]) / (shares.sum(axis=1, keepdims=True) + 0.5))
 
 
-def _paces(scene: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
+def _paces(cells: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
     """Each detection's frame's typical residual, over the movie's. Frames with few links stay near 1."""
-    frames = pd.Series(sizes).groupby(scene.frames[sources])
+    frames = pd.Series(sizes).groupby(cells.frames[sources])
     usual = np.median(sizes) if len(sizes) else 0.0
     pace = (frames.median() / (usual or 1.0) * frames.size() + 10) / (frames.size() + 10)
-    return np.asarray(pace.reindex(scene.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
+    return np.asarray(pace.reindex(cells.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
 
 
 def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> float:
@@ -73,36 +73,36 @@ def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> floa
     return float(np.log2(np.clip(double / single, 2**0.25, 2)))
 
 
-def _lattice(scene: Neighbourhood) -> Floats:
+def _lattice(cells: Neighbourhood) -> Floats:
     """Along each axis, the step between coordinates if they are whole voxels, and otherwise zero."""
-    gaps = [np.diff(np.unique(along)) for along in scene.detections.positions[:, scene.axes].T]
+    gaps = [np.diff(np.unique(along)) for along in cells.detections.positions[:, cells.axes].T]
     steps = [along.min() if len(along) >= 4 and np.median(along) < 1.5 * along.min() else 0.0 for along in gaps]
-    return np.asarray(np.minimum(steps, np.median(scene.spacing) / 3))
+    return np.asarray(np.minimum(steps, np.median(cells.spacing) / 3))
 
 
-def fit_motion(scene: Neighbourhood, story: Assignment) -> Motion:
-    sources, targets = story.steps(scene.frames)
-    steps, trust = np.zeros_like(scene.places), np.zeros(len(scene))
-    steps[sources] = scene.places[targets] - scene.places[sources]
-    spacing = np.median(scene.spacing)
-    guess, floor = np.full(scene.ndim, spacing / 10), spacing / 100
+def fit_motion(cells: Neighbourhood, assignment: Assignment) -> Motion:
+    sources, targets = assignment.steps(cells.frames)
+    steps, trust = np.zeros_like(cells.places), np.zeros(len(cells))
+    steps[sources] = cells.places[targets] - cells.places[sources]
+    spacing = np.median(cells.spacing)
+    guess, floor = np.full(cells.ndim, spacing / 10), spacing / 100
     trust[sources] = _weights(steps[sources], fit_scales(steps[sources], guess)).clip(max=1)
 
-    flow, own = neighbourly(steps, trust, scene.neighbours), np.zeros_like(steps)
+    flow, own = neighbourly(steps, trust, cells.neighbours), np.zeros_like(steps)
     own[targets] = ((steps - flow) * trust[:, None])[sources]
     predictors = np.stack([flow[sources], own[sources]], axis=-1)
     normal = np.einsum("n,ndi,ndj->ij", trust[sources], predictors, predictors) + 10 * guess[0] ** 2 * np.eye(2)
     a, b = np.linalg.solve(normal, np.einsum("n,ndi,nd->i", trust[sources], predictors, steps[sources]))
 
     residuals = (steps - a * flow - b * own)[sources]
-    pace = _paces(scene, sources, np.linalg.norm(residuals, axis=1))
+    pace = _paces(cells, sources, np.linalg.norm(residuals, axis=1))
     moved = np.linalg.norm(steps[sources], axis=1) > floor / 100  # A repeated frame says nothing about the noise.
     scales = np.maximum(
-        fit_scales((residuals / pace[sources, None])[moved], guess), (0.35 * _lattice(scene)).clip(floor)
+        fit_scales((residuals / pace[sources, None])[moved], guess), (0.35 * _lattice(cells)).clip(floor)
     )
-    return Motion(a * flow, b * own, scales, pace, _growth((steps - a * flow)[sources], sources, targets, len(scene)))
+    return Motion(a * flow, b * own, scales, pace, _growth((steps - a * flow)[sources], sources, targets, len(cells)))
 
-# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #163e4a02
+# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #cc0e2745
 @dataclass(frozen=True, eq=False)
 class Divisions:
     """`sisters` is the typical distance for each detection as a mother, and `spread` the deviation of its log."""
@@ -112,22 +112,22 @@ class Divisions:
     spread: float
 
 
-def fit_divisions(scene: Neighbourhood, motion: Motion, story: Assignment) -> Divisions:
-    rows = story.rows[story.is_division]
-    mothers, first, second = rows[(scene.frames[rows[:, 1:]] - scene.frames[rows[:, :1]] == 1).all(axis=1)].T
-    spacing = np.median(scene.spacing)
-    midpoints = (scene.places[first] + scene.places[second]) / 2 - (scene.places + motion.flow)[mothers]
+def fit_divisions(cells: Neighbourhood, motion: Motion, assignment: Assignment) -> Divisions:
+    rows = assignment.rows[assignment.is_division]
+    mothers, first, second = rows[(cells.frames[rows[:, 1:]] - cells.frames[rows[:, :1]] == 1).all(axis=1)].T
+    spacing = np.median(cells.spacing)
+    midpoints = (cells.places[first] + cells.places[second]) / 2 - (cells.places + motion.flow)[mothers]
     scales = fit_scales(midpoints, np.hypot(motion.scales, spacing / 20), strength=5)
 
-    design = np.column_stack([np.ones(len(scene)), np.log(scene.spacing / spacing)])
-    apart = np.linalg.norm(scene.places[first] - scene.places[second], axis=1).clip(spacing / 20)
+    design = np.column_stack([np.ones(len(cells)), np.log(cells.spacing / spacing)])
+    apart = np.linalg.norm(cells.places[first] - cells.places[second], axis=1).clip(spacing / 20)
     guess, strength = np.array([np.log(0.6), 0.5]), np.diag([2.0, 0.5])
     known, logs = design[mothers], np.log(apart / spacing)
     line = np.linalg.solve(known.T @ known + strength, known.T @ logs + strength @ guess)
     spread = np.sqrt((np.square(logs - known @ line).sum() + 3 * 0.6**2) / (len(logs) + 3))
     return Divisions(scales, spacing * np.exp(design @ line), max(float(spread), 0.1))
 
-# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #8ec997d8
+# %% ../../../nbs/cells/12_linking/01_motion_model.ipynb #bd917537
 @dataclass(frozen=True, eq=False)
 class Rates:
     """Chances for a cell in a frame, and the log odds that each detection is real."""
@@ -139,8 +139,8 @@ class Rates:
     real_log_odds: Floats
 
 
-def _real_log_odds(sureness: Floats, false: Floats | None = None) -> Floats:
-    design, guess = np.column_stack([np.ones(len(sureness)), sureness]), np.array([-logit(0.05), 1.0])
+def _real_log_odds(normal_scores: Floats, false: Floats | None = None) -> Floats:
+    design, guess = np.column_stack([np.ones(len(normal_scores)), normal_scores]), np.array([-logit(0.05), 1.0])
     if false is None:
         return np.asarray(design @ guess).clip(-4, 9)
     line = guess
@@ -151,26 +151,26 @@ def _real_log_odds(sureness: Floats, false: Floats | None = None) -> Floats:
     return np.asarray(design @ line).clip(-4, 9)
 
 
-def guess_rates(scene: Neighbourhood) -> Rates:
-    return Rates(0.05, 0.02, 0.005, 0.005, _real_log_odds(scene.sureness))
+def guess_rates(cells: Neighbourhood) -> Rates:
+    return Rates(0.05, 0.02, 0.005, 0.005, _real_log_odds(cells.normal_scores))
 
 
-def fit_rates(scene: Neighbourhood, story: Assignment, interior: Floats) -> Rates:
+def fit_rates(cells: Neighbourhood, assignment: Assignment, interior: Floats) -> Rates:
     """`interior` is (N, 2): how sure we are that a cell was in view a frame earlier, and will be a frame later."""
-    false = np.bincount(story.rows[story.is_false, 0], minlength=len(scene)).astype(float)
-    sources, targets = story.edges.T
-    missed = (scene.frames[targets] - scene.frames[sources] - 1).sum()
-    orphan, childless = (np.bincount(ends, minlength=len(scene)) == 0 for ends in (targets, sources))
+    false = np.bincount(assignment.rows[assignment.is_false, 0], minlength=len(cells)).astype(float)
+    sources, targets = assignment.edges.T
+    missed = (cells.frames[targets] - cells.frames[sources] - 1).sum()
+    orphan, childless = (np.bincount(ends, minlength=len(cells)) == 0 for ends in (targets, sources))
     watched = (interior > 0.99) & (false == 0)[:, None]
-    guess = guess_rates(scene)
+    guess = guess_rates(cells)
 
     def rate(count: float, chances: float, guessed: float) -> float:
         return float((count + 2) / (chances + 2 / guessed))
 
     return Rates(
         miss=rate(missed, missed + len(sources), guess.miss),
-        divide=rate(story.is_division.sum(), (~story.is_false).sum(), guess.divide),
+        divide=rate(assignment.is_division.sum(), (~assignment.is_false).sum(), guess.divide),
         appear=rate(orphan[watched[:, 0]].sum(), watched[:, 0].sum(), guess.appear),
         end=rate(childless[watched[:, 1]].sum(), watched[:, 1].sum(), guess.end),
-        real_log_odds=_real_log_odds(scene.sureness, false),
+        real_log_odds=_real_log_odds(cells.normal_scores, false),
     )

@@ -14,9 +14,9 @@ from cellmri.cells.lineage import Flags, Floats, Ints
 
 _TOLERANCE = 1e-7
 
-# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #9dc762e8
+# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #3d1a7df9
 def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floats, Floats]:
-    """About how much each event happens, and about what each slot is worth. Costs are negative."""
+    """About how much each event happens, and about what each constraint is worth. Costs are negative."""
     sizes, worth = np.diff(usage.indptr), -costs.astype(np.float32)
     prices, step = np.zeros((2, usage.shape[0]), dtype=np.float32)
     np.maximum.at(prices, usage.indices, np.repeat(worth / sizes.astype(np.float32), sizes))
@@ -28,30 +28,30 @@ def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floa
         prices += step
     return shares.astype(float), prices.clip(1e-9).astype(float)
 
-# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #6baf220b
-class _Doubtful:
+# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #e6c2351c
+class _RestrictedProgramme:
     def __init__(self, costs: Floats, usage: csc_array, time_limit_s: float) -> None:
         self.costs, self.usage = costs, usage
-        self.slots, self.events = np.zeros((2, 0), dtype=np.int64)
+        self.constraints, self.events = np.zeros((2, 0), dtype=np.int64)
         self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         options: dict[str, Any] = {"output_flag": False, "presolve": "off", "time_limit": time_limit_s}
         for option, value in options.items():
             self.highs.setOptionValue(option, value)
 
-    def add(self, slots: Ints, events: Ints) -> None:
-        rows = self.usage[:, self.events][slots].tocsr()
-        limits = np.full(len(slots), -np.inf), np.ones(len(slots))
-        self.highs.addRows(len(slots), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
-        self.slots, self.events = np.append(self.slots, slots), np.append(self.events, events)
-        columns = self.usage[:, events][self.slots]
-        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no slot here can pass 1.
+    def add(self, constraints: Ints, events: Ints) -> None:
+        rows = self.usage[:, self.events][constraints].tocsr()
+        limits = np.full(len(constraints), -np.inf), np.ones(len(constraints))
+        self.highs.addRows(len(constraints), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+        self.constraints, self.events = np.append(self.constraints, constraints), np.append(self.events, events)
+        columns = self.usage[:, events][self.constraints]
+        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no constraint here can pass 1.
         self.highs.addCols(
             len(events), self.costs[events], *bounds, columns.nnz, columns.indptr[:-1], columns.indices, columns.data
         )
 
     def solve(self, prices: Floats) -> Floats | None:
-        """The values of `events`, or None if time ran out. Corrects the prices of `slots` in place."""
-        prices[self.slots] = 0
+        """The values of `events`, or None if time ran out. Corrects the prices of `constraints` in place."""
+        prices[self.constraints] = 0
         if not len(self.events):
             return np.zeros(0)
         paid = self.costs[self.events] + self.usage[:, self.events].T @ prices
@@ -60,12 +60,12 @@ class _Doubtful:
         if self.highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = self.highs.getSolution()
-        prices[self.slots] = np.negative(solution.row_dual)
+        prices[self.constraints] = np.negative(solution.row_dual)
         return np.array(solution.col_value)
 
 
-def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
-    """The settled event of each slot, or -1; and prices at which each settled event breaks even."""
+def _fix_sure_events(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
+    """The fixed event of each constraint, or -1; and prices at which each fixed event breaks even."""
     shares, prices = soft_prices(costs[promising], usage[:, promising])
     sure = np.flatnonzero(promising)[shares > 0.8]
     held = usage[:, sure]
@@ -76,26 +76,24 @@ def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Fl
     prices[held.indices] *= np.repeat(-costs[sure] / (held.T @ prices), sizes)
     return owner, prices
 
-# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #f47ff903
+# %% ../../../nbs/cells/12_linking/03_relaxation.ipynb #ebf26207
 def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float) -> tuple[Floats, Floats] | None:
-    """The optimal value of each event and price of each slot, or None if time ran out. The guess uses the `promising` events."""
-    owner, prices = _settle(costs, usage, promising | (costs == costs.min()))
-    doubtful, unseen = _Doubtful(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
+    """The optimal value of each event and price of each constraint, or None if time ran out. The guess uses the `promising` events."""
+    owner, prices = _fix_sure_events(costs, usage, promising | (costs == costs.min()))
+    doubtful, unseen = _RestrictedProgramme(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
     near = costs + usage.T @ prices < -0.05 * np.median(costs)
-    slots, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    constraints, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
     while True:
-        doubtful.add(slots, events)
+        doubtful.add(constraints, events)
         unseen[events] = False
         if (values := doubtful.solve(prices)) is None:
             return None
-        bought = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
-        unsettled = np.unique(bought[bought >= 0])
-        slots = usage[:, unsettled].indices
-        owner[slots] = -1
-        events = np.union1d(
-            np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), unsettled[unseen[unsettled]]
-        )
-        if not len(slots) and not len(events):
+        contested = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
+        freed = np.unique(contested[contested >= 0])
+        constraints = usage[:, freed].indices
+        owner[constraints] = -1
+        events = np.union1d(np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), freed[unseen[freed]])
+        if not len(constraints) and not len(events):
             whole = np.bincount(doubtful.events, values, len(costs)).astype(float)
             whole[owner[owner >= 0]] = 1
             return whole, prices

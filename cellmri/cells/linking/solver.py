@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #0094aecf
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #c6792dd4
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pulp
 from scipy.optimize import LinearConstraint, milp
 from scipy.sparse import csc_array, csr_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
@@ -22,9 +21,9 @@ from cellmri.cells.linking.relaxation import relax
 Solver = Literal["highs", "pulp"]
 _PATCH = 1000  # Events in an integer programme that is quick to solve exactly.
 _NODES = 5000  # Of the search tree, for all patches together; but each has at least 100.
-_RIVALS = 50  # Events to reconsider for each fractional one.
+_COMPETITORS = 50  # Events to reconsider for each fractional one.
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #c7b506ff
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #aec535ac
 @dataclass(frozen=True)
 class Solution:
     """The `chosen` events and their total cost. No choice costs less than `bound`, which is -inf if nothing was proved."""
@@ -35,21 +34,26 @@ class Solution:
     timed_out: bool = False
 
 
-def slot_usage(slots: Ints, count: int) -> csc_array:
-    """The matrix A, from a row of slot numbers for each event, padded with -1."""
-    used = slots >= 0
-    starts = np.zeros(len(slots) + 1, dtype=np.int32)
+def constraint_matrix(constraints: Ints, count: int) -> csc_array:
+    """The matrix A, from a row of constraint numbers for each event, padded with -1."""
+    used = constraints >= 0
+    starts = np.zeros(len(constraints) + 1, dtype=np.int32)
     np.cumsum(sum(used.T), out=starts[1:])
-    return csc_array((np.ones(starts[-1]), slots[used].astype(np.int32), starts), shape=(count, len(slots)))
+    return csc_array((np.ones(starts[-1]), constraints[used].astype(np.int32), starts), shape=(count, len(constraints)))
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #9c80aade
+
+slot_usage = constraint_matrix
+
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #053a454c
 def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solution:
+    import pulp
+
     programme = pulp.LpProblem("events", pulp.LpMinimize)
     happens = [programme.add_variable(f"event_{event}", cat="Binary") for event in range(len(costs))]
     programme += pulp.lpSum(cost * event for cost, event in zip(costs.tolist(), happens, strict=True))
-    for rivals in usage.tolil().rows:
-        if len(rivals) > 1:
-            programme += pulp.lpSum(happens[event] for event in rivals) <= 1
+    for competitors in usage.tolil().rows:
+        if len(competitors) > 1:
+            programme += pulp.lpSum(happens[event] for event in competitors) <= 1
     highs = pulp.HiGHS(msg=False, timeLimit=time_limit_s, gapRel=0)
     programme.solve(highs)
     values = np.array([event.value() or 0.0 for event in happens])
@@ -57,21 +61,21 @@ def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solutio
         return _best_of(costs, usage, [values > 0.5, _greedy(costs, usage)], -np.inf, timed_out=True)
     return Solution(values > 0.5, float(costs[values > 0.5].sum()), float(costs[values > 0.5].sum()))
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #ae29fe58
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #7345c37e
 def _greedy(costs: Floats, usage: csc_array) -> Flags:
     chosen, left = np.zeros(len(costs), dtype=bool), np.argsort(costs, kind="stable")
     while len(left):
-        rivals = usage[:, left].tocoo()
+        competitors = usage[:, left].tocoo()
         first = np.full(usage.shape[0], len(left))
-        np.minimum.at(first, rivals.row, rivals.col)
-        beaten = np.bincount(rivals.col, first[rivals.row] != rivals.col, len(left)) > 0
+        np.minimum.at(first, competitors.row, competitors.col)
+        beaten = np.bincount(competitors.col, first[competitors.row] != competitors.col, len(left)) > 0
         chosen[left[~beaten]] = True
         left = left[beaten & ~touching(usage[:, left], ~beaten)]
     return chosen
 
 
 def touching(usage: csc_array, events: Flags) -> Flags:
-    """The events that share a slot with any of `events`."""
+    """The events that share a constraint with any of `events`."""
     return np.asarray(usage.T @ (usage @ events.astype(float)) > 0)
 
 
@@ -80,9 +84,9 @@ def _best_of(costs: Floats, usage: csc_array, choices: Sequence[Flags], bound: f
     best = min(feasible, key=lambda chosen: costs[chosen].sum())
     return Solution(best, float(costs[best].sum()), bound, timed_out)
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #4a7f40bb
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #63123b21
 def _surroundings(usage: csc_array, fractional: Flags, size: int) -> Flags:
-    """Rivals, then rivals of rivals and so on, for as long as they number no more than `size`."""
+    """Competitors, then theirs and so on, for as long as they number no more than `size`."""
     near = touching(usage, fractional)
     while near.sum() < (wider := touching(usage, near)).sum() <= size:
         near = wider
@@ -92,9 +96,9 @@ def _surroundings(usage: csc_array, fractional: Flags, size: int) -> Flags:
 def _patches(usage: csc_array, events: Ints) -> list[Ints]:
     """The events in groups of at most `_PATCH`. Only a tangle larger than that is cut, into halves that overlap."""
     part = usage[:, events]
-    rivalry = csr_array(part.T @ part)
-    tangle = connected_components(rivalry, directed=False)[1]
-    order = reverse_cuthill_mckee(rivalry, symmetric_mode=True)
+    conflicts = csr_array(part.T @ part)
+    tangle = connected_components(conflicts, directed=False)[1]
+    order = reverse_cuthill_mckee(conflicts, symmetric_mode=True)
     order = order[np.argsort(tangle[order], kind="stable")]
     patches: list[Ints] = []
     for members in np.split(events[order], np.flatnonzero(np.diff(tangle[order])) + 1):
@@ -111,19 +115,19 @@ def _improve(costs: Floats, usage: csc_array, chosen: Flags, patches: Sequence[I
     taken, nodes = usage @ chosen.astype(float), max(100, _NODES // len(patches))
     for patch in patches:
         part, before = usage[:, patch], chosen[patch].astype(float)
-        slots = np.unique(part.indices)
-        part = part[slots]
-        room = LinearConstraint(part, ub=1 - taken[slots] + part @ before)
+        constraints = np.unique(part.indices)
+        part = part[constraints]
+        room = LinearConstraint(part, ub=1 - taken[constraints] + part @ before)
         options = {"time_limit": max(deadline - time.monotonic(), 1e-3), "mip_rel_gap": 0, "node_limit": nodes}
         found = milp(costs[patch], integrality=1, bounds=(0, 1), constraints=room, options=options)
         if found.x is not None and costs[patch] @ (found.x.round() - before) < -1e-9:
             chosen[patch] = found.x > 0.5
-            taken[slots] += part @ (found.x.round() - before)
+            taken[constraints] += part @ (found.x.round() - before)
         if time.monotonic() > deadline:
             return True
     return False
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #270ac598
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #20c38021
 def _solve_highs(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float, rough: bool) -> Solution:
     deadline = time.monotonic() + time_limit_s
     if (relaxed := relax(costs, usage, promising, time_limit_s)) is None:
@@ -135,7 +139,7 @@ def _solve_highs(costs: Floats, usage: csc_array, promising: Flags, time_limit_s
         chosen[free] = _greedy(costs[free] + 2 * costs.min() * values[free], usage[:, free])
         if not rough:
             worthy = np.flatnonzero(costs + usage.T @ prices <= costs[chosen].sum() - bound + 1e-6)
-            near = worthy[_surroundings(usage[:, worthy], fractional[worthy], _PATCH + _RIVALS * fractional.sum())]
+            near = worthy[_surroundings(usage[:, worthy], fractional[worthy], _PATCH + _COMPETITORS * fractional.sum())]
             near = near[~touching(usage, chosen & ~np.isin(np.arange(len(costs)), near))[near]]
             timed_out = _improve(costs, usage, chosen, _patches(usage, near), deadline)
     return Solution(chosen, float(costs[chosen].sum()), bound, timed_out)
@@ -150,7 +154,7 @@ def solve_packing(
     promising: Flags | None = None,
     rough: bool = False,
 ) -> Solution:
-    """The cheapest set of events (columns of `usage`) that uses no slot twice. Warns if time ran out."""
+    """The cheapest set of events (columns of `usage`) that uses no constraint twice. Warns if time ran out."""
     chosen, useful = np.zeros(len(costs), dtype=bool), costs < 0
     if not useful.any():
         return Solution(chosen, 0.0, 0.0)

@@ -159,34 +159,37 @@ def estimate_drift(detections: Detections) -> pd.DataFrame:
 
 
 # %% [markdown]
-# Two hundred cells, about 6 µm apart, jitter and creep. At frame 5 the stage jumps by four spacings.
+# This chapter follows one **real** lineage: every nucleus of a *C. elegans* embryo from 4 to 168 cells (Cao et al. 2019). Its stage stood still, so we
+# move it ourselves: a slow creep, and a jump of several cells at three quarters of the movie. What is left over is the embryo's own motion.
 
 # %%
+from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
+from cellmri.cells.formats import read_lineage
+from cellmri.cells.simulate import Simulation, simulate_video
 
-rng = np.random.default_rng(0)
-cells = rng.uniform(0, 40, (200, 3))
-stage = np.outer(np.arange(10), [0, 0.8, 0]) + np.outer(np.arange(10) >= 5, [3, -9, 22])
-seen = (cells + stage[:, None] + rng.normal(0, 0.4, (10, 200, 3))).reshape(-1, 3)
-drift = estimate_drift(Detections.from_arrays(np.repeat(np.arange(10), 200), seen))
-assert np.abs(drift.to_numpy() - stage).max() < 0.3
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+times = np.arange(truth.frames.max() + 1)
+stage = np.outer(times, [0, 0.1, 0]) + np.outer(times >= 0.75 * len(times), [3, -9, 14])
+still, moved = (
+    estimate_drift(Detections.from_arrays(truth.frames, truth.positions + shift)) for shift in (0, stage[truth.frames])
+)
+assert np.abs(np.diff(moved - still - stage, axis=0)).max() < 1
 
-with figure(size=(5, 2.6)) as (drawn, axes):
-    drift.plot(ax=axes, marker="o", xlabel="frame", ylabel="drift (µm)")
+with figure(size=(6, 2.8)) as (drawn, axes):
+    moved.plot(ax=axes, xlabel="frame", ylabel="drift (µm)", title="Estimated drift, and the stage's (dotted)")
+    axes.plot(times, stage, ":", color="grey")
 drawn
 
 # %% [markdown]
-# ## The scene, and a story about it
+# ## Drift-corrected detections
 #
-# Linking goes round in a circle: to choose links we must know how cells move, and to know that we need links. Two values keep the circle tidy.
-# The `Neighbourhood` is what can be measured without any link. A `Assignment` is a set of events that claims to explain it. The first story is a naive
-# one, and each later one is chosen with what the last one taught us.
-
-# %% [markdown]
-# ## The scene
+# To choose links we must know how cells move, and to know that we need links. So linking iterates, over two values. The `Neighbourhood` holds
+# what can be measured without any link. An `Assignment` is a set of events that explains it.
 #
-# Only the axes along which detections spread are kept, so a dish of cells is a true 2D problem and not a flat 3D one. Scores come on any scale, so
-# only their order is used: `sureness` is the normal quantile of a score's rank.
+# Only the axes along which detections spread are kept, so a dish of cells is a true 2D problem and not a flat 3D one. Detectors' scores come on any
+# scale, so only their order is used: the *normal score* is the normal quantile of a score's rank.
 
 
 # %%
@@ -201,7 +204,7 @@ class Neighbourhood:
     drift: Floats
     neighbours: Ints
     spacing: Floats
-    sureness: Floats
+    normal_scores: Floats
     index: FrameIndex
 
     @property
@@ -227,7 +230,7 @@ class Neighbourhood:
 
 
 def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neighbourhood:
-    """The scene of at least one detection."""
+    """Of at least one detection."""
     DETECTIONS.check(len(detections), "This video")
     FRAME_DETECTIONS.check(np.unique(detections.frames, return_counts=True)[1].max(), "This video")
     axes, frames = varying_axes(detections.positions), detections.frames
@@ -239,13 +242,13 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
     places = detections.positions[:, axes] - drift
     index = FrameIndex(frames, places)
     neighbours, distances = index.nearest(frames, places, 9)
-    sureness = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
+    normal_scores = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
     spacing = spacings(distances[:, 1:], detections.positions)
-    return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, sureness, index)
+    return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index)
 
 
 # %% [markdown]
-# ## Stories
+# ## Assignments
 #
 # An event is a row of three detections, padded with -1.
 #
@@ -290,18 +293,20 @@ class Assignment:
         return sources[direct], targets[direct]
 
 
-def mutual_nearest_neighbours(scene: Neighbourhood) -> Assignment:
+def mutual_nearest_neighbours(cells: Neighbourhood) -> Assignment:
     """Link the detections that are each other's nearest."""
-    ahead = scene.index.nearest(scene.frames + 1, scene.places)[0][:, 0]
-    behind = scene.index.nearest(scene.frames - 1, scene.places)[0][:, 0]
-    sources = np.flatnonzero((ahead >= 0) & (behind[ahead] == np.arange(len(scene))))
+    ahead = cells.index.nearest(cells.frames + 1, cells.places)[0][:, 0]
+    behind = cells.index.nearest(cells.frames - 1, cells.places)[0][:, 0]
+    sources = np.flatnonzero((ahead >= 0) & (behind[ahead] == np.arange(len(cells))))
     return Assignment(np.column_stack([sources, ahead[sources], np.full(len(sources), -1)]))
 
 
 # %% [markdown]
-# Two cells, of which the first divides. The naive story follows one daughter and knows nothing of the other.
+# The first assignment links mutual nearest neighbours. In the worm nearly all its links are right, but it can follow only one daughter of a division.
 
 # %%
-toy = Detections.from_arrays([0, 0, 1, 1, 1], [(0, 20), (0, 60), (0, 16), (0, 25), (0, 61)])
-scene = neighbourhood_of(toy)
-assert scene.ndim == 1 and mutual_nearest_neighbours(scene).edges.tolist() == [[0, 2], [1, 4]]
+found = Detections.from_arrays(truth.frames, truth.positions)
+sources, targets = mutual_nearest_neighbours(neighbourhood_of(found)).edges.T
+right = truth.parents[targets] == sources
+assert right.mean() > 0.9
+print(f"{right.sum():,} of {len(right):,} links are right. The lineage has {len(truth.edges):,}.")

@@ -87,12 +87,12 @@ def neighbourly(values: Floats, weights: Floats, neighbours: Ints) -> Floats:
     return np.asarray(np.einsum("nk,nkd->nd", shares, values[neighbours]) / (shares.sum(axis=1, keepdims=True) + 0.5))
 
 
-def _paces(scene: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
+def _paces(cells: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
     """Each detection's frame's typical residual, over the movie's. Frames with few links stay near 1."""
-    frames = pd.Series(sizes).groupby(scene.frames[sources])
+    frames = pd.Series(sizes).groupby(cells.frames[sources])
     usual = np.median(sizes) if len(sizes) else 0.0
     pace = (frames.median() / (usual or 1.0) * frames.size() + 10) / (frames.size() + 10)
-    return np.asarray(pace.reindex(scene.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
+    return np.asarray(pace.reindex(cells.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
 
 
 def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> float:
@@ -105,56 +105,63 @@ def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> floa
     return float(np.log2(np.clip(double / single, 2**0.25, 2)))
 
 
-def _lattice(scene: Neighbourhood) -> Floats:
+def _lattice(cells: Neighbourhood) -> Floats:
     """Along each axis, the step between coordinates if they are whole voxels, and otherwise zero."""
-    gaps = [np.diff(np.unique(along)) for along in scene.detections.positions[:, scene.axes].T]
+    gaps = [np.diff(np.unique(along)) for along in cells.detections.positions[:, cells.axes].T]
     steps = [along.min() if len(along) >= 4 and np.median(along) < 1.5 * along.min() else 0.0 for along in gaps]
-    return np.asarray(np.minimum(steps, np.median(scene.spacing) / 3))
+    return np.asarray(np.minimum(steps, np.median(cells.spacing) / 3))
 
 
-def fit_motion(scene: Neighbourhood, story: Assignment) -> Motion:
-    sources, targets = story.steps(scene.frames)
-    steps, trust = np.zeros_like(scene.places), np.zeros(len(scene))
-    steps[sources] = scene.places[targets] - scene.places[sources]
-    spacing = np.median(scene.spacing)
-    guess, floor = np.full(scene.ndim, spacing / 10), spacing / 100
+def fit_motion(cells: Neighbourhood, assignment: Assignment) -> Motion:
+    sources, targets = assignment.steps(cells.frames)
+    steps, trust = np.zeros_like(cells.places), np.zeros(len(cells))
+    steps[sources] = cells.places[targets] - cells.places[sources]
+    spacing = np.median(cells.spacing)
+    guess, floor = np.full(cells.ndim, spacing / 10), spacing / 100
     trust[sources] = _weights(steps[sources], fit_scales(steps[sources], guess)).clip(max=1)
 
-    flow, own = neighbourly(steps, trust, scene.neighbours), np.zeros_like(steps)
+    flow, own = neighbourly(steps, trust, cells.neighbours), np.zeros_like(steps)
     own[targets] = ((steps - flow) * trust[:, None])[sources]
     predictors = np.stack([flow[sources], own[sources]], axis=-1)
     normal = np.einsum("n,ndi,ndj->ij", trust[sources], predictors, predictors) + 10 * guess[0] ** 2 * np.eye(2)
     a, b = np.linalg.solve(normal, np.einsum("n,ndi,nd->i", trust[sources], predictors, steps[sources]))
 
     residuals = (steps - a * flow - b * own)[sources]
-    pace = _paces(scene, sources, np.linalg.norm(residuals, axis=1))
+    pace = _paces(cells, sources, np.linalg.norm(residuals, axis=1))
     moved = np.linalg.norm(steps[sources], axis=1) > floor / 100  # A repeated frame says nothing about the noise.
     scales = np.maximum(
-        fit_scales((residuals / pace[sources, None])[moved], guess), (0.35 * _lattice(scene)).clip(floor)
+        fit_scales((residuals / pace[sources, None])[moved], guess), (0.35 * _lattice(cells)).clip(floor)
     )
-    return Motion(a * flow, b * own, scales, pace, _growth((steps - a * flow)[sources], sources, targets, len(scene)))
+    return Motion(a * flow, b * own, scales, pace, _growth((steps - a * flow)[sources], sources, targets, len(cells)))
 
 
 # %% [markdown]
-# A sheet of cells turns like a wheel. Its rim moves ten times as far as its noise, and the fit leaves little but the noise.
+# In the **real** worm embryo, neighbours move together. The fit learns that from nearest neighbours alone, and what it leaves is smaller than the steps.
 
 # %%
+from cellmri.base.datasets import find_dataset
+from cellmri.base.figures import figure
 from cellmri.cells.detections import Detections
+from cellmri.cells.formats import read_lineage
 from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
+from cellmri.cells.simulate import Simulation, simulate_video
 
-grid = np.mgrid[-50:51:10, -50:51:10].reshape(2, -1).T @ [1, 1j] + rng.normal(0, 1, 121)
-turned = np.concatenate([grid * np.exp(0.04j * t) for t in range(8)])
-wheel = np.column_stack([turned.real, turned.imag]) + rng.normal(0, 0.15, (len(turned), 2))
-scene = neighbourhood_of(Detections.from_arrays(np.repeat(np.arange(8), 121), wheel))
-motion = fit_motion(scene, mutual_nearest_neighbours(scene))
-assert motion.scales.max() < 0.3 and np.abs(motion.flow).max() > 1.5
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+cells = neighbourhood_of(Detections.from_arrays(truth.frames, truth.positions))
+motion = fit_motion(cells, mutual_nearest_neighbours(cells))
+sources, targets = truth.edges[truth.child_counts[truth.edges[:, 0]] == 1].T
+steps, expected = cells.places[targets] - cells.places[sources], (motion.flow + motion.own)[sources]
+assert np.abs(steps - expected).mean() < np.abs(steps).mean()
 
-# %% [markdown]
-# ## How often things happen
-#
-# Besides moving, cells divide, get missed, enter and leave; and detectors see things that are not there. A story lets us count all these.
-# Each estimate starts from a mild guess and moves toward the count, so a movie of three cells is tracked with common sense, and one of
-# thousands with its own statistics.
+shown = truth.frames[sources] == int(0.9 * truth.frames.max())
+with figure(size=(6, 4)) as (drawn, axes):
+    for arrows, name, colour in ((steps, "true step", "grey"), (expected, "expected step", "C1")):
+        start = cells.places[sources[shown], :0:-1].T
+        axes.quiver(*start, *arrows[shown, :0:-1].T, color=colour, label=name, angles="xy", scale_units="xy", scale=0.4)
+    axes.set(xlabel="x (µm)", ylabel="y (µm)", aspect="equal", title="One frame's steps, 2.5 times enlarged")
+    drawn.legend(loc="outside lower center", ncols=2)
+drawn
 
 # %% [markdown]
 # ## The shape of a division
@@ -175,15 +182,15 @@ class Divisions:
     spread: float
 
 
-def fit_divisions(scene: Neighbourhood, motion: Motion, story: Assignment) -> Divisions:
-    rows = story.rows[story.is_division]
-    mothers, first, second = rows[(scene.frames[rows[:, 1:]] - scene.frames[rows[:, :1]] == 1).all(axis=1)].T
-    spacing = np.median(scene.spacing)
-    midpoints = (scene.places[first] + scene.places[second]) / 2 - (scene.places + motion.flow)[mothers]
+def fit_divisions(cells: Neighbourhood, motion: Motion, assignment: Assignment) -> Divisions:
+    rows = assignment.rows[assignment.is_division]
+    mothers, first, second = rows[(cells.frames[rows[:, 1:]] - cells.frames[rows[:, :1]] == 1).all(axis=1)].T
+    spacing = np.median(cells.spacing)
+    midpoints = (cells.places[first] + cells.places[second]) / 2 - (cells.places + motion.flow)[mothers]
     scales = fit_scales(midpoints, np.hypot(motion.scales, spacing / 20), strength=5)
 
-    design = np.column_stack([np.ones(len(scene)), np.log(scene.spacing / spacing)])
-    apart = np.linalg.norm(scene.places[first] - scene.places[second], axis=1).clip(spacing / 20)
+    design = np.column_stack([np.ones(len(cells)), np.log(cells.spacing / spacing)])
+    apart = np.linalg.norm(cells.places[first] - cells.places[second], axis=1).clip(spacing / 20)
     guess, strength = np.array([np.log(0.6), 0.5]), np.diag([2.0, 0.5])
     known, logs = design[mothers], np.log(apart / spacing)
     line = np.linalg.solve(known.T @ known + strength, known.T @ logs + strength @ guess)
@@ -194,7 +201,11 @@ def fit_divisions(scene: Neighbourhood, motion: Motion, story: Assignment) -> Di
 # %% [markdown]
 # ## Rates
 #
-# All are for one cell in one frame. The odds that a detection is false depend on its sureness, through a logistic fit.
+# Besides moving, cells divide, get missed, enter and leave; and detectors see things that are not there. An assignment lets us count all these.
+# Each estimate starts from a mild guess and moves toward the count, so a movie of three cells is tracked with common sense, and one of
+# thousands with its own statistics.
+#
+# All rates are for one cell in one frame. The odds that a detection is false depend on its normal score, through a logistic fit.
 
 
 # %%
@@ -210,8 +221,8 @@ class Rates:
     real_log_odds: Floats
 
 
-def _real_log_odds(sureness: Floats, false: Floats | None = None) -> Floats:
-    design, guess = np.column_stack([np.ones(len(sureness)), sureness]), np.array([-logit(0.05), 1.0])
+def _real_log_odds(normal_scores: Floats, false: Floats | None = None) -> Floats:
+    design, guess = np.column_stack([np.ones(len(normal_scores)), normal_scores]), np.array([-logit(0.05), 1.0])
     if false is None:
         return np.asarray(design @ guess).clip(-4, 9)
     line = guess
@@ -222,42 +233,46 @@ def _real_log_odds(sureness: Floats, false: Floats | None = None) -> Floats:
     return np.asarray(design @ line).clip(-4, 9)
 
 
-def guess_rates(scene: Neighbourhood) -> Rates:
-    return Rates(0.05, 0.02, 0.005, 0.005, _real_log_odds(scene.sureness))
+def guess_rates(cells: Neighbourhood) -> Rates:
+    return Rates(0.05, 0.02, 0.005, 0.005, _real_log_odds(cells.normal_scores))
 
 
-def fit_rates(scene: Neighbourhood, story: Assignment, interior: Floats) -> Rates:
+def fit_rates(cells: Neighbourhood, assignment: Assignment, interior: Floats) -> Rates:
     """`interior` is (N, 2): how sure we are that a cell was in view a frame earlier, and will be a frame later."""
-    false = np.bincount(story.rows[story.is_false, 0], minlength=len(scene)).astype(float)
-    sources, targets = story.edges.T
-    missed = (scene.frames[targets] - scene.frames[sources] - 1).sum()
-    orphan, childless = (np.bincount(ends, minlength=len(scene)) == 0 for ends in (targets, sources))
+    false = np.bincount(assignment.rows[assignment.is_false, 0], minlength=len(cells)).astype(float)
+    sources, targets = assignment.edges.T
+    missed = (cells.frames[targets] - cells.frames[sources] - 1).sum()
+    orphan, childless = (np.bincount(ends, minlength=len(cells)) == 0 for ends in (targets, sources))
     watched = (interior > 0.99) & (false == 0)[:, None]
-    guess = guess_rates(scene)
+    guess = guess_rates(cells)
 
     def rate(count: float, chances: float, guessed: float) -> float:
         return float((count + 2) / (chances + 2 / guessed))
 
     return Rates(
         miss=rate(missed, missed + len(sources), guess.miss),
-        divide=rate(story.is_division.sum(), (~story.is_false).sum(), guess.divide),
+        divide=rate(assignment.is_division.sum(), (~assignment.is_false).sum(), guess.divide),
         appear=rate(orphan[watched[:, 0]].sum(), watched[:, 0].sum(), guess.appear),
         end=rate(childless[watched[:, 1]].sum(), watched[:, 1].sum(), guess.end),
-        real_log_odds=_real_log_odds(scene.sureness, false),
+        real_log_odds=_real_log_odds(cells.normal_scores, false),
     )
 
 
 # %% [markdown]
-# Forty cells, 30 µm apart, divide into daughters 9 µm apart. The guess was 18 µm, and the data overrules it.
+# Given the worm's true divisions, the fit follows the sisters' distance down as the cells shrink.
 
 # %%
-from cellmri.cells.detections import Detections
-from cellmri.cells.linking.drift import neighbourhood_of
+daughters = np.flatnonzero((truth.parents >= 0) & (truth.child_counts[truth.parents] == 2))
+first, second = daughters[np.argsort(truth.parents[daughters])].reshape(-1, 2).T
+mothers, apart = truth.parents[first], np.linalg.norm(cells.places[first] - cells.places[second], axis=1)
+divisions = fit_divisions(cells, motion, Assignment(np.column_stack([mothers, first, second])))
+assert abs(np.log(apart / divisions.sisters[mothers]).mean()) < 0.1
 
-mothers = 30.0 * np.mgrid[:5, :8].reshape(2, -1).T
-places = np.concatenate([mothers, mothers + np.array([0, 4.5]), mothers - np.array([0, 4.5])])
-scene = neighbourhood_of(Detections.from_arrays(np.repeat([0, 1, 1], 40), places), remove_drift=False)
-story = Assignment(np.arange(120).reshape(3, 40).T)
-divisions = fit_divisions(scene, fit_motion(scene, story), story)
-assert 8.5 < np.median(divisions.sisters[:40]) < 10
-assert fit_rates(scene, story, np.zeros((120, 2))).divide > 10 * guess_rates(scene).divide
+with figure(size=(5, 3)) as (drawn, axes):
+    axes.plot(cells.spacing[mothers], apart, ".", color="grey", label="true divisions")
+    axes.plot(
+        np.sort(cells.spacing[mothers]), divisions.sisters[mothers][cells.spacing[mothers].argsort()], label="fit"
+    )
+    axes.set(xlabel="spacing of cells (µm)", ylabel="distance between sisters (µm)")
+    axes.legend()
+drawn

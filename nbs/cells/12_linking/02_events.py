@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Events and their costs
 #
-# Now we can put a price on everything that might have happened. A cost is a negative log probability, so costs add up and the cheapest consistent
-# story is the likeliest. Every density is divided by the density $\rho$ of detections nearby, which leaves the costs without units:
+# Now we can put a cost on everything that might have happened. A cost is a negative log probability, so costs add up and the cheapest consistent
+# assignment is the likeliest. Every density is divided by the density $\rho$ of detections nearby, which leaves the costs without units:
 #
 # | Event | Cost |
 # |---|---|
@@ -25,6 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
 
+from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.linking.drift import Assignment, Neighbourhood
 from cellmri.cells.linking.motion_model import (
@@ -52,12 +53,24 @@ class Events(Assignment):
     costs: Floats
     appear: Floats
     end: Floats
-    scene: Neighbourhood
+    cells: Neighbourhood
     motion: Motion
     divisions: Divisions
     rates: Rates
     forecast: Floats
-    story: Assignment
+    assignment: Assignment
+
+    @property
+    def detections(self) -> Detections:
+        return self.cells.detections
+
+    @property
+    def scene(self) -> Neighbourhood:
+        return self.cells
+
+    @property
+    def slots(self) -> Ints:
+        return self.constraints
 
     def relieved(self, appear: Floats, end: Floats) -> Floats:
         """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""
@@ -69,10 +82,10 @@ class Events(Assignment):
         return self.costs - self.relieved(self.appear, self.end)
 
     @property
-    def slots(self) -> Ints:
-        """Slot `i` is where detection `i` goes, and slot `N + i` is where it came from. A false detection fills both."""
+    def constraints(self) -> Ints:
+        """Constraint `i` is on where detection `i` goes, and `N + i` on where it came from. A false detection uses both."""
         sources, first, second = self.rows.T
-        count = len(self.scene)
+        count = len(self.cells)
         return np.column_stack(
             [sources, count + np.where(first < 0, sources, first), np.where(second < 0, -1, count + second)]
         )
@@ -90,19 +103,19 @@ class Events(Assignment):
 
 # %%
 #| exporti
-def _interior(scene: Neighbourhood, motion: Motion) -> Floats:
-    seen = scene.places + scene.drift
+def _interior(cells: Neighbourhood, motion: Motion) -> Floats:
+    seen = cells.places + cells.drift
     low, high, chances = seen.min(axis=0), seen.max(axis=0), []
-    for direction, last in ((-1, scene.frames.min()), (1, scene.frames.max())):
-        there = scene.places + direction * motion.flow + scene.drift_at(scene.frames + direction)
+    for direction, last in ((-1, cells.frames.min()), (1, cells.frames.max())):
+        there = cells.places + direction * motion.flow + cells.drift_at(cells.frames + direction)
         margin = np.minimum(there - low, high - there) / (1.5 * motion.scales)
-        chances.append(ndtr(margin).prod(axis=1) * (scene.frames != last))
+        chances.append(ndtr(margin).prod(axis=1) * (cells.frames != last))
     return np.column_stack(chances)
 
 
-def _unexplained(scene: Neighbourhood, rates: Rates, interior: Floats) -> tuple[Floats, Floats]:
+def _unexplained(cells: Neighbourhood, rates: Rates, interior: Floats) -> tuple[Floats, Floats]:
     """The cost of appearing and of ending. Near either end of the movie, a few misses are explanation enough."""
-    elapsed = np.column_stack([scene.frames - scene.frames.min(), scene.frames.max() - scene.frames])
+    elapsed = np.column_stack([cells.frames - cells.frames.min(), cells.frames.max() - cells.frames])
     chances = np.array([rates.appear, rates.end]) + rates.miss**elapsed + (1 - interior) / 4
     appear, end = -np.log(chances.clip(max=1)).T
     return appear, end
@@ -116,12 +129,12 @@ def _unexplained(scene: Neighbourhood, rates: Rates, interior: Floats) -> tuple[
 
 # %%
 #| exporti
-def _look_ahead(scene: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
+def _look_ahead(cells: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
     """For each number of frames ahead: the expected place, the factor on its uncertainty, and the nearest detections."""
-    place, paces = scene.places + motion.flow + motion.own, motion.pace**2
+    place, paces = cells.places + motion.flow + motion.own, motion.pace**2
     forecast, widths, nearest = [], [], []
     for ahead, count in enumerate(counts, start=1):
-        rows = scene.index.nearest(scene.frames + ahead, place, count)[0]
+        rows = cells.index.nearest(cells.frames + ahead, place, count)[0]
         forecast.append(place)
         widths.append(np.sqrt(paces / ahead) * ahead**motion.growth)
         nearest.append(rows)
@@ -137,18 +150,18 @@ def _offers(nearest: list[Ints]) -> Ints:
 
 
 def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
-    scene, (sources, targets, _) = known.scene, rows.T
-    missed = scene.frames[targets] - scene.frames[sources] - 1
-    residuals = scene.places[targets] - known.forecast[sources, missed]
+    cells, (sources, targets, _) = known.cells, rows.T
+    missed = cells.frames[targets] - cells.frames[sources] - 1
+    residuals = cells.places[targets] - known.forecast[sources, missed]
     motion = negative_log_likelihood(residuals, known.motion.scales * widths[sources, missed, None])
-    return np.asarray(motion + scene.log_density[targets] - missed * np.log(known.rates.miss))
+    return np.asarray(motion + cells.log_density[targets] - missed * np.log(known.rates.miss))
 
 
 # %% [markdown]
 # ## Divisions
 #
 # Any two of a mother's near successors may be her daughters. She or either daughter may have been missed once, so successors come from
-# two frames. Most such pairs are absurd, being off centre or the wrong distance apart, and only the likeliest few are priced.
+# two frames. Most such pairs are absurd, being off centre or the wrong distance apart, and only the likeliest few get a cost.
 #
 # The sisters' density is that of their distance $s$, spread over a sphere of area $A_d\,s^{d-1}$; and it counts twice, since the daughters have no order.
 
@@ -157,10 +170,10 @@ def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
 #| exporti
 def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Ints:
     """The likeliest pairs of daughters for each of some mothers, by a rough form of their cost."""
-    scene, shape, daughters = known.scene, known.divisions, np.hstack([rows[mothers] for rows in nearest])
+    cells, shape, daughters = known.cells, known.divisions, np.hstack([rows[mothers] for rows in nearest])
     sisters = shape.sisters[mothers, None]
     late = np.repeat(np.arange(len(nearest)), [rows.shape[1] for rows in nearest])
-    offsets = np.where(daughters[..., None] >= 0, scene.places[daughters] - known.forecast[mothers][:, late], np.nan)
+    offsets = np.where(daughters[..., None] >= 0, cells.places[daughters] - known.forecast[mothers][:, late], np.nan)
     offsets = (offsets / sisters[..., None]).astype(np.float32)
     first, second = np.triu_indices(daughters.shape[1], 1)
     lengths = np.square(offsets).sum(axis=2)
@@ -179,30 +192,30 @@ def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Int
 
 def division_geometry(rows: Ints, known: Events) -> tuple[Floats, Floats, Ints]:
     """For each division: the midpoint's residual, the vector between the sisters, and the frames missed before each."""
-    scene, mothers, daughters = known.scene, rows[:, :1], rows[:, 1:]
-    missed = scene.frames[daughters] - scene.frames[mothers] - 1
-    offsets = scene.places[daughters] - known.forecast[mothers, missed]
+    cells, mothers, daughters = known.cells, rows[:, :1], rows[:, 1:]
+    missed = cells.frames[daughters] - cells.frames[mothers] - 1
+    offsets = cells.places[daughters] - known.forecast[mothers, missed]
     return offsets.mean(axis=1), offsets[:, 1] - offsets[:, 0], missed
 
 
 def _division_costs(rows: Ints, known: Events) -> Floats:
-    scene, shape, ndim = known.scene, known.divisions, known.scene.ndim
+    cells, shape, ndim = known.cells, known.divisions, known.cells.ndim
     midpoints, sisters, missed = division_geometry(rows, known)
     widths = (1 + missed.mean(axis=1, keepdims=True)) ** known.motion.growth
     apart = np.linalg.norm(sisters, axis=1).clip(shape.sisters[rows[:, 0]] / 20)
     distance = negative_log_likelihood(np.log(apart / shape.sisters[rows[:, 0]])[:, None], np.array([shape.spread]))
     sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * np.log(apart)
     chance = np.log(known.rates.divide) + missed.max(axis=1) * np.log(known.rates.miss)
-    crowd = scene.log_density[rows[:, 1:]].sum(axis=1)
+    crowd = cells.log_density[rows[:, 1:]].sum(axis=1)
     return np.asarray(
         negative_log_likelihood(midpoints, shape.midpoint_scales * widths) + distance + sphere + crowd - chance
     )
 
 
 # %% [markdown]
-# ## Everything on offer
+# ## All candidates
 #
-# The first story has no divisions, gaps or false detections to count, so its rates are the guesses. Events are priced a block at a time: the
+# The first assignment has no divisions, gaps or false detections to count, so its rates are the guesses. Costs are computed a block at a time: the
 # working arrays then fit in the processor's cache, and a million detections need little more memory than the answer.
 
 
@@ -216,19 +229,27 @@ def _in_blocks(
     )
 
 
-def propose(
-    scene: Neighbourhood, story: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
+def candidate_events(
+    cells: Neighbourhood, assignment: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
 ) -> Events:
-    """All candidate events, priced by what `story` says about this movie. Its rates are used if it was `counted`."""
-    motion = fit_motion(scene, story)
-    interior = _interior(scene, motion)
-    rates = fit_rates(scene, story, interior) if counted else guess_rates(scene)
+    """All candidate events, with costs from what `assignment` says about this movie. Its rates are used if it was `counted`."""
+    motion = fit_motion(cells, assignment)
+    interior = _interior(cells, motion)
+    rates = fit_rates(cells, assignment, interior) if counted else guess_rates(cells)
     counts = [neighbours + 3, neighbours + 2, *[2] * max_gap][: max_gap + 1]
-    forecast, widths, nearest = _look_ahead(scene, motion, counts)
-    false = np.column_stack([np.arange(len(scene)), np.full((len(scene), 2), -1)])
-    shape = fit_divisions(scene, motion, story)
+    forecast, widths, nearest = _look_ahead(cells, motion, counts)
+    false = np.column_stack([np.arange(len(cells)), np.full((len(cells), 2), -1)])
+    shape = fit_divisions(cells, motion, assignment)
     known = Events(
-        false, rates.real_log_odds, *_unexplained(scene, rates, interior), scene, motion, shape, rates, forecast, story
+        false,
+        rates.real_log_odds,
+        *_unexplained(cells, rates, interior),
+        cells,
+        motion,
+        shape,
+        rates,
+        forecast,
+        assignment,
     )
 
     links = _offers([nearest[0][:, :neighbours], *(rows[:, :2] for rows in nearest[1:])])
@@ -238,13 +259,40 @@ def propose(
 
 
 # %% [markdown]
-# In the toy scene of two cells, the first mother's best offer is the true division.
+# Here are all candidates of one **real** worm cell that is about to divide, with their costs. Her cheapest link leads to one daughter, and
+# leaves the other unexplained. Over the whole movie, true events are cheap, but so are some wrong ones: no threshold parts them, and they must compete.
 
 # %%
-from cellmri.cells.detections import Detections
+from cellmri.base.datasets import find_dataset
+from cellmri.base.figures import figure
+from cellmri.cells.formats import read_lineage
 from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
+from cellmri.cells.simulate import Simulation, simulate_video
 
-scene = neighbourhood_of(Detections.from_arrays([0, 0, 1, 1, 1], [(0, 20), (0, 60), (0, 11), (0, 30), (0, 61)]))
-events = propose(scene, mutual_nearest_neighbours(scene), max_gap=3, neighbours=4, divide=True, counted=False)
-offers = events[(events.rows[:, 0] == 0) & events.is_division]
-assert offers.rows[offers.costs.argmin()].tolist() == [0, 2, 3]
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+cells = neighbourhood_of(Detections.from_arrays(truth.frames, truth.positions))
+events = candidate_events(cells, mutual_nearest_neighbours(cells), max_gap=0, neighbours=4, divide=True, counted=False)
+events = events[~events.is_false]
+sources, first, second = events.rows.T
+true = (truth.parents[first] == sources) & (truth.child_counts[sources] == 1 + events.is_division)
+true &= (second < 0) | (truth.parents[second] == sources)
+assert true.sum() > 0.95 * (truth.child_counts > 0).sum()
+
+forks = np.flatnonzero(true & events.is_division)
+hers, xy = sources == sources[forks[len(forks) // 2]], cells.places[:, :0:-1]
+letters = dict(zip(np.setdiff1d(events.rows[hers, 1:], -1).tolist(), "abcdefgh", strict=False))
+names = [" + ".join(letters[child] for child in children if child >= 0) for children in events.rows[hers, 1:]]
+with figure(1, 3, (10, 3.4), width_ratios=(3, 2, 4)) as (drawn, (left, middle, right)):
+    left.plot(*xy[sources[hers][0]], "k*", markersize=12)
+    left.plot(*xy[list(letters)].T, "o", color="lightgrey", markersize=16)
+    for row, letter in letters.items():
+        left.text(*xy[row], letter, ha="center", va="center")
+    left.set(xlabel="x (µm)", ylabel="y (µm)", title="A mother (star), and the next frame")
+    middle.barh(names, events.costs[hers], color=np.where(true[hers], "C1", "grey"))
+    middle.set(xlabel="cost (nats)", title="Her events; the true one")
+    for name, rows in {"true links": true & events.is_link, "true divisions": forks, "wrong events": ~true}.items():
+        right.hist(events.costs[rows], np.arange(-8, 25, 0.5), histtype="step", log=True, label=name, linewidth=1.5)
+    right.set(xlabel="cost (nats)", ylabel="candidates")
+    right.legend(loc="upper center", ncols=3, fontsize=8).set_bbox_to_anchor((0.5, 1.12))
+drawn

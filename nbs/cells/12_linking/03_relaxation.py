@@ -1,16 +1,16 @@
 # %% [markdown]
 # # A large linear programme, most of which is obvious
 #
-# Choosing events comes down to the programme
+# Events compete. A detection can have one origin and one fate, so each gives two *constraints*. With a cost $c_e$ for each event, and
+# $A_{se} = 1$ where event $e$ uses constraint $s$, the relaxed choice of events is
 #
-# $$\min_{x \ge 0} \; c^\top x \qquad \text{subject to} \qquad A x \le 1,$$
+# $$\min_{x \ge 0} \; c^\top x \qquad \text{subject to} \qquad A x \le 1.$$
 #
-# with a column for each *event* and a row for each *slot* that events compete for. The simplex method takes a pivot for nearly every
-# cell, though nearly every cell has only one sensible successor. We would like to spend pivots on the doubtful cells alone, and still
-# prove the whole answer optimal.
+# The simplex method takes a pivot for nearly every cell, though nearly every cell has only one sensible successor. We would like to spend pivots on
+# the doubtful cells alone, and still prove the whole answer optimal.
 #
-# The proof is a *price* $y_s \ge 0$ for each slot. If no event is worth more than its slots, $c + A^\top y \ge 0$, the chosen events are worth
-# exactly theirs, and unused slots are free, then nothing is cheaper. So we guess the prices cheaply, and mend the guess where it fails.
+# The proof is a dual solution: a *price* $y_s \ge 0$ for each constraint. If no event has a negative reduced cost, $c + A^\top y \ge 0$, the chosen events have
+# none at all, and slack constraints have no price, then nothing is cheaper. So we guess the prices cheaply, and mend the guess where it fails.
 
 # %%
 #| default_exp cells.linking.relaxation
@@ -30,8 +30,8 @@ _TOLERANCE = 1e-7
 # %% [markdown]
 # ## A guess at the prices
 #
-# At a temperature $\tau$, let each event happen a little, by how much it gains at today's prices, and let each slot stay a little empty.
-# A slot in too much demand gets dearer, and one in too little gets cheaper:
+# At a temperature $\tau$, let each event happen a little, by how much it gains at today's prices, and let each constraint be a little slack.
+# A constraint in too much demand gets dearer, and one in too little gets cheaper:
 #
 # $$x = e^{-(c + A^\top y)/\tau} \qquad\qquad y \leftarrow y + \tfrac{\tau}{2} \log\big(A x + e^{-y/\tau}\big)$$
 #
@@ -41,7 +41,7 @@ _TOLERANCE = 1e-7
 # %%
 #| exporti
 def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floats, Floats]:
-    """About how much each event happens, and about what each slot is worth. Costs are negative."""
+    """About how much each event happens, and about what each constraint is worth. Costs are negative."""
     sizes, worth = np.diff(usage.indptr), -costs.astype(np.float32)
     prices, step = np.zeros((2, usage.shape[0]), dtype=np.float32)
     np.maximum.at(prices, usage.indices, np.repeat(worth / sizes.astype(np.float32), sizes))
@@ -57,36 +57,36 @@ def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floa
 # %% [markdown]
 # ## The doubtful part
 #
-# An event that is nearly whole is *settled*, and the prices of its slots are scaled to add up to its worth. Those slots are left out of
-# the programme. A rival may still have one, but must pay its price. HiGHS is given the other slots, and only the events that are worth
-# their prices; both lists can grow, and it carries on from its last basis.
+# An event that is nearly whole is *fixed*, and the prices of its constraints are scaled until its reduced cost is zero. Those constraints are left out of
+# the programme. A competing event may still use one, but must pay its price. HiGHS is given the other constraints, and only the events with a small
+# reduced cost; both lists can grow, and it carries on from its last basis.
 
 
 # %%
 #| exporti
-class _Doubtful:
+class _RestrictedProgramme:
     def __init__(self, costs: Floats, usage: csc_array, time_limit_s: float) -> None:
         self.costs, self.usage = costs, usage
-        self.slots, self.events = np.zeros((2, 0), dtype=np.int64)
+        self.constraints, self.events = np.zeros((2, 0), dtype=np.int64)
         self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         options: dict[str, Any] = {"output_flag": False, "presolve": "off", "time_limit": time_limit_s}
         for option, value in options.items():
             self.highs.setOptionValue(option, value)
 
-    def add(self, slots: Ints, events: Ints) -> None:
-        rows = self.usage[:, self.events][slots].tocsr()
-        limits = np.full(len(slots), -np.inf), np.ones(len(slots))
-        self.highs.addRows(len(slots), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
-        self.slots, self.events = np.append(self.slots, slots), np.append(self.events, events)
-        columns = self.usage[:, events][self.slots]
-        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no slot here can pass 1.
+    def add(self, constraints: Ints, events: Ints) -> None:
+        rows = self.usage[:, self.events][constraints].tocsr()
+        limits = np.full(len(constraints), -np.inf), np.ones(len(constraints))
+        self.highs.addRows(len(constraints), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+        self.constraints, self.events = np.append(self.constraints, constraints), np.append(self.events, events)
+        columns = self.usage[:, events][self.constraints]
+        bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no constraint here can pass 1.
         self.highs.addCols(
             len(events), self.costs[events], *bounds, columns.nnz, columns.indptr[:-1], columns.indices, columns.data
         )
 
     def solve(self, prices: Floats) -> Floats | None:
-        """The values of `events`, or None if time ran out. Corrects the prices of `slots` in place."""
-        prices[self.slots] = 0
+        """The values of `events`, or None if time ran out. Corrects the prices of `constraints` in place."""
+        prices[self.constraints] = 0
         if not len(self.events):
             return np.zeros(0)
         paid = self.costs[self.events] + self.usage[:, self.events].T @ prices
@@ -95,12 +95,12 @@ class _Doubtful:
         if self.highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = self.highs.getSolution()
-        prices[self.slots] = np.negative(solution.row_dual)
+        prices[self.constraints] = np.negative(solution.row_dual)
         return np.array(solution.col_value)
 
 
-def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
-    """The settled event of each slot, or -1; and prices at which each settled event breaks even."""
+def _fix_sure_events(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Floats]:
+    """The fixed event of each constraint, or -1; and prices at which each fixed event breaks even."""
     shares, prices = soft_prices(costs[promising], usage[:, promising])
     sure = np.flatnonzero(promising)[shares > 0.8]
     held = usage[:, sure]
@@ -115,32 +115,30 @@ def _settle(costs: Floats, usage: csc_array, promising: Flags) -> tuple[Ints, Fl
 # %% [markdown]
 # ## Until the proof holds
 #
-# Two things can be wrong with an answer. An event that HiGHS has not seen may be worth more than its slots; then it is added. Or a rival may
-# have bought a settled slot; then the event that held it is unsettled, and its slots are added. When neither happens, the prices are a proof
+# Two things can be wrong with an answer. An event that HiGHS has not seen may have a negative reduced cost; then it is added. Or a competing event may
+# use a constraint that is already fixed; then the event that held it is freed, and its constraints are added. When neither happens, the prices are a proof
 # for the whole programme. The lists only grow, so at worst we end by solving all of it.
 
 
 # %%
 #| exporti
 def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float) -> tuple[Floats, Floats] | None:
-    """The optimal value of each event and price of each slot, or None if time ran out. The guess uses the `promising` events."""
-    owner, prices = _settle(costs, usage, promising | (costs == costs.min()))
-    doubtful, unseen = _Doubtful(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
+    """The optimal value of each event and price of each constraint, or None if time ran out. The guess uses the `promising` events."""
+    owner, prices = _fix_sure_events(costs, usage, promising | (costs == costs.min()))
+    doubtful, unseen = _RestrictedProgramme(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
     near = costs + usage.T @ prices < -0.05 * np.median(costs)
-    slots, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    constraints, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
     while True:
-        doubtful.add(slots, events)
+        doubtful.add(constraints, events)
         unseen[events] = False
         if (values := doubtful.solve(prices)) is None:
             return None
-        bought = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
-        unsettled = np.unique(bought[bought >= 0])
-        slots = usage[:, unsettled].indices
-        owner[slots] = -1
-        events = np.union1d(
-            np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), unsettled[unseen[unsettled]]
-        )
-        if not len(slots) and not len(events):
+        contested = owner[usage[:, doubtful.events[values > _TOLERANCE]].indices]
+        freed = np.unique(contested[contested >= 0])
+        constraints = usage[:, freed].indices
+        owner[constraints] = -1
+        events = np.union1d(np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), freed[unseen[freed]])
+        if not len(constraints) and not len(events):
             whole = np.bincount(doubtful.events, values, len(costs)).astype(float)
             whole[owner[owner >= 0]] = 1
             return whole, prices
@@ -148,7 +146,7 @@ def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float
 
 # %% [markdown]
 # A thousand cells on a line, each offered its three nearest successors. The answer is SciPy's for the whole programme, the prices prove
-# it, and the guess alone had settled most of it.
+# it, and the guess alone had fixed most of it.
 
 # %%
 from scipy.optimize import linprog
@@ -163,6 +161,6 @@ everything = np.ones(3000, dtype=bool)
 values, prices = relax(costs, usage, everything, time_limit_s=60)
 assert np.isclose(costs @ values, linprog(costs, A_ub=usage, b_ub=np.ones(2000)).fun)
 assert (costs + usage.T @ prices).min() > -1e-6 and np.isclose(costs @ values, -prices.sum())
-settled = np.mean(_settle(costs, usage, everything)[0] >= 0)
-assert settled > 0.7
-print(f"{settled:.0%} of the slots were settled by the guess")
+fixed = np.mean(_fix_sure_events(costs, usage, everything)[0] >= 0)
+assert fixed > 0.7
+print(f"{fixed:.0%} of the constraints were fixed by the guess")

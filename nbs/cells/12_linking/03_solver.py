@@ -1,13 +1,11 @@
 # %% [markdown]
 # # Choosing events
 #
-# Tracking is a choice among *events*: this cell continues as that one, that cell divides into those two. Events compete for *slots*.
-# Every detection has one slot for where it came from and one for where it goes, and no slot can be used twice. With a cost $c_e$ for each
-# event, and $A_{se} = 1$ where event $e$ uses slot $s$, the best lineage is a set packing:
+# The [relaxation](03_relaxation.ipynb) may take half an event. A lineage may not, so the best one is a set packing:
 #
 # $$\min_{x \in \{0,1\}^E} \; c^\top x \qquad \text{subject to} \qquad A x \le 1$$
 #
-# Costs are relative to leaving the slots empty, so an event is worth having only if its cost is negative.
+# Costs are relative to leaving a detection unexplained, so an event is worth having only if its cost is negative.
 
 # %%
 #| default_exp cells.linking.solver
@@ -20,7 +18,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pulp
 from scipy.optimize import LinearConstraint, milp
 from scipy.sparse import csc_array, csr_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
@@ -32,7 +29,7 @@ from cellmri.cells.linking.relaxation import relax
 Solver = Literal["highs", "pulp"]
 _PATCH = 1000  # Events in an integer programme that is quick to solve exactly.
 _NODES = 5000  # Of the search tree, for all patches together; but each has at least 100.
-_RIVALS = 50  # Events to reconsider for each fractional one.
+_COMPETITORS = 50  # Events to reconsider for each fractional one.
 
 
 # %%
@@ -47,30 +44,34 @@ class Solution:
     timed_out: bool = False
 
 
-def slot_usage(slots: Ints, count: int) -> csc_array:
-    """The matrix A, from a row of slot numbers for each event, padded with -1."""
-    used = slots >= 0
-    starts = np.zeros(len(slots) + 1, dtype=np.int32)
+def constraint_matrix(constraints: Ints, count: int) -> csc_array:
+    """The matrix A, from a row of constraint numbers for each event, padded with -1."""
+    used = constraints >= 0
+    starts = np.zeros(len(constraints) + 1, dtype=np.int32)
     np.cumsum(sum(used.T), out=starts[1:])
-    return csc_array((np.ones(starts[-1]), slots[used].astype(np.int32), starts), shape=(count, len(slots)))
+    return csc_array((np.ones(starts[-1]), constraints[used].astype(np.int32), starts), shape=(count, len(constraints)))
 
+
+slot_usage = constraint_matrix
 
 # %% [markdown]
 # ## The programme, as it reads
 #
 # In PuLP the statement is the code. It is slow to build and to solve, but there is little in it to get wrong, which makes it the judge of
-# the fast path below.
+# the fast path below. Only `--solver pulp` imports it.
 
 
 # %%
 #| exporti
 def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solution:
+    import pulp
+
     programme = pulp.LpProblem("events", pulp.LpMinimize)
     happens = [programme.add_variable(f"event_{event}", cat="Binary") for event in range(len(costs))]
     programme += pulp.lpSum(cost * event for cost, event in zip(costs.tolist(), happens, strict=True))
-    for rivals in usage.tolil().rows:
-        if len(rivals) > 1:
-            programme += pulp.lpSum(happens[event] for event in rivals) <= 1
+    for competitors in usage.tolil().rows:
+        if len(competitors) > 1:
+            programme += pulp.lpSum(happens[event] for event in competitors) <= 1
     highs = pulp.HiGHS(msg=False, timeLimit=time_limit_s, gapRel=0)
     programme.solve(highs)
     values = np.array([event.value() or 0.0 for event in happens])
@@ -82,8 +83,8 @@ def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solutio
 # %% [markdown]
 # ## An answer that is always there
 #
-# A solver that runs out of time may have nothing to show. The greedy choice takes the cheapest event, strikes out its rivals, and repeats.
-# An event that is cheapest in all its slots will be taken whatever the order, so each round takes all such events at once.
+# A solver that runs out of time may have nothing to show. The greedy choice takes the cheapest event, strikes out its competitors, and repeats.
+# An event that is cheapest in all its constraints will be taken whatever the order, so each round takes all such events at once.
 
 
 # %%
@@ -91,17 +92,17 @@ def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solutio
 def _greedy(costs: Floats, usage: csc_array) -> Flags:
     chosen, left = np.zeros(len(costs), dtype=bool), np.argsort(costs, kind="stable")
     while len(left):
-        rivals = usage[:, left].tocoo()
+        competitors = usage[:, left].tocoo()
         first = np.full(usage.shape[0], len(left))
-        np.minimum.at(first, rivals.row, rivals.col)
-        beaten = np.bincount(rivals.col, first[rivals.row] != rivals.col, len(left)) > 0
+        np.minimum.at(first, competitors.row, competitors.col)
+        beaten = np.bincount(competitors.col, first[competitors.row] != competitors.col, len(left)) > 0
         chosen[left[~beaten]] = True
         left = left[beaten & ~touching(usage[:, left], ~beaten)]
     return chosen
 
 
 def touching(usage: csc_array, events: Flags) -> Flags:
-    """The events that share a slot with any of `events`."""
+    """The events that share a constraint with any of `events`."""
     return np.asarray(usage.T @ (usage @ events.astype(float)) > 0)
 
 
@@ -118,8 +119,8 @@ def _best_of(costs: Floats, usage: csc_array, choices: Sequence[Flags], bound: f
 # fractional, but rarely and locally. So we keep its answer wherever it is whole, and round the rest greedily. Where the answer only feeds
 # an estimate, that `rough` one will do.
 #
-# Otherwise the integer solver improves on it, one *patch* at a time with all else held fixed. A patch is a fractional event's rivals,
-# their rivals, and so on. A small problem is one patch, and is solved exactly. Noisy costs can tangle thousands of events into a programme that would
+# Otherwise the integer solver improves on it, one *patch* at a time with all else held fixed. A patch is a fractional event's competitors,
+# theirs, and so on. A small problem is one patch, and is solved exactly. Noisy costs can tangle thousands of events into a programme that would
 # take hours, so patches have a fixed size and a fixed number of search nodes. The work then grows in step with the movie, the answer does not depend on the
 # speed of the machine, and the relaxation bounds what was lost.
 
@@ -127,7 +128,7 @@ def _best_of(costs: Floats, usage: csc_array, choices: Sequence[Flags], bound: f
 # %%
 #| exporti
 def _surroundings(usage: csc_array, fractional: Flags, size: int) -> Flags:
-    """Rivals, then rivals of rivals and so on, for as long as they number no more than `size`."""
+    """Competitors, then theirs and so on, for as long as they number no more than `size`."""
     near = touching(usage, fractional)
     while near.sum() < (wider := touching(usage, near)).sum() <= size:
         near = wider
@@ -137,9 +138,9 @@ def _surroundings(usage: csc_array, fractional: Flags, size: int) -> Flags:
 def _patches(usage: csc_array, events: Ints) -> list[Ints]:
     """The events in groups of at most `_PATCH`. Only a tangle larger than that is cut, into halves that overlap."""
     part = usage[:, events]
-    rivalry = csr_array(part.T @ part)
-    tangle = connected_components(rivalry, directed=False)[1]
-    order = reverse_cuthill_mckee(rivalry, symmetric_mode=True)
+    conflicts = csr_array(part.T @ part)
+    tangle = connected_components(conflicts, directed=False)[1]
+    order = reverse_cuthill_mckee(conflicts, symmetric_mode=True)
     order = order[np.argsort(tangle[order], kind="stable")]
     patches: list[Ints] = []
     for members in np.split(events[order], np.flatnonzero(np.diff(tangle[order])) + 1):
@@ -156,14 +157,14 @@ def _improve(costs: Floats, usage: csc_array, chosen: Flags, patches: Sequence[I
     taken, nodes = usage @ chosen.astype(float), max(100, _NODES // len(patches))
     for patch in patches:
         part, before = usage[:, patch], chosen[patch].astype(float)
-        slots = np.unique(part.indices)
-        part = part[slots]
-        room = LinearConstraint(part, ub=1 - taken[slots] + part @ before)
+        constraints = np.unique(part.indices)
+        part = part[constraints]
+        room = LinearConstraint(part, ub=1 - taken[constraints] + part @ before)
         options = {"time_limit": max(deadline - time.monotonic(), 1e-3), "mip_rel_gap": 0, "node_limit": nodes}
         found = milp(costs[patch], integrality=1, bounds=(0, 1), constraints=room, options=options)
         if found.x is not None and costs[patch] @ (found.x.round() - before) < -1e-9:
             chosen[patch] = found.x > 0.5
-            taken[slots] += part @ (found.x.round() - before)
+            taken[constraints] += part @ (found.x.round() - before)
         if time.monotonic() > deadline:
             return True
     return False
@@ -187,7 +188,7 @@ def _solve_highs(costs: Floats, usage: csc_array, promising: Flags, time_limit_s
         chosen[free] = _greedy(costs[free] + 2 * costs.min() * values[free], usage[:, free])
         if not rough:
             worthy = np.flatnonzero(costs + usage.T @ prices <= costs[chosen].sum() - bound + 1e-6)
-            near = worthy[_surroundings(usage[:, worthy], fractional[worthy], _PATCH + _RIVALS * fractional.sum())]
+            near = worthy[_surroundings(usage[:, worthy], fractional[worthy], _PATCH + _COMPETITORS * fractional.sum())]
             near = near[~touching(usage, chosen & ~np.isin(np.arange(len(costs)), near))[near]]
             timed_out = _improve(costs, usage, chosen, _patches(usage, near), deadline)
     return Solution(chosen, float(costs[chosen].sum()), bound, timed_out)
@@ -202,7 +203,7 @@ def solve_packing(
     promising: Flags | None = None,
     rough: bool = False,
 ) -> Solution:
-    """The cheapest set of events (columns of `usage`) that uses no slot twice. Warns if time ran out."""
+    """The cheapest set of events (columns of `usage`) that uses no constraint twice. Warns if time ran out."""
     chosen, useful = np.zeros(len(costs), dtype=bool), costs < 0
     if not useful.any():
         return Solution(chosen, 0.0, 0.0)
@@ -230,10 +231,10 @@ def solve_packing(
 
 
 # %% [markdown]
-# The smallest fractional case is a triangle: three events, each pair of which shares a slot. The relaxation takes half of each. Only one can happen.
+# The smallest fractional case is a triangle: three events, each pair of which shares a constraint. The relaxation takes half of each. Only one can happen.
 
 # %%
-triangle, costs = slot_usage(np.array([[0, 1], [1, 2], [2, 0]]), 3), np.array([-2.0, -2.2, -2.0])
+triangle, costs = constraint_matrix(np.array([[0, 1], [1, 2], [2, 0]]), 3), np.array([-2.0, -2.2, -2.0])
 fast, judge = solve_packing(costs, triangle), solve_packing(costs, triangle, solver="pulp")
 assert fast.chosen.tolist() == judge.chosen.tolist() == [False, True, False]
 assert np.isclose(fast.bound, -3.1)
@@ -242,6 +243,6 @@ assert np.isclose(fast.bound, -3.1)
 # And here is why greed is only the fallback: it takes the single best link, and strands two cells.
 
 # %%
-crossing, costs = slot_usage(np.array([[0, 2], [0, 3], [1, 2]]), 4), np.array([-5.0, -4.0, -4.0])
+crossing, costs = constraint_matrix(np.array([[0, 2], [0, 3], [1, 2]]), 4), np.array([-5.0, -4.0, -4.0])
 assert _greedy(costs, crossing).tolist() == [True, False, False]
 assert solve_packing(costs, crossing).objective == -8

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Linking
 #
-# Here the circle closes. Start from the naive story; price all events by it; choose the cheapest consistent set; and take that as the next story. Links, gaps,
+# Start from nearest neighbours; estimate the cost of every event from that assignment; choose the cheapest consistent set; and repeat. Links, gaps,
 # divisions and false detections compete in one programme, so a division is never an afterthought that has to undo a link.
 
 # %%
@@ -22,8 +22,8 @@ from cellmri.base.workers import progress
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
-from cellmri.cells.linking.events import Events, propose
-from cellmri.cells.linking.solver import Solver, slot_usage, solve_packing
+from cellmri.cells.linking.events import Events, candidate_events
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
 
 
 # %%
@@ -48,7 +48,7 @@ def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float =
     """Which events make up the cheapest consistent set, with `surcharge` added to their costs."""
     return solve_packing(
         np.where(events.is_false & settings.keep_all, 0.0, events.net_costs + surcharge),
-        slot_usage(events.slots, 2 * len(events.scene)),
+        constraint_matrix(events.constraints, 2 * len(events.cells)),
         solver="highs" if rough else settings.solver,
         time_limit_s=settings.time_limit_s,
         promising=events.is_false | (events.costs + surcharge < 5),
@@ -61,23 +61,23 @@ def choose(events: Events, settings: LinkSettings) -> Events:
 
 
 def event_costs(detections: Detections, settings: LinkSettings) -> Events:
-    """The candidate events of at least one detection, priced by the movie's own statistics."""
-    scene = neighbourhood_of(detections, settings.remove_drift)
-    if (stride := np.gcd.reduce(np.diff(np.unique(scene.frames)))) > 1:
+    """The candidate events of at least one detection, with costs from the movie's own statistics."""
+    cells = neighbourhood_of(detections, settings.remove_drift)
+    if (stride := np.gcd.reduce(np.diff(np.unique(cells.frames)))) > 1:
         warn(
             f"Only one frame in {stride} has detections. If t is a time, replace it by the frame's number: 0, 1, 2 and so on."
         )
     offer = settings.max_gap, settings.neighbours, settings.divisions
-    events = propose(scene, mutual_nearest_neighbours(scene), *offer, counted=False)
+    events = candidate_events(cells, mutual_nearest_neighbours(cells), *offer, counted=False)
     for _ in progress(range(settings.rounds), "Linking"):
-        story = Assignment(events.rows[cheapest(events, settings, rough=True)])
+        assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
-        events = propose(scene, story, *offer)
+        events = candidate_events(cells, assignment, *offer)
     return events
 
 
 # %% [markdown]
-# ## From a story to a lineage
+# ## From an assignment to a lineage
 #
 # A lineage has a node in every frame of a track, so gaps are filled. Between the two ends of a link, the cell moves evenly in the frame
 # of the tissue, and the stage's jumps are added back. Across a division we assume as few misses as we can: the mother lasts until just
@@ -86,7 +86,7 @@ def event_costs(detections: Detections, settings: LinkSettings) -> Events:
 
 # %%
 #| exporti
-def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, Ints]:
+def _fill_gaps(cells: Neighbourhood, assignment: Assignment) -> tuple[Ints, Floats, Ints]:
     """The frames and positions of the new nodes, numbered on from the detections, and all edges."""
     frames: list[int] = []
     places: list[Floats] = []
@@ -96,25 +96,25 @@ def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, I
         for t in span:
             frames.append(t)
             places.append(start + (stop - start) * (t - span.start + 1) / (len(span) + 1))
-            edges.append((node, node := len(scene) + len(frames) - 1))
+            edges.append((node, node := len(cells) + len(frames) - 1))
         return node
 
-    rows = story.rows[~story.is_false]
-    direct = (scene.frames[np.where(rows < 0, rows[:, 1:2], rows)[:, 1:]] - scene.frames[rows[:, :1]] == 1).all(axis=1)
+    rows = assignment.rows[~assignment.is_false]
+    direct = (cells.frames[np.where(rows < 0, rows[:, 1:2], rows)[:, 1:]] - cells.frames[rows[:, :1]] == 1).all(axis=1)
     for source, *children in rows[~direct].tolist():
         children = [child for child in children if child >= 0]
-        first_seen, centre = scene.frames[children].min(), scene.places[children].mean(axis=0)
-        last = extend(source, range(scene.frames[source] + 1, first_seen), scene.places[source], centre)
+        first_seen, centre = cells.frames[children].min(), cells.places[children].mean(axis=0)
+        last = extend(source, range(cells.frames[source] + 1, first_seen), cells.places[source], centre)
         for child in children:
-            place = scene.places[child]
-            parent = extend(last, range(first_seen, scene.frames[child]), place, place)
+            place = cells.places[child]
+            parent = extend(last, range(first_seen, cells.frames[child]), place, place)
             edges.append((parent, child))
 
     times = np.array(frames, dtype=np.int64)
-    positions = np.tile(scene.detections.positions[0], (len(times), 1))
-    seen = scene.places + scene.drift
-    filled = np.reshape(places, (-1, scene.ndim)) + scene.drift_at(times)
-    positions[:, scene.axes] = filled.clip(seen.min(axis=0), seen.max(axis=0))
+    positions = np.tile(cells.detections.positions[0], (len(times), 1))
+    seen = cells.places + cells.drift
+    filled = np.reshape(places, (-1, cells.ndim)) + cells.drift_at(times)
+    positions[:, cells.axes] = filled.clip(seen.min(axis=0), seen.max(axis=0))
     return (
         times,
         positions,
@@ -124,8 +124,8 @@ def _fill_gaps(scene: Neighbourhood, story: Assignment) -> tuple[Ints, Floats, I
 
 def as_lineage(chosen: Events) -> Lineage:
     """A detection's id is its row. Interpolated nodes have higher ids, and are marked in `node_data`."""
-    found = chosen.scene.detections
-    frames, positions, edges = _fill_gaps(chosen.scene, chosen)
+    found = chosen.cells.detections
+    frames, positions, edges = _fill_gaps(chosen.cells, chosen)
     ids = np.arange(len(found) + len(frames))
     lineage = Lineage(
         ids,
@@ -139,23 +139,25 @@ def as_lineage(chosen: Events) -> Lineage:
 
 
 # %% [markdown]
-# Three cells. One divides, one goes unseen for two frames, and there is a stray detection with a low score.
+# The **real** worm, from its true centres, less one in fifty that we hide. The trees are the solution: two of the first four cells, through five generations.
 
 # %%
-from cellmri.cells.lineage import sketch
+from cellmri.base.datasets import find_dataset
+from cellmri.base.figures import figure
+from cellmri.cells.formats import read_lineage
+from cellmri.cells.metric import score_lineages
+from cellmri.cells.plots import plot_trees
+from cellmri.cells.simulate import Simulation, simulate_video
 
-scene = sketch(
-    "0:20 1:20 2:21 3:11 4:10 5:10 6:9",
-    "3:30 4:31 5:31 6:32",
-    "0:60 1:61 2:62 5:65 6:66",
-    "0:99 1:98 2:98 3:97 4:97 5:96 6:96",
-    "2:80",
-)
-found = Detections.from_arrays(scene.frames, scene.positions, scores=scene.positions[:, 2] != 80)
-lineage = as_lineage(choose(event_costs(found, LinkSettings()), LinkSettings()))
-assert lineage.positions[lineage.child_counts == 2, 2].tolist() == [21]
-assert lineage.positions[lineage.node_data["status"] == "interpolated", 2].tolist() == [63, 64]
-assert 80 not in lineage.positions and len(set(lineage.components)) == 3
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+found = Detections.from_arrays(truth.frames, truth.positions)[np.random.default_rng(0).random(len(truth)) > 0.02]
+events = event_costs(found, LinkSettings())
+lineage = as_lineage(choose(events, LinkSettings()))
+score = score_lineages(lineage, truth, reach_um=2.5)
+assert score.edge_jaccard > 0.9
+filled = np.sum(lineage.node_data["status"] == "interpolated")
+plot_trees(lineage, trees=2, title=f"Edge Jaccard {score.edge_jaccard:.3f}, with {filled} nodes interpolated")
 
 # %% [markdown]
 # ## Links with probabilities
@@ -169,7 +171,7 @@ assert 80 not in lineage.positions and len(set(lineage.components)) == 3
 #| exporti
 def link_candidates(events: Events) -> Lineage:
     """All detections, with their `score`, and all links on offer to the next frame, with their `probability`."""
-    found, keys, odds = events.scene.detections, [], []
+    found, keys, odds = events.cells.detections, [], []
     for children in events.rows.T[1:]:
         direct = (children >= 0) & (found.frames[children] - found.frames[events.rows[:, 0]] == 1)
         keys.append(events.rows[direct, 0] * len(found) + children[direct])
@@ -182,16 +184,17 @@ def link_candidates(events: Events) -> Lineage:
 
 
 # %%
-candidates = link_candidates(event_costs(found, LinkSettings()))
+candidates = link_candidates(events)
 likely = candidates.edges[candidates.edge_data["probability"] > 0.9]
-assert len(likely) >= 15 and set(map(tuple, likely)) <= set(map(tuple, lineage.ids[lineage.edges]))
+chosen = set(map(tuple, lineage.ids[lineage.edges]))
+assert np.mean([tuple(link) in chosen for link in likely]) > 0.98
 
 # %% [markdown]
 # ## How sure is each link?
 #
 # A long step is no cause for doubt if nothing else could have happened, and a short one is if a neighbour would do as well. So confidence
-# has to come from the rivals. Give every consistent story the weight $e^{-\text{cost}/T}$. An event's *confidence* is the share of all
-# that weight held by the stories that contain it.
+# has to come from the competitors. Give every consistent assignment the weight $e^{-\text{cost}/T}$. An event's *confidence* is the share of all
+# that weight held by the assignments that contain it.
 #
 # The temperature $T$ admits that our costs are surer than they have a right to be. Confidences rank links well; read them as probabilities only roughly.
 
@@ -204,8 +207,8 @@ TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled 
 # %% [markdown]
 # ## Passing messages
 #
-# There are far too many stories to list, but belief propagation estimates the shares from local messages. An event tells each of its
-# slots how much it wants it, given what its other slots have to offer. A slot tells each event how free it is, given what the rivals
+# There are far too many assignments to list, but belief propagation estimates the shares from local messages. An event tells each of its
+# constraints how much it wants it, given what its other constraints have to offer. A constraint tells each event how free it is, given what the competitors
 # want:
 #
 # $$\nu_{e \to s} = e^{-c_e/T} \prod_{s' \ne s} \mu_{s' \to e} \qquad \mu_{s \to e} = \Big(1 + \sum_{e' \ne e} \nu_{e' \to s}\Big)^{-1}$$
@@ -213,29 +216,31 @@ TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled 
 
 # %%
 #| exporti
-def event_chances(net_costs: Floats, slots: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
-    """The confidence of each event, given its row of slots (padded with -1)."""
-    weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(slots))
-    spare = slots.max(initial=0) + 1
-    live, slots = np.arange(len(slots), dtype=np.int32), slots.T.astype(np.int32, order="C")
-    slots[slots < 0] = spare
-    free = np.where(slots == spare, 1.0, weights.clip(1) ** (-1 / (slots < spare).sum(axis=0)))
+def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
+    """The confidence of each event, given its row of constraints (padded with -1)."""
+    weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(constraints))
+    spare = constraints.max(initial=0) + 1
+    live, constraints = np.arange(len(constraints), dtype=np.int32), constraints.T.astype(np.int32, order="C")
+    constraints[constraints < 0] = spare
+    free = np.where(constraints == spare, 1.0, weights.clip(1) ** (-1 / (constraints < spare).sum(axis=0)))
     for sweep in range(1, 41):
         odds = weights * free.prod(axis=0)
-        wanted = np.sum([np.bincount(side, odds / its, spare + 1) for side, its in zip(slots, free, strict=True)], 0)
+        wanted = np.sum(
+            [np.bincount(side, odds / its, spare + 1) for side, its in zip(constraints, free, strict=True)], 0
+        )
         wanted[spare] = 0
-        for side, its in zip(slots, free, strict=True):  # One side at a time and in place, to save memory.
+        for side, its in zip(constraints, free, strict=True):  # One side at a time and in place, to save memory.
             its /= 1 + (wanted[side] - odds / its).clip(0)
             np.sqrt(its, out=its)  # Half a step, for stability.
         if sweep % 10 == 0:
             odds = weights * free.prod(axis=0)
             chances[live], going = odds / (1 + odds), odds > 1e-4  # The hopeless are dropped, to save time.
-            live, weights, slots, free = live[going], weights[going], slots[:, going], free[:, going]
+            live, weights, constraints, free = live[going], weights[going], constraints[:, going], free[:, going]
     return chances
 
 
 # %% [markdown]
-# Where the rivalries form no loop, this is exact. Two events that want one slot share it with the story in which neither happens.
+# Where the conflicts form no loop, this is exact. Two events that want one constraint share it with the assignment in which neither happens.
 
 # %%
 assert np.allclose(event_chances(-np.log([3.0, 6.0]), np.array([[0, 1], [0, 2]]), temperature=1), [0.3, 0.6])
@@ -265,10 +270,10 @@ def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
 
 def chances_of(events: Events) -> tuple[pd.Series, Floats]:
     """The confidence of each link on offer, by (parent, child), and that each detection is real."""
-    chances = event_chances(events.net_costs, events.slots.astype(np.int32))
+    chances = event_chances(events.net_costs, events.constraints.astype(np.int32))
     events, chances = events[chances > 1e-7], chances[chances > 1e-7]
     shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
-    false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.scene))
+    false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
     return pd.Series(shares).groupby(list(events.edges.T)).sum().clip(upper=1), 1 - false.astype(float)
 
 
@@ -295,16 +300,17 @@ def marked(lineage: Lineage, links: pd.Series, real: Floats) -> Lineage:
 
 
 # %% [markdown]
-# Two cells pass close by each other in frame 3, while a third keeps to itself. The doubt lands where it belongs.
+# In the worm, a low confidence is rare, and is where a wrong link is far likelier to be.
 
 # %%
-from cellmri.cells.detections import Detections
+from cellmri.cells.metric import audit
 
-x = np.array([[0, 2, 4, 5.8, 5, 2, 1], [12, 11, 8, 6.2, 7, 10, 11], [40, 42, 41, 43, 41, 42, 44]]).T
-events = event_costs(Detections.from_arrays(np.repeat(range(7), 3), [(0, at) for at in x.ravel()]), LinkSettings())
-lineage = marked(as_lineage(choose(events, LinkSettings())), *chances_of(events))
-sure, arrival = lineage.edge_data["confidence"], lineage.edges[:, 1]
-assert (
-    sure[lineage.positions[arrival, 2] > 30].min()
-    > sure[(lineage.frames[arrival] == 3) & (lineage.positions[arrival, 2] < 30)].max()
-)
+sure = marked(lineage, *chances_of(events)).edge_data["confidence"]
+right = audit(lineage, truth, reach_um=2.5).true_edges
+assert sure[~right].mean() < sure[right].mean() - 0.1
+
+with figure(size=(5, 2.8)) as (drawn, axes):
+    axes.hist([sure[right], sure[~right]], np.linspace(0, 1, 21), log=True, label=["right", "wrong"])
+    axes.set(xlabel="confidence", ylabel="links")
+    axes.legend()
+drawn

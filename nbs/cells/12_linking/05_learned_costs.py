@@ -1,5 +1,5 @@
 # %% [markdown]
-# # What the costs leave out
+# # Learning costs from annotations
 #
 # The unfitted costs know only geometry. Annotations can teach more: that a cell which has just divided will not divide again, that
 # neighbours divide together, that a detection right beside another is probably the same cell seen twice. So each event gets a few named
@@ -33,7 +33,7 @@ from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.events import Events, division_geometry
 from cellmri.cells.linking.linker import LinkSettings, cheapest
 from cellmri.cells.linking.motion_model import neighbourly
-from cellmri.cells.linking.solver import slot_usage, touching
+from cellmri.cells.linking.solver import constraint_matrix, touching
 from cellmri.cells.matching.nodes import match_nodes
 
 Features = dict[str, Floats]
@@ -41,7 +41,7 @@ Features = dict[str, Floats]
 # %% [markdown]
 # ## Context
 #
-# Some features look beyond the event, at the story that the costs were estimated from. For each detection we count the frames since its
+# Some features look beyond the event, at the assignment that the costs were estimated from. For each detection we count the frames since its
 # track's last division and until its next, and turn them into a *recency* that is 1 right at a division and fades over a few frames.
 
 
@@ -49,11 +49,11 @@ Features = dict[str, Floats]
 #| exporti
 def _recency(events: Events) -> tuple[Floats, Floats]:
     """How recently each detection's cell was born, and how soon it will divide."""
-    scene, story = events.scene, events.story
-    born, dividing = np.zeros(len(scene)), np.zeros(len(scene))
-    born[story.rows[story.is_division, 1:]], dividing[story.rows[story.is_division, 0]] = 1, 1
-    sources, targets, _ = story.rows[story.is_link].T
-    by_frame = list(rows_by_frame(scene.frames[sources]).values())
+    cells, assignment = events.cells, events.assignment
+    born, dividing = np.zeros(len(cells)), np.zeros(len(cells))
+    born[assignment.rows[assignment.is_division, 1:]], dividing[assignment.rows[assignment.is_division, 0]] = 1, 1
+    sources, targets, _ = assignment.rows[assignment.is_link].T
+    by_frame = list(rows_by_frame(cells.frames[sources]).values())
     for links in by_frame:
         born[targets[links]] = 0.85 * born[sources[links]]
     for links in reversed(by_frame):
@@ -62,13 +62,13 @@ def _recency(events: Events) -> tuple[Floats, Floats]:
 
 
 def _around(events: Events, values: Floats) -> Floats:
-    return neighbourly(values[:, None], np.ones(len(values)), events.scene.neighbours)[:, 0]
+    return neighbourly(values[:, None], np.ones(len(values)), events.cells.neighbours)[:, 0]
 
 
 def _next_steps(events: Events) -> Floats:
-    sources, targets = events.story.steps(events.scene.frames)
-    steps = np.zeros_like(events.scene.places)
-    steps[sources] = events.scene.places[targets] - events.scene.places[sources] - events.motion.flow[sources]
+    sources, targets = events.assignment.steps(events.cells.frames)
+    steps = np.zeros_like(events.cells.places)
+    steps[sources] = events.cells.places[targets] - events.cells.places[sources] - events.motion.flow[sources]
     return steps
 
 
@@ -81,19 +81,19 @@ def _next_steps(events: Events) -> Floats:
 # %%
 #| exporti
 def _of_links(links: Events, born: Floats, dividing: Floats) -> Features:
-    scene, (sources, targets, _) = links.scene, links.rows.T
-    missed = scene.frames[targets] - scene.frames[sources] - 1
-    residuals = (scene.places[targets] - links.forecast[sources, missed]) / links.motion.scales
+    cells, (sources, targets, _) = links.cells, links.rows.T
+    missed = cells.frames[targets] - cells.frames[sources] - 1
+    residuals = (cells.places[targets] - links.forecast[sources, missed]) / links.motion.scales
     stride = np.log1p(np.square(residuals).sum(axis=1) / 4)
     unrest = _around(links, np.log1p(np.square(_next_steps(links) / links.motion.scales).sum(axis=1) / 4))
     return {
         "missed": missed.astype(float),
         "gap": (missed > 0).astype(float),
-        "stride of a large cell": stride * np.log(scene.spacing / np.median(scene.spacing))[sources],
+        "stride of a large cell": stride * np.log(cells.spacing / np.median(cells.spacing))[sources],
         "stride of a newborn": stride * born[sources] ** 4,
         "stride before dividing": stride * dividing[targets] ** 4,
         "stride amid unrest": stride * (unrest - unrest.mean())[sources],
-        "change of score": np.abs(scene.sureness[targets] - scene.sureness[sources]),
+        "change of score": np.abs(cells.normal_scores[targets] - cells.normal_scores[sources]),
     }
 
 
@@ -105,7 +105,7 @@ def _of_links(links: Events, born: Floats, dividing: Floats) -> Features:
 # %%
 #| exporti
 def _of_divisions(forks: Events, born: Floats, dividing: Floats) -> Features:
-    scene, (mothers, first, second) = forks.scene, forks.rows.T
+    cells, (mothers, first, second) = forks.cells, forks.rows.T
     midpoints, sisters, missed = division_geometry(forks.rows, forks)
     usual, steps = forks.divisions.sisters[mothers], _next_steps(forks)
     apart = np.linalg.norm(sisters, axis=1).clip(usual / 20)
@@ -121,18 +121,18 @@ def _of_divisions(forks: Events, born: Floats, dividing: Floats) -> Features:
         "mother newborn": born[mothers] * 2,
         "daughter about to divide": np.maximum(dividing[first], dividing[second]) * 2,
         "neighbours dividing": _around(forks, np.maximum(born, dividing) ** 2)[mothers] * 4,
-        "score of mother": scene.sureness[mothers],
-        "score of fainter daughter": np.minimum(scene.sureness[first], scene.sureness[second]),
+        "score of mother": cells.normal_scores[mothers],
+        "score of fainter daughter": np.minimum(cells.normal_scores[first], cells.normal_scores[second]),
     }
 
 
 def _of_false(false: Events, born: Floats, dividing: Floats) -> Features:
-    scene, rows = false.scene, false.rows[:, 0]
-    nearest = scene.neighbours[rows, 0]
-    room = np.linalg.norm(scene.places[nearest] - scene.places[rows], axis=1) / scene.spacing[rows]
+    cells, rows = false.cells, false.rows[:, 0]
+    nearest = cells.neighbours[rows, 0]
+    room = np.linalg.norm(cells.places[nearest] - cells.places[rows], axis=1) / cells.spacing[rows]
     return {
-        "score": scene.sureness[rows],
-        "low score": np.maximum(-scene.sureness[rows] - 1, 0),
+        "score": cells.normal_scores[rows],
+        "low score": np.maximum(-cells.normal_scores[rows] - 1, 0),
         "crowded": np.where(nearest < 0, 0, np.maximum(0.7 - room, 0) * 3),
     }
 
@@ -168,7 +168,7 @@ def event_features(events: Events) -> Features:
 #| exporti
 def net_features(events: Events, extra: Mapping[str, Floats]) -> Features:
     """The derivative of each event's net cost by each weight."""
-    nothing = np.zeros(len(events.scene))
+    nothing = np.zeros(len(events.cells))
     unexplained = {
         "appear: cost": -events.relieved(events.appear / 4, nothing),
         "end: cost": -events.relieved(nothing, events.end / 4),
@@ -188,15 +188,19 @@ def corrected(events: Events, weights: Mapping[str, float], extra: Mapping[str, 
 
 
 # %% [markdown]
-# The fit works with the derivatives and the tracker with `corrected`, so the two must agree.
+# The fit works with the derivatives and the tracker with `corrected`, so the two must agree. Here they are on the **real** worm's events.
 
 # %%
+from cellmri.base.datasets import find_dataset
+from cellmri.cells.formats import read_lineage
 from cellmri.cells.linking.linker import event_costs
+from cellmri.cells.simulate import Simulation, simulate_video
 
-rng = np.random.default_rng(0)
-places = rng.uniform(0, 50, (30, 2)) + rng.normal(0, 1, (6, 30, 2)).cumsum(axis=0)
-events = event_costs(
-    Detections.from_arrays(np.repeat(range(6), 30), places.reshape(-1, 2), rng.random(180)), LinkSettings()
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+events, rng = (
+    event_costs(Detections.from_arrays(truth.frames, truth.positions), LinkSettings()),
+    np.random.default_rng(0),
 )
 slopes = net_features(events, {})
 weights = {name: rng.normal() for name in slopes}
@@ -208,14 +212,14 @@ list(slopes)
 # %% [markdown]
 # ## Fitting the costs to annotations
 #
-# An event is never right or wrong by its own cost, only by that of its rivals. So we do not classify events. We compare two whole
-# stories: the cheapest when mistakes cost a little more, and the cheapest when they cost a little less. Where they
+# An event is never right or wrong by its own cost, only by that of its competitors. So we do not classify events. We compare two whole
+# assignments: the cheapest when mistakes cost a little more, and the cheapest when they cost a little less. Where they
 # differ, they differ in small separate patches, and each patch is one *contrast*: a right explanation against a plausible wrong one. If
 # costs are negative log odds, the right one wins with probability
 #
 # $$\sigma\big(c'(\text{wrong}) - c'(\text{right})\big)$$
 #
-# which is a logistic regression in the weights. Cells that nobody annotated are explained alike in both stories and cancel out, so sparse
+# which is a logistic regression in the weights. Cells that nobody annotated are explained alike in both assignments and cancel out, so sparse
 # truth needs no special treatment. So do mistakes that no small change of costs could mend.
 
 
@@ -260,8 +264,8 @@ def _true_origins(match: Ints, truth: Lineage) -> Ints:
 
 
 def event_losses(events: Events, truth: Lineage, reach_um: float, dense: bool) -> Floats:
-    scene = events.scene
-    match = match_detections(scene.detections, truth, min(reach_um, 0.4 * float(np.median(scene.spacing))))
+    cells = events.cells
+    match = match_detections(cells.detections, truth, min(reach_um, 0.4 * float(np.median(cells.spacing))))
     origin, (sources, first, second) = _true_origins(match, truth), events.rows.T
     heirs = np.bincount(origin[origin >= 0], minlength=len(origin))
 
@@ -270,7 +274,7 @@ def event_losses(events: Events, truth: Lineage, reach_um: float, dense: bool) -
         return np.where(
             targets < 0,
             0.0,
-            np.where(origin[targets] == sources, scene.frames[sources] - scene.frames[targets], judged),
+            np.where(origin[targets] == sources, cells.frames[sources] - cells.frames[targets], judged),
         )
 
     edges = edge_losses(first), edge_losses(second)
@@ -279,9 +283,9 @@ def event_losses(events: Events, truth: Lineage, reach_um: float, dense: bool) -
 
 
 # %% [markdown]
-# ## Lessons
+# ## Training examples
 #
-# Only the events near annotations can take part in a contrast. The rest are fixed as the right story has them and then forgotten, so that a
+# Only the events near annotations can take part in a contrast. The rest are fixed as the right assignment has them and then forgotten, so that a
 # sparsely annotated video takes little memory, and little time to solve again.
 
 
@@ -297,7 +301,7 @@ class TrainingExample:
     losses: Floats
 
 
-def make_lesson(
+def training_example(
     events: Events,
     losses: Floats,
     settings: LinkSettings,
@@ -305,7 +309,7 @@ def make_lesson(
     prior: Mapping[str, float] | None = None,
 ) -> TrainingExample:
     """`extra` holds further features of the events, and `prior` the weights that some features start from."""
-    features, usage = net_features(events, extra or {}), slot_usage(events.slots, 2 * len(events.scene))
+    features, usage = net_features(events, extra or {}), constraint_matrix(events.constraints, 2 * len(events.cells))
     expected = sum(weight * features[name] for name, weight in (prior or {}).items())
     right = cheapest(events, settings, 30 * losses + expected, rough=True)
     near = touching(usage, touching(usage, losses != 0))
@@ -314,19 +318,22 @@ def make_lesson(
     return TrainingExample(events[near], tuple(features), columns, losses[near])
 
 
-def _contrasts(weights: Floats, settings: LinkSettings, temptation: float, lesson: TrainingExample) -> Floats:
+make_lesson = training_example
+
+
+def _contrasts(weights: Floats, settings: LinkSettings, temptation: float, example: TrainingExample) -> Floats:
     """A row for each patch: wrong minus right, in unfitted cost and then in each feature."""
-    events = lesson.events
+    events = example.events
     right, wrong = (
-        cheapest(events, settings, lesson.features @ weights + nats * lesson.losses, rough=True)
+        cheapest(events, settings, example.features @ weights + nats * example.losses, rough=True)
         for nats in (temptation, -temptation)
     )
     differing = np.flatnonzero(wrong != right)
-    usage = slot_usage(events.slots[differing], 2 * len(events.scene))
+    usage = constraint_matrix(events.constraints[differing], 2 * len(events.cells))
     count, patch = connected_components(usage.T @ usage, directed=False)
     signs = csr_array((np.where(wrong[differing], 1.0, -1.0), (patch, differing)), shape=(count, len(wrong)))
-    contrasts = np.column_stack([signs @ events.net_costs, signs @ lesson.features])
-    return np.asarray(contrasts[signs @ lesson.losses > 0])
+    contrasts = np.column_stack([signs @ events.net_costs, signs @ example.features])
+    return np.asarray(contrasts[signs @ example.losses > 0])
 
 
 # %% [markdown]
@@ -353,37 +360,37 @@ def _regress(contrasts: Floats, prior: Floats, strength: float, held: Sequence[b
     return np.asarray(minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds).x)
 
 
-def _loss(lessons: Sequence[TrainingExample], link: LinkSettings, weights: Floats) -> float:
-    return float(sum(one.losses @ cheapest(one.events, link, one.features @ weights, rough=True) for one in lessons))
+def _loss(examples: Sequence[TrainingExample], link: LinkSettings, weights: Floats) -> float:
+    return float(sum(one.losses @ cheapest(one.events, link, one.features @ weights, rough=True) for one in examples))
 
 
 def fit_costs(
-    lessons: Sequence[TrainingExample],
+    examples: Sequence[TrainingExample],
     link: LinkSettings,
     settings: FitSettings,
     prior: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
     """A weight for each feature."""
-    if not lessons:
+    if not examples:
         return dict(prior or {})
-    names = lessons[0].names
+    names = examples[0].names
     weights = start = np.array([(prior or {}).get(name, 0.0) for name in names])
     contrasts: list[Floats] = []
     for _ in range(settings.rounds):
-        contrasts += map_tasks(partial(_contrasts, weights, link, settings.temptation), lessons, "Fitting costs")
+        contrasts += map_tasks(partial(_contrasts, weights, link, settings.temptation), examples, "Fitting costs")
         found = np.concatenate(contrasts)
         strength = settings.strength * np.clip(200 / (len(found) + 1), 1, 5)
         step = _regress(found, start, strength, [name == "link: cost" for name in names]) - weights
-        weights = min((weights + share * step for share in (0, 0.5, 1)), key=partial(_loss, lessons, link))
+        weights = min((weights + share * step for share in (0, 0.5, 1)), key=partial(_loss, examples, link))
     return dict(zip(names, weights.tolist(), strict=True))
 
 
 # %% [markdown]
-# Here is a movie that geometry alone gets wrong: the cells jostle and swap places. But each keeps its brightness. Annotating a third of
+# Here is a simulated movie that geometry alone gets wrong: the cells jostle and swap places. But each keeps its brightness. Annotating a third of
 # them teaches the tracker to use that.
 
 # %%
-from cellmri.cells.linking.linker import as_lineage, choose, event_costs
+from cellmri.cells.linking.linker import as_lineage, choose
 from cellmri.cells.metric import score_lineages
 
 rng, link = np.random.default_rng(0), LinkSettings(divisions=False, max_gap=0, rounds=1)
@@ -399,11 +406,16 @@ def jostling(cells=90, frames=10):
 events, truth = jostling()
 sparse = truth.keep_nodes(truth.ids % 3 == 0)
 losses = event_losses(events, sparse, reach_um=0.1, dense=False)
-weights = fit_costs([make_lesson(events, losses, link)], link, FitSettings())
+weights = fit_costs([training_example(events, losses, link)], link, FitSettings())
 
 events, truth = jostling()
 before, after = (
-    score_lineages(as_lineage(choose(priced, link)), truth, 0.1) for priced in (events, corrected(events, weights))
+    score_lineages(as_lineage(choose(costed, link)), truth, 0.1) for costed in (events, corrected(events, weights))
 )
 assert weights["link: change of score"] > 1 and after.edge_jaccard > before.edge_jaccard + 0.1
 print(f"Edge Jaccard on a new simulated movie: {before.edge_jaccard:.2f} unfitted, {after.edge_jaccard:.2f} fitted")
+
+# %%
+from cellmri.cells.plots import plot_weights
+
+plot_weights({name: weight for name, weight in weights.items() if name.startswith("link")})

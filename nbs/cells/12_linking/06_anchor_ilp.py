@@ -20,7 +20,7 @@ import pandas as pd
 from cellmri.base.errors import InputError
 from cellmri.base.settings import Share, Weight
 from cellmri.cells.lineage import Ints, Lineage
-from cellmri.cells.linking.solver import Solver, slot_usage, solve_packing
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
 
 
 # %%
@@ -36,9 +36,9 @@ class IlpSettings:
 # %% [markdown]
 # ## As a packing of events
 #
-# Start from every detection standing alone, paying $a + d$ to appear and disappear. Each event then fills slots and earns those fees back:
+# Start from every detection standing alone, paying $a + d$ to appear and disappear. Each event then uses constraints and earns those fees back:
 #
-# | Event | Slots | Cost |
+# | Event | Constraints | Cost |
 # |---|---|---|
 # | link $i \to j$ | out of $i$, into $j$ | $-p_{ij} - a - d$ |
 # | division $i \to j, k$ | out of $i$, into $j$ and $k$ | $v - p_{ij} - p_{ik} - 2a - d$ |
@@ -73,13 +73,13 @@ def select_links(
     strong = np.flatnonzero(chances > second_child)
     one, other = strong[sibling_pairs(out_of[strong])].T
     linked = np.unique(likely.edges)
-    slots = [
+    constraints = [
         np.column_stack([out_of, into, np.full(len(into), -1)]),
         np.column_stack([out_of[one], into[one], into[other]]),
         np.column_stack([linked, nodes + linked, np.full(len(linked), -1)]),
     ]
     costs = [-chances - fees, second_child - chances[one] - chances[other] - fees, np.full(len(linked), -fees)]
-    usage = slot_usage(np.concatenate(slots), 2 * nodes)
+    usage = constraint_matrix(np.concatenate(constraints), 2 * nodes)
     chosen = solve_packing(np.concatenate(costs), usage, solver=solver, time_limit_s=time_limit_s).chosen
 
     links, divisions, _ = np.split(chosen, [len(into), len(into) + len(one)])
@@ -106,3 +106,4 @@ def chosen(*chances):
 assert chosen(0.99, 0.9, 0.95, 0.9).child_counts.tolist() == [2, 1, 0, 1, 0]
 assert chosen(0.99, 0.9, 0.85, 0.9).child_counts.tolist() == [1, 1, 0, 1, 0]
 assert chosen(0.99, 0.9, 0.85, 0.5).ids.tolist() == [0, 1, 2]
+chosen(0.99, 0.9, 0.95, 0.9)
