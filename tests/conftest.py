@@ -1,7 +1,11 @@
 import os
 import random
 import re
+from contextlib import contextmanager, redirect_stdout
+from importlib.resources import files
+from io import StringIO
 from pathlib import Path
+from threading import RLock
 
 import pytest
 from click.testing import CliRunner
@@ -23,6 +27,50 @@ def _own_ledger(tmp_path_factory):
     os.environ["CELLMRI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["CELLMRI_LEDGER"] = str(tmp_path_factory.mktemp("ledger"))
     os.environ["CELLMRI_CODE"] = str(tmp_path_factory.mktemp("code"))
+    os.environ["CELLMRI_PROGRESS"] = "0"
+
+
+@pytest.fixture(scope="session")
+def without_kernels():
+    """`with without_kernels() as executed:` runs the run notebooks' own cells in this process, one notebook at a time.
+
+    A fold's report stops once it has gathered `oof/`, unless `whole_reports`. `executed` lists (notebook, parameters).
+    """
+    import nbformat
+
+    from cellmri.app import batch
+
+    @contextmanager
+    def block(whole_reports=False):
+        executed, turn = [], RLock()
+
+        def execute(notebook, out, parameters, environment, cwd):
+            source = notebook if Path(notebook).suffix else files("cellmri") / "runs" / f"{notebook}.ipynb"
+            given = {name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()}
+            names, brief = {}, not whole_reports and notebook in ("cells_report", "knee_report")
+            with turn, redirect_stdout(StringIO()):
+                for cell in nbformat.read(source, as_version=4).cells:
+                    if cell.cell_type == "code":
+                        exec(cell.source, names)
+                        names |= given if "parameters" in cell.metadata.get("tags", ()) else {}
+                        if brief and Path(given["run"], "oof").exists():
+                            break
+            out.parent.mkdir(parents=True, exist_ok=True)
+            nbformat.write(nbformat.v4.new_notebook(), out)
+            executed.append((notebook, parameters))
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(batch, "_execute", execute)
+            yield executed
+
+    return block
+
+
+@pytest.fixture
+def no_kernels(without_kernels):
+    """`without_kernels` for the whole of one test."""
+    with without_kernels() as executed:
+        yield executed
 
 
 @pytest.fixture(scope="session")

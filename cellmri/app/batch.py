@@ -3,11 +3,11 @@
 # %% auto #0
 __all__ = ['run_notebook']
 
-# %% ../../nbs/app/00_batch.ipynb #116b15ec
+# %% ../../nbs/app/00_batch.ipynb #e46f308d
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextvars import Context
-from dataclasses import dataclass
 from functools import partial
 from html import escape
 from importlib.resources import files
@@ -26,19 +26,21 @@ from nbclient.exceptions import DeadKernelError
 from nbconvert import HTMLExporter
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import NBClientEngine, papermill_engines
+from tqdm import tqdm
 
-from cellmri.base.errors import InputError, did_you_mean
-from cellmri.base.files import remove_drafts, write_record, write_text
+from cellmri.base.errors import InputError, did_you_mean, warn
+from cellmri.base.files import in_place, remove_drafts, write_record, write_text, writing
 from cellmri.base.plugins import TRUST
-from cellmri.base.runs import Run, finish_run
+from cellmri.base.progress import LINE_START
+from cellmri.base.runs import Run, Step, finish_run
 from cellmri.base.tables import write_table
 from cellmri.base.workers import cores, map_tasks, on_cluster, variables
-from cellmri.evidence.folds import read_folds
 
-# %% ../../nbs/app/00_batch.ipynb #1948f696
-def run_notebook(notebook: str | Path, out: str | Path, **parameters: Any) -> None:
+# %% ../../nbs/app/00_batch.ipynb #ac1f4849
+def run_notebook(notebook: str | Path, out: str | Path, *, overwrite: bool = False, **parameters: Any) -> None:
     """Execute a notebook into `out`. `notebook` is a path, or the name of one that ships in `cellmri/runs`."""
-    _execute(notebook, Path(out), parameters, {}, Path.cwd())
+    with writing(inputs=[notebook] if Path(notebook).suffix else [], overwrite=overwrite), in_place(out):
+        _execute(notebook, Path(out), parameters, {}, Path.cwd())
 
 # %% ../../nbs/app/00_batch.ipynb #3f667af2
 def _execute(
@@ -66,16 +68,26 @@ def _execute(
             f"The kernel of {out} died, perhaps out of memory. Rerun to resume, with fewer --workers if so."
         ) from None
 
-# %% ../../nbs/app/00_batch.ipynb #31799945
+# %% ../../nbs/app/00_batch.ipynb #72f1cd75
 _kernels: WeakSet[Any] = WeakSet()
+
+
+class _Client(PapermillNotebookClient):  # type: ignore[misc]
+    def process_message(self, message: dict[str, Any], *cell: Any) -> Any:
+        if message["msg_type"] == "stream" and LINE_START in (text := message["content"]["text"]):
+            lines, step = text.splitlines(keepends=True), Path(self.nb_man.output_path).parent.name
+            for line in filter(lambda line: line.startswith(LINE_START), lines):
+                tqdm.write(f"{LINE_START}{step}: {line.removeprefix(LINE_START)}", sys.stderr, end="")
+            message["content"]["text"] = "".join(line for line in lines if not line.startswith(LINE_START))
+            if not message["content"]["text"]:
+                return None
+        return super().process_message(message, *cell)
 
 
 class _Engine(NBClientEngine):  # type: ignore[misc]
     @classmethod
     def execute_managed_notebook(cls, manager: Any, kernel_name: str, launch: Mapping[str, Any], **_: Any) -> Any:
-        client = PapermillNotebookClient(
-            manager, kernel_name="python3", startup_timeout=300, extra_arguments=["--log-level=CRITICAL"]
-        )
+        client = _Client(manager, kernel_name="python3", startup_timeout=300, extra_arguments=["--log-level=CRITICAL"])
         client.km = client.create_kernel_manager()
         client.km.kernel_spec_manager.kernel_dirs = []
         _kernels.add(client.km)
@@ -102,21 +114,7 @@ def render_html(notebook: Path, title: str) -> None:
     body, _ = exporter.from_notebook_node(nbformat.read(notebook, as_version=4))
     write_page(notebook.with_suffix(".html"), title, body)
 
-# %% ../../nbs/app/00_batch.ipynb #00899afe
-@dataclass(frozen=True)
-class Step:
-    run: Run
-    fold: int | None
-
-    @property
-    def folder(self) -> Path:
-        return self.run.path / ("final" if self.fold is None else f"fold_{self.fold}")
-
-    @property
-    def done(self) -> bool:
-        return (self.folder / "done.json").exists()
-
-
+# %% ../../nbs/app/00_batch.ipynb #f1cfa18b
 def _run_step(step: Step, environment: Mapping[str, str], cwd: Path) -> None:
     for path in (step.run.path / "run.json", cwd):
         if not path.exists():
@@ -187,11 +185,12 @@ def run_steps(steps: Sequence[Step], workers: int | None, devices: Sequence[str]
                 process.kill()
         raise
 
-# %% ../../nbs/app/00_batch.ipynb #8aca21cf
+# %% ../../nbs/app/00_batch.ipynb #d2f5184b
 def steps_of(run: Run, final: bool) -> list[Step]:
     """The final model comes first, because it takes longest."""
-    folds = sorted(set(read_folds(run.path / "folds.csv")["fold"].tolist()))
-    return [Step(run, fold) for fold in [None] * final + folds]
+    if run.finished and final and not run.step(None).done:
+        warn(f"{run.path} was finished without a final model, and never changes. Use --ensemble, or another --out.")
+    return [] if run.finished else [run.step(fold) for fold in [None] * final + run.folds]
 
 
 def report_run(run: Run) -> Run:
@@ -213,7 +212,7 @@ def run_folds(
 ) -> Run:
     """Execute what a claimed run still lacks: its folds (or just `fold`), the final model and, after all folds, the report.
 
-    With no workers at all, the folder is only made ready.
+    The last fold to be asked for brings the final model with it. With no workers at all, the folder is only made ready.
     """
     folds = sorted(int(number) for number in split["fold"].unique())
     if fold is not None and fold not in folds:
@@ -222,5 +221,8 @@ def run_folds(
         write_table(split, run.path / "folds.csv")
     if workers == 0:
         return run
-    run_steps(steps_of(run, final) if fold is None else [Step(run, fold)], workers, devices)
+    steps = steps_of(run, final)
+    if fold is not None and any(step.fold not in (None, fold) and not step.done for step in steps):
+        steps = [run.step(fold)]
+    run_steps(steps, workers, devices)
     return report_run(run)

@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/app/10_cli.ipynb #ac056970
+# %% ../../nbs/app/10_cli.ipynb #33203cb0
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -24,6 +25,7 @@ from cellmri.app.commands import (
     knee_reports,
     sweep,
 )
+from cellmri.app.commands.options import guard
 from cellmri.base.errors import InputError, InputWarning
 
 # %% ../../nbs/app/10_cli.ipynb #a8676d42
@@ -51,7 +53,7 @@ def main() -> None:
     For research, not for patient care.
     """
 
-# %% ../../nbs/app/10_cli.ipynb #e6b6b5d4
+# %% ../../nbs/app/10_cli.ipynb #801a3ccb
 _TREE: dict[click.Group, list[click.Command]] = {
     cells_track.cells: [
         *cells_score.COMMANDS,
@@ -74,6 +76,15 @@ _TREE: dict[click.Group, list[click.Command]] = {
 for _group, _commands in _TREE.items():
     for _command in _commands:
         _group.add_command(_command)
+
+
+def commands_of(group: click.Group) -> Iterator[click.Command]:
+    for command in group.commands.values():
+        yield from commands_of(command) if isinstance(command, click.Group) else [command]
+
+
+for _command in commands_of(main):
+    guard(_command)
 
 # %% ../../nbs/app/10_cli.ipynb #89453c7f
 @main.group("data")

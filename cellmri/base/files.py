@@ -3,30 +3,231 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/02_files.ipynb #797e2026
+# %% ../../nbs/base/02_files.ipynb #3ed68c9f
+import errno
 import hashlib
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
+
+from platformdirs import user_cache_path
 
 from cellmri.base.errors import InputError
+from cellmri.base.workers import variables
 
-# %% ../../nbs/base/02_files.ipynb #4da85698
-@contextmanager
-def atomic(path: str | Path) -> Iterator[Path]:
-    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
+# %% ../../nbs/base/02_files.ipynb #0f6eeef7
+def files_in(path: Path) -> list[Path]:
+    """A file itself, or all the files below a folder in a fixed order."""
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def data_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """The files that make up a folder's contents, in a fixed order."""
+    if (real := folder.resolve()) in above:
+        return []
+    found = []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_dir():
+            found += data_files(folder / entry.name, (*above, real))
+        elif entry.is_file() and entry.name not in (".DS_Store", "Thumbs.db"):
+            found.append(folder / entry.name)
+    return found
+
+
+def sha256(path: str | Path) -> str:
+    """SHA-256 of a file; for a folder, of the names and hashes of its files."""
+    path = Path(path)
+    if path.is_dir():
+        return fingerprint({file.relative_to(path).as_posix(): sha256(file) for file in data_files(path)})
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(value: object) -> str:
+    """SHA-256 of anything that JSON can hold, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def cache_folder() -> Path:
+    """`CELLMRI_CACHE`, or else the user's own cache."""
+    return Path(variables().get("CELLMRI_CACHE") or user_cache_path("cellmri", appauthor=False))
+
+# %% ../../nbs/base/02_files.ipynb #2894638f
+class _Job(NamedTuple):
+    inputs: tuple[Path, ...] = ()
+    overwrite: bool = False
+
+
+_job: ContextVar[_Job] = ContextVar("job", default=_Job())  # noqa: B039
+
+
+def _place(path: str | Path) -> Path:
+    """Where a name leads. A link is replaced, not written through, so only the folders above it are resolved."""
     path = Path(path).absolute()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        draft = Path(scratch) / path.name
-        yield draft
-        if path.is_dir() and draft.is_dir():  # A rename cannot replace a folder that has contents.
-            path.rename(Path(scratch) / f"{path.name}.old")
-        draft.replace(path)
+    return path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
+
+
+def _receipt(place: Path) -> Path:
+    return cache_folder() / "written" / fingerprint(str(place))
+
+
+def _input_folders(place: Path) -> set[str]:
+    return {fingerprint(str(path.resolve())) for path in _job.get().inputs if path.resolve() in place.parents}
+
+
+def _leave_receipt(place: Path) -> None:
+    with suppress(OSError):  # The output is there. Only replacing it will need --overwrite.
+        _receipt(place).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(place).write_text(" ".join([sha256(place), *_input_folders(place)]))
+
+
+def _read_receipt(place: Path) -> list[str]:
+    with suppress(OSError):
+        return _receipt(place).read_text().split()
+    return []
+
+
+def is_ours(path: str | Path) -> bool:
+    """Whether cellmri wrote this, and nobody has changed it since."""
+    place = _place(path)
+    return bool(receipt := _read_receipt(place)) and place.exists() and receipt[0] == sha256(place)
+
+# %% ../../nbs/base/02_files.ipynb #e1a8645d
+def _finished(folder: Path) -> bool | None:
+    """None if the folder is not a run."""
+    with suppress(InputError, OSError):
+        return bool(read_record(folder / "run.json", "run").get("finished"))
+    return None
+
+
+def run_above(path: str | Path) -> Path | None:
+    """The run folder that holds this path, if any does."""
+    return next((folder for folder in _place(path).parents if _finished(folder) is not None), None)
+
+
+def refuse_finished(path: str | Path) -> None:
+    """Raise if the path lies inside a finished run."""
+    for folder in filter(_finished, _place(path).parents):
+        raise InputError(f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere.")
+
+# %% ../../nbs/base/02_files.ipynb #906ee3cc
+def refuse_input(path: str | Path) -> None:
+    """Raise if replacing what is at this path would destroy an input of the work under way."""
+    if not (place := _place(path)).exists():
+        return
+    for source in _job.get().inputs:
+        if source.exists() and (
+            place.samefile(source) or place in (*source.resolve().parents, *_place(source).parents)
+        ):
+            raise InputError(f"{path} would overwrite the input {source}. Choose another name.")
+    if _input_folders(place) - set(_read_receipt(place)):
+        raise InputError(f"{path} would overwrite a part of the input folder that holds it. Choose another name.")
+
+
+def check_replace(path: str | Path) -> None:
+    """Raise unless the rule allows writing to this path."""
+    refuse_finished(path)
+    refuse_input(path)
+    if not (place := _place(path)).exists():
+        return
+    if place.is_dir():
+        if place in (Path.cwd(), *Path.cwd().parents):
+            raise InputError(f"{path} would replace the folder that you are working in. Choose another name.")
+        empty = not any(place.iterdir())
+    elif place.is_file():
+        empty = not place.stat().st_size
+    else:
+        raise InputError(f"{path} is a device or a pipe. Name a file.")
+    if _finished(place) or overwriting() or not (empty or is_ours(place)):
+        _refuse_foreign(path, place)
+
+
+def _refuse_foreign(path: str | Path, place: Path) -> None:
+    for record in place.rglob("run.json") if overwriting() else [place / "run.json"]:
+        if _finished(record.parent):
+            raise InputError(
+                f"{path} would replace {record.parent}, and a finished run never changes. Write elsewhere."
+            )
+    if not overwriting():
+        cause = (
+            "has changed since cellmri wrote it" if _read_receipt(place) else "already exists, and may be your own work"
+        )
+        raise InputError(f"{path} {cause}. Choose another name, or replace it with --overwrite (overwrite=True).")
+
+
+def overwriting() -> bool:
+    return _job.get().overwrite
+
+# %% ../../nbs/base/02_files.ipynb #b73135c6
+def _paths(values: Iterable[object]) -> list[Path]:
+    return [Path(value) for value in values if isinstance(value, str | Path) and value]
+
+
+@contextmanager
+def writing(*outputs: str | Path | None, inputs: Iterable[object] = (), overwrite: bool = False) -> Iterator[None]:
+    """Check the outputs before the work starts. None, and inputs that are not paths, are passed over. Blocks nest."""
+    outer = _job.get()
+    token = _job.set(_Job((*outer.inputs, *map(Path.absolute, _paths(inputs))), outer.overwrite or overwrite))
+    try:
+        for one, other in combinations(map(_place, _paths(outputs)), 2):
+            if one.is_relative_to(other) or other.is_relative_to(one):
+                raise InputError(f"One output would overwrite another at {one}. Give each a name of its own.")
+        for path in _paths(outputs):
+            check_replace(path)
+        yield
+    finally:
+        _job.reset(token)
+
+# %% ../../nbs/base/02_files.ipynb #479cb887
+def _guard(path: str | Path, internal: bool = False) -> bool:
+    """Apply the rule, and say whether what is written needs a receipt."""
+    parents = _place(path).parents
+    if any(folder.name.startswith(".partial-") for folder in parents):
+        return False
+    if internal or cache_folder().resolve() in parents or run_above(path):
+        refuse_finished(path)
+        return False
+    check_replace(path)
+    return True
+
+
+@contextmanager
+def atomic(path: str | Path, internal: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
+    place, guarded = _place(path), _guard(path, internal)
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=place.parent, prefix=".partial-") as scratch:
+            draft = Path(scratch) / place.name
+            yield draft
+            if draft.exists() and os.path.lexists(place) and (place.is_dir() or draft.is_dir()):
+                place.rename(Path(scratch) / f"{place.name}.old")  # A rename replaces only a file, and only by a file.
+            draft.replace(place)
+    except Exception as error:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(code) in str(error):
+                raise OSError(code, f"{os.strerror(code)}. Make room, and run it again", str(place)) from None
+        raise
+    if guarded:
+        _leave_receipt(place)
+
+
+@contextmanager
+def in_place(path: str | Path) -> Iterator[None]:
+    """The rule alone, for a file that is worth having even when the work fails, as an executed notebook is."""
+    guarded = _guard(path)
+    try:
+        yield
+    finally:
+        if guarded:
+            _leave_receipt(_place(path))
 
 
 def remove_drafts(folder: Path) -> None:
@@ -35,13 +236,21 @@ def remove_drafts(folder: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_text(path: str | Path, text: str) -> None:
-    with atomic(path) as draft:
+def remove_output(path: str | Path) -> None:
+    """Delete an earlier output that no longer applies, such as a list of failures, if it is ours and unchanged."""
+    if is_ours(path):
+        shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
+
+
+def write_text(path: str | Path, text: str, internal: bool = False) -> None:
+    with atomic(path, internal) as draft:
         draft.write_text(text, encoding="utf-8")
 
-# %% ../../nbs/base/02_files.ipynb #513b1a4e
-def write_record(path: str | Path, kind: str, content: Mapping[str, Any], version: int = 1) -> None:
-    write_text(path, json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n")
+# %% ../../nbs/base/02_files.ipynb #2a8e9dbb
+def write_record(
+    path: str | Path, kind: str, content: Mapping[str, Any], version: int = 1, internal: bool = True
+) -> None:
+    write_text(path, json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n", internal)
 
 
 def read_record(path: str | Path, kind: str, version: int = 1) -> dict[str, Any]:
@@ -57,22 +266,3 @@ def read_record(path: str | Path, kind: str, version: int = 1) -> dict[str, Any]
     if record["version"] > version:
         raise InputError(f"{path} was written by a newer cellmri (format {record['version']}). Upgrade cellmri.")
     return record
-
-# %% ../../nbs/base/02_files.ipynb #35c6cd80
-def files_in(path: Path) -> list[Path]:
-    """A file itself, or all the files below a folder in a fixed order."""
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-
-
-def sha256(path: str | Path) -> str:
-    """SHA-256 of a file; for a folder, of the names and hashes of its files."""
-    path = Path(path)
-    if path.is_dir():
-        return fingerprint({file.relative_to(path).as_posix(): sha256(file) for file in files_in(path)})
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(value: object) -> str:
-    """SHA-256 of anything that JSON can hold, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -24,13 +24,13 @@ TRUST = "CELLMRI_TRUST_CODE"
 _NAMED = re.compile(r"(?P<file>[^\s,=][^,\n]*?\.py):(?P<function>\w+)(?P<options>[^,\n]*)")
 _FROZEN = re.compile(r"code/([0-9a-f]{32})/([^/\\\n,]+\.py)(?=:)")
 
-# %% ../../nbs/base/05_plugins.ipynb #66e8e440
+# %% ../../nbs/base/05_plugins.ipynb #04a55a04
 def _store() -> Path:
     return Path(os.environ.get("CELLMRI_CODE") or user_data_path("cellmri") / "code")
 
 
 def _copy(source: Path, target: Path) -> None:
-    with atomic(target) as draft:
+    with atomic(target, internal=True) as draft:
         shutil.copyfile(source, draft)
 
 

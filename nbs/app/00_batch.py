@@ -11,9 +11,9 @@
 # %%
 #| exporti
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextvars import Context
-from dataclasses import dataclass
 from functools import partial
 from html import escape
 from importlib.resources import files
@@ -32,14 +32,15 @@ from nbclient.exceptions import DeadKernelError
 from nbconvert import HTMLExporter
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import NBClientEngine, papermill_engines
+from tqdm import tqdm
 
-from cellmri.base.errors import InputError, did_you_mean
-from cellmri.base.files import remove_drafts, write_record, write_text
+from cellmri.base.errors import InputError, did_you_mean, warn
+from cellmri.base.files import in_place, remove_drafts, write_record, write_text, writing
 from cellmri.base.plugins import TRUST
-from cellmri.base.runs import Run, finish_run
+from cellmri.base.progress import LINE_START
+from cellmri.base.runs import Run, Step, finish_run
 from cellmri.base.tables import write_table
 from cellmri.base.workers import cores, map_tasks, on_cluster, variables
-from cellmri.evidence.folds import read_folds
 
 # %% [markdown]
 # ## Executing
@@ -50,9 +51,10 @@ from cellmri.evidence.folds import read_folds
 
 # %%
 #| export
-def run_notebook(notebook: str | Path, out: str | Path, **parameters: Any) -> None:
+def run_notebook(notebook: str | Path, out: str | Path, *, overwrite: bool = False, **parameters: Any) -> None:
     """Execute a notebook into `out`. `notebook` is a path, or the name of one that ships in `cellmri/runs`."""
-    _execute(notebook, Path(out), parameters, {}, Path.cwd())
+    with writing(inputs=[notebook] if Path(notebook).suffix else [], overwrite=overwrite), in_place(out):
+        _execute(notebook, Path(out), parameters, {}, Path.cwd())
 
 
 # %%
@@ -85,19 +87,30 @@ def _execute(
 
 # %% [markdown]
 # Each kernel needs its own environment, for its share of the cores and its GPU. papermill has no option for that, so a small engine
-# passes it on. The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter.
+# passes it on. The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter. Its lines of
+# progress are taken out of the notebook and shown where the user is waiting, behind the name of the fold.
 
 # %%
 #| exporti
 _kernels: WeakSet[Any] = WeakSet()
 
 
+class _Client(PapermillNotebookClient):  # type: ignore[misc]
+    def process_message(self, message: dict[str, Any], *cell: Any) -> Any:
+        if message["msg_type"] == "stream" and LINE_START in (text := message["content"]["text"]):
+            lines, step = text.splitlines(keepends=True), Path(self.nb_man.output_path).parent.name
+            for line in filter(lambda line: line.startswith(LINE_START), lines):
+                tqdm.write(f"{LINE_START}{step}: {line.removeprefix(LINE_START)}", sys.stderr, end="")
+            message["content"]["text"] = "".join(line for line in lines if not line.startswith(LINE_START))
+            if not message["content"]["text"]:
+                return None
+        return super().process_message(message, *cell)
+
+
 class _Engine(NBClientEngine):  # type: ignore[misc]
     @classmethod
     def execute_managed_notebook(cls, manager: Any, kernel_name: str, launch: Mapping[str, Any], **_: Any) -> Any:
-        client = PapermillNotebookClient(
-            manager, kernel_name="python3", startup_timeout=300, extra_arguments=["--log-level=CRITICAL"]
-        )
+        client = _Client(manager, kernel_name="python3", startup_timeout=300, extra_arguments=["--log-level=CRITICAL"])
         client.km = client.create_kernel_manager()
         client.km.kernel_spec_manager.kernel_dirs = []
         _kernels.add(client.km)
@@ -140,20 +153,6 @@ def render_html(notebook: Path, title: str) -> None:
 
 # %%
 #| exporti
-@dataclass(frozen=True)
-class Step:
-    run: Run
-    fold: int | None
-
-    @property
-    def folder(self) -> Path:
-        return self.run.path / ("final" if self.fold is None else f"fold_{self.fold}")
-
-    @property
-    def done(self) -> bool:
-        return (self.folder / "done.json").exists()
-
-
 def _run_step(step: Step, environment: Mapping[str, str], cwd: Path) -> None:
     for path in (step.run.path / "run.json", cwd):
         if not path.exists():
@@ -244,8 +243,9 @@ def run_steps(steps: Sequence[Step], workers: int | None, devices: Sequence[str]
 #| exporti
 def steps_of(run: Run, final: bool) -> list[Step]:
     """The final model comes first, because it takes longest."""
-    folds = sorted(set(read_folds(run.path / "folds.csv")["fold"].tolist()))
-    return [Step(run, fold) for fold in [None] * final + folds]
+    if run.finished and final and not run.step(None).done:
+        warn(f"{run.path} was finished without a final model, and never changes. Use --ensemble, or another --out.")
+    return [] if run.finished else [run.step(fold) for fold in [None] * final + run.folds]
 
 
 def report_run(run: Run) -> Run:
@@ -267,7 +267,7 @@ def run_folds(
 ) -> Run:
     """Execute what a claimed run still lacks: its folds (or just `fold`), the final model and, after all folds, the report.
 
-    With no workers at all, the folder is only made ready.
+    The last fold to be asked for brings the final model with it. With no workers at all, the folder is only made ready.
     """
     folds = sorted(int(number) for number in split["fold"].unique())
     if fold is not None and fold not in folds:
@@ -276,7 +276,10 @@ def run_folds(
         write_table(split, run.path / "folds.csv")
     if workers == 0:
         return run
-    run_steps(steps_of(run, final) if fold is None else [Step(run, fold)], workers, devices)
+    steps = steps_of(run, final)
+    if fold is not None and any(step.fold not in (None, fold) and not step.done for step in steps):
+        steps = [run.step(fold)]
+    run_steps(steps, workers, devices)
     return report_run(run)
 
 

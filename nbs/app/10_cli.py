@@ -10,6 +10,7 @@
 # %%
 #| exporti
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -29,6 +30,7 @@ from cellmri.app.commands import (
     knee_reports,
     sweep,
 )
+from cellmri.app.commands.options import guard
 from cellmri.base.errors import InputError, InputWarning
 
 
@@ -89,6 +91,15 @@ _TREE: dict[click.Group, list[click.Command]] = {
 for _group, _commands in _TREE.items():
     for _command in _commands:
         _group.add_command(_command)
+
+
+def commands_of(group: click.Group) -> Iterator[click.Command]:
+    for command in group.commands.values():
+        yield from commands_of(command) if isinstance(command, click.Group) else [command]
+
+
+for _command in commands_of(main):
+    guard(_command)
 
 # %% [markdown]
 # ## Data sets

@@ -51,7 +51,7 @@ def _store() -> Path:
 
 
 def _copy(source: Path, target: Path) -> None:
-    with atomic(target) as draft:
+    with atomic(target, internal=True) as draft:
         shutil.copyfile(source, draft)
 
 

@@ -9,18 +9,30 @@
 
 # %%
 #| exporti
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from cellmri.base.errors import InputError, first_few
-from cellmri.base.files import fingerprint, read_record, remove_drafts, write_record, write_text
+from cellmri.base.files import (
+    fingerprint,
+    overwriting,
+    read_record,
+    refuse_finished,
+    remove_drafts,
+    write_record,
+    write_text,
+    writing,
+)
 from cellmri.base.plugins import admit_code, freeze_names, keep_code
 from cellmri.base.settings import Settings, load_settings
+from cellmri.base.tables import integers, read_table
 
 
 # %%
@@ -44,6 +56,43 @@ class Run:
     def settings(self, defaults: Settings) -> Settings:
         """The run's fully resolved recipe, in the type of `defaults`."""
         return load_settings(defaults, self.task, self.recipe, self.path / "settings.ini")
+
+    @property
+    def split(self) -> pd.DataFrame:
+        """Each case with its groups and its fold."""
+        table = read_table(self.path / "folds.csv", ["fold"])
+        return table.assign(fold=integers(table, "fold")).reset_index(drop=True)
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted(set(self.split["fold"].tolist()))
+
+    def step(self, fold: int | None) -> "Step":
+        """One fold's part of the work or, with None, the final model's."""
+        return Step(self, fold)
+
+    def require_open(self) -> None:
+        """Raise if the run is finished by now. Any write into it would, so this only spares the work before the write."""
+        if read_record(self.path / "run.json", "run")["finished"]:
+            raise InputError(f"{self.path} is finished, and a finished run never changes. Start another with --out.")
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Run
+    fold: int | None
+
+    @property
+    def name(self) -> str:
+        return "final" if self.fold is None else f"fold_{self.fold}"
+
+    @property
+    def folder(self) -> Path:
+        return self.run.path / self.name
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / "done.json").exists()
 
 
 def open_run(path: str | Path, task: str | None = None) -> Run:
@@ -88,31 +137,45 @@ def locked(folder: Path) -> AbstractContextManager[object]:
         raise InputError(f"Another process is working in {folder}. Wait for it, or choose another --out.") from None
 
 
+def _clear(path: Path, data: str | Path) -> None:
+    """Make way for a new run, as far as the rule on replacing files allows."""
+    with writing(path, inputs=[data]):
+        for entry in [entry for entry in path.iterdir() if entry.name != "run.lock"] if path.is_dir() else [path]:
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+
+
 @contextmanager
 def claim_run(
     path: str | Path, task: str, recipe: str, settings: str, data: str | Path, identity: Mapping[str, Any]
 ) -> Iterator[Run]:
     """Start or resume a run, and keep other processes out of it. `settings` is the text of the resolved recipe."""
     path, settings = Path(path).absolute(), freeze_names(settings)
-    if path.exists() and not (path / "run.lock").exists() and not (path / "run.json").exists():  # noqa: SIM102
-        if path.is_file() or any(path.iterdir()):
+    refuse_finished(path)
+    ours = (path / "run.lock").exists() or (path / "run.json").exists()
+    if path.exists() and not ours and (path.is_file() or any(path.iterdir())):
+        if not overwriting():
             raise InputError(f"{path} already exists and is not a run folder. Choose another --out.")
+        _clear(path, data)
     with locked(path):
         run = Run(path, task, recipe, str(Path(data).absolute()), identity)
-        if (path / "run.json").exists():
-            old = open_run(path)
-            if differences := _differences(old, task, settings, identity):
+        old = open_run(path) if (path / "run.json").exists() else None
+        if old and (differences := _differences(old, task, settings, identity)):
+            if old.finished or not overwriting():
                 raise InputError(f"{path} was made with {first_few(differences)}. Choose another --out, or delete it.")
+            _clear(path, data)
+            old = None
+        if old:
             run = old if old.finished else replace(old, data=run.data)  # The same data may have moved.
         else:
             keep_code(settings, path)
-            write_text(path / "settings.ini", settings)
+            write_text(path / "settings.ini", settings, internal=True)
         if not run.finished:
             _save(run)
         yield run
 
 
 def finish_run(run: Run) -> Run:
+    run.require_open()
     remove_drafts(run.path)
     run = replace(run, finished=True)
     _save(run)

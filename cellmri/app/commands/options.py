@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/00_options.ipynb #b5c2a1a7
+# %% ../../../nbs/app/09_commands/00_options.ipynb #2a4afb39
 import os
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,43 @@ oof_options = options(
     folding_options,
 )
 
-# %% ../../../nbs/app/09_commands/00_options.ipynb #d1974227
+# %% ../../../nbs/app/09_commands/00_options.ipynb #b36b87f2
+_RESUMED, _ADDED_TO = ("RUN", "NEW_RUN"), ("BANK", "DIR", "FILE.jsonl")
+
+
+def _given(context: click.Context, parameter: click.Parameter) -> list[Path]:
+    value = context.params.get(parameter.name or "")
+    names_files = isinstance(parameter.type, click.Path) or "FILE" in (parameter.metavar or "")
+    values = value if isinstance(value, tuple | list | dict) else [value]
+    return [Path(one) for one in values if isinstance(one, Path) or (names_files and isinstance(one, str) and one)]
+
+
+def guard(command: click.Command) -> None:
+    """Put a command's outputs under the rule on replacing files."""
+    kinds = {one: one.metavar or one.human_readable_name for one in command.params if one.type is NEW}
+    if not kinds or (work := command.callback) is None:
+        return
+
+    @wraps(work)
+    def guarded(overwrite: bool, **given: Any) -> Any:
+        from cellmri.base.files import refuse_finished, refuse_input, writing
+
+        context = click.get_current_context()
+        inputs = [path for one in command.params if one not in kinds for path in _given(context, one)]
+        outputs = [(path, kind) for one, kind in kinds.items() for path in _given(context, one)]
+        whole = [path for path, kind in outputs if kind not in _RESUMED + _ADDED_TO]
+        with writing(*whole, inputs=inputs, overwrite=overwrite):
+            for path, kind in outputs:
+                if path.is_file():
+                    refuse_input(path)
+                refuse_finished(path / "*" if kind in ("BANK", "DIR") else path)
+            return work(**given)
+
+    command.callback = guarded
+    about = "Replace an output that cellmri did not write, or that was changed. Never an input or a finished run."
+    command.params.append(click.Option(["--overwrite"], is_flag=True, help=about))
+
+
 def refuse_overwriting(out: Path | None, *inputs: Path | None) -> None:
     if out is None:
         return

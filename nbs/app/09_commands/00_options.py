@@ -11,6 +11,7 @@
 #| exporti
 import os
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,12 +131,51 @@ assert given["devices"] == ("0", "1") and given["final"] is False
 # %% [markdown]
 # ## Where results go
 #
-# A slip in an output's name must cost neither an input nor an hour of work, so names are checked first. An output may not be an input, under any
-# of its names, nor a folder that holds one.
+# Every command obeys the [rule on replacing files](../../base/02_files.ipynb), and none has to know of it. A parameter of the type `NEW` is an output, and any
+# other path is an input. `guard` gives a command with outputs its `--overwrite`, and checks them all before the command starts.
+#
+# An output's placeholder in the help says what kind it is. A `RUN` or `BANK` is resumed, a `DIR` is written into, and a log is added to. None of those is
+# replaced as a whole, so the rule is applied to each file that goes into them.
 
 
 # %%
 #| exporti
+_RESUMED, _ADDED_TO = ("RUN", "NEW_RUN"), ("BANK", "DIR", "FILE.jsonl")
+
+
+def _given(context: click.Context, parameter: click.Parameter) -> list[Path]:
+    value = context.params.get(parameter.name or "")
+    names_files = isinstance(parameter.type, click.Path) or "FILE" in (parameter.metavar or "")
+    values = value if isinstance(value, tuple | list | dict) else [value]
+    return [Path(one) for one in values if isinstance(one, Path) or (names_files and isinstance(one, str) and one)]
+
+
+def guard(command: click.Command) -> None:
+    """Put a command's outputs under the rule on replacing files."""
+    kinds = {one: one.metavar or one.human_readable_name for one in command.params if one.type is NEW}
+    if not kinds or (work := command.callback) is None:
+        return
+
+    @wraps(work)
+    def guarded(overwrite: bool, **given: Any) -> Any:
+        from cellmri.base.files import refuse_finished, refuse_input, writing
+
+        context = click.get_current_context()
+        inputs = [path for one in command.params if one not in kinds for path in _given(context, one)]
+        outputs = [(path, kind) for one, kind in kinds.items() for path in _given(context, one)]
+        whole = [path for path, kind in outputs if kind not in _RESUMED + _ADDED_TO]
+        with writing(*whole, inputs=inputs, overwrite=overwrite):
+            for path, kind in outputs:
+                if path.is_file():
+                    refuse_input(path)
+                refuse_finished(path / "*" if kind in ("BANK", "DIR") else path)
+            return work(**given)
+
+    command.callback = guarded
+    about = "Replace an output that cellmri did not write, or that was changed. Never an input or a finished run."
+    command.params.append(click.Option(["--overwrite"], is_flag=True, help=about))
+
+
 def refuse_overwriting(out: Path | None, *inputs: Path | None) -> None:
     if out is None:
         return

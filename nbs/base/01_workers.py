@@ -14,6 +14,7 @@
 #| exporti
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -27,6 +28,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from cellmri.base.errors import InputError, held_warnings, missing_extra, warn
+from cellmri.base.progress import logged
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -41,9 +43,11 @@ def cores() -> int:
 
 
 def progress(items: Iterable[Task], label: str | None, total: int | None = None) -> Iterable[Task]:
-    """Show a bar on a terminal, once the work has taken a second. No label, no bar."""
-    shown: Iterable[Task] = tqdm(items, label, total, leave=False, delay=1, disable=None if label else True)
-    return shown
+    """The items, with their progress shown on standard error: a bar on a terminal, and otherwise lines. No label, no progress."""
+    if label and sys.stderr.isatty():
+        bar: Iterable[Task] = tqdm(items, label, total, leave=False, delay=1)
+        return bar
+    return logged(items, label, total) if label else items
 
 
 def _in_threads(
