@@ -117,7 +117,7 @@ def refuse_finished(path: str | Path) -> None:
     for folder in filter(_finished, _place(path).parents):
         raise InputError(f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere.")
 
-# %% ../../nbs/base/02_files.ipynb #906ee3cc
+# %% ../../nbs/base/02_files.ipynb #c95efb8e
 def refuse_input(path: str | Path) -> None:
     """Raise if replacing what is at this path would destroy an input of the work under way."""
     if not (place := _place(path)).exists():
@@ -157,7 +157,9 @@ def _refuse_foreign(path: str | Path, place: Path) -> None:
             )
     if not overwriting():
         cause = (
-            "has changed since cellmri wrote it" if _read_receipt(place) else "already exists, and may be your own work"
+            "was changed after cellmri wrote it, and the changes would be lost"
+            if _read_receipt(place)
+            else "already exists, and may be your own work"
         )
         raise InputError(f"{path} {cause}. Choose another name, or replace it with --overwrite (overwrite=True).")
 

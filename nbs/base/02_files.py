@@ -207,7 +207,9 @@ def _refuse_foreign(path: str | Path, place: Path) -> None:
             )
     if not overwriting():
         cause = (
-            "has changed since cellmri wrote it" if _read_receipt(place) else "already exists, and may be your own work"
+            "was changed after cellmri wrote it, and the changes would be lost"
+            if _read_receipt(place)
+            else "already exists, and may be your own work"
         )
         raise InputError(f"{path} {cause}. Choose another name, or replace it with --overwrite (overwrite=True).")
 
