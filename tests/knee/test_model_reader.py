@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -32,7 +33,7 @@ KEY = "sk-planted-0123456789"
 
 
 def asked(body):
-    return list(body["response_format"]["json_schema"]["schema"]["properties"])
+    return json.loads(re.search(r"whose keys are (\[.*\])", body["messages"][0]["content"])[1])
 
 
 def parts(body, kind):
@@ -121,6 +122,7 @@ def test_the_command_reads_counts_tokens_and_never_pays_twice(server, cli, tmp_p
     )
     [request], states = server.requests, wide(load_readings(tmp_path / "out.csv"), "state")
     assert json.loads(request["messages"][3]["content"]) == {"report": "Line one.\nLine two."}
+    assert list(request["response_format"]["json_schema"]["schema"]["properties"]) == list(states)
     assert request["temperature"] == 0 and server.headers_seen[0]["Authorization"] == f"Bearer {KEY}"
     assert states.shape == (3, 12) and states["ACL"].to_dict() == {
         "007": "negative",
@@ -165,6 +167,8 @@ def test_a_redirect_is_not_followed(server, tmp_path):
 
 BAD = {
     "prose": lambda body: "I would say about fifty-fifty.",
+    "still thinking": lambda body: "<think>" + answer(body),
+    "a state against its probability": lambda body: answer(body).replace("negative", "positive"),
     "cut short": lambda body: answer(body)[:-9],
     "a percentage": lambda body: answer(body, 90),
     "not a number": lambda body: answer(body, float("nan")),
@@ -229,6 +233,47 @@ def test_a_refused_report_fails_alone_and_is_asked_again(server, tmp_path):
     assert "too long" in readings["evidence"][2]
     server.script = answer
     assert read_with_model(numbered(4), server.reader, tmp_path / "log").usage.calls == 2
+
+
+def completion(message, finish_reason="stop", prompt_tokens=None):
+    choice = {"message": message, "finish_reason": finish_reason}
+    return 200, {}, json.dumps({"choices": [choice], "usage": {"prompt_tokens": prompt_tokens}})
+
+
+UNUSABLE = {
+    "cut off": lambda body: completion({"content": f"Perhaps {answer(body, 0.9)}, or"}, "length"),
+    "refused: 'Not medical advice'": lambda body: completion({"content": None, "refusal": "Not medical advice"}),
+    "content filter": lambda body: completion({"content": answer(body)}, "content_filter"),
+    "was empty": lambda body: completion({"content": " "}),
+    "it read 2,050 tokens": lambda body: completion({"content": answer(body)}, prompt_tokens=2050),
+}
+
+
+@pytest.mark.parametrize("cause", UNUSABLE)
+def test_an_unusable_reply_fails_with_its_cause_and_is_asked_again(server, tmp_path, cause):
+    server.script, reports = UNUSABLE[cause], numbered(6) + " The ligaments are intact." * 700
+    first = read_with_model(reports, server.reader, tmp_path / "log")
+    assert set(first.readings["state"]) == {"failed"} and first.readings["evidence"].str.contains(cause).all()
+    server.script = lambda body: completion({"content": answer(body)}, prompt_tokens=4000)
+    second = read_with_model(reports, server.reader, tmp_path / "log")
+    assert set(second.readings["state"]) == {"negative"} and first.usage.calls == second.usage.calls == 6
+
+
+def test_an_empty_reply_in_an_old_log_is_asked_again(server, tmp_path):
+    read_with_model(numbered(1), server.reader, log := tmp_path / "log")
+    log.write_text(json.dumps(json.loads(log.read_text()) | {"reply": {"role": "assistant", "content": ""}}) + "\n")
+    read_with_model(numbered(1), server.reader, log)
+    assert server.requests[0] == server.requests[1]
+
+
+def test_a_signed_tool_call_is_echoed_and_tools_come_without_a_schema(server, phantom, tmp_path):
+    looks = tool("neighbours", slice="A2")
+    looks["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "c2lnbmVk"}}
+    server.script = lambda body: looks if len(body["messages"]) == 2 else answer(body)
+    reader = replace(server.reader, protocol="images", evidence="viewer")
+    read_with_model(phantom[1][:1], reader, tmp_path / "log", studies=phantom[2])
+    assert server.requests[1]["messages"][2]["tool_calls"] == looks["tool_calls"]
+    assert all("tools" in body and "response_format" not in body for body in server.requests)
 
 
 def test_a_wrong_key_stops_the_run_and_is_not_repeated(server, tmp_path):

@@ -3,26 +3,24 @@
 # %% auto #0
 __all__ = ['Endpoint', 'Usage']
 
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #d49992be
+# %% ../../../nbs/knee/07_llm/00_client.ipynb #012611e6
 import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from cellmri.base.errors import InputError, first_few, missing_extra
+from cellmri.base.errors import InputError, missing_extra
 from cellmri.base.files import fingerprint
-from cellmri.base.tables import name_key
-from cellmri.knee.nlp.lexicon import fold
 
 Message = dict[str, Any]
 
@@ -73,9 +71,9 @@ class Usage:
         tokens = f"{self.input:,} input{cached} and {self.output:,} output tokens"
         return f"{self.calls:,} calls, {tokens}; {self.reused:,} replies taken from the log"
 
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #dd32dc45
+# %% ../../../nbs/knee/07_llm/00_client.ipynb #cc95c3b5
 class ReplyLog:
-    """Replies by the hash of their request. A line that a kill cut short is skipped."""
+    """Replies by the hash of their request. An empty reply, or a line that a kill cut short, is skipped."""
 
     _START = '{"format": "reply", "version": 1, '
 
@@ -91,7 +89,8 @@ class ReplyLog:
                 entry = json.loads(line)
             except ValueError:
                 continue
-            self.replies[entry["request"]] = entry["reply"]
+            if entry["reply"]["content"].strip() or entry["reply"].get("tool_calls"):
+                self.replies[entry["request"]] = entry["reply"]
 
     def append(self, request: str, reply: Message, **about: object) -> None:
         line = json.dumps({"format": "reply", "version": 1, "request": request, **about, "reply": reply})
@@ -106,13 +105,15 @@ def request_key(endpoint: Endpoint, body: Mapping[str, Any], read: int) -> str:
     """`read` numbers the deliberate repeats of one request."""
     return fingerprint([endpoint.model, dict(endpoint.parameters), body, read])
 
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #2b4ea2f7
+# %% ../../../nbs/knee/07_llm/00_client.ipynb #ff44e7a9
 class _Function(BaseModel):
+    model_config = ConfigDict(extra="allow")
     name: str
     arguments: Any = "{}"
 
 
 class _ToolCall(BaseModel):
+    model_config = ConfigDict(extra="allow")
     id: str = "call"
     type: str = "function"
     function: _Function
@@ -120,11 +121,13 @@ class _ToolCall(BaseModel):
 
 class _Reply(BaseModel):
     content: str | None = None
+    refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
 
 
 class _Choice(BaseModel):
     message: _Reply
+    finish_reason: str | None = None
 
 
 class _Tokens(BaseModel):
@@ -147,7 +150,28 @@ class _Completion(BaseModel):
         cached = (tokens.prompt_tokens_details or {}).get("cached_tokens")
         return Usage(1, tokens.prompt_tokens or 0, cached or 0, tokens.completion_tokens or 0)
 
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #59aba2f6
+# %% ../../../nbs/knee/07_llm/00_client.ipynb #b8bca8de
+def _least_tokens(messages: list[Message]) -> int:
+    contents = [message["content"] for message in messages]
+    texts = [text if isinstance(text, str) else " ".join(part.get("text", "") for part in text) for text in contents]
+    return int(0.8 * len(re.findall(r"\w+|[^\w\s]+", " ".join(texts))))
+
+
+def _defect(completion: _Completion, messages: list[Message]) -> str:
+    """Why a completion cannot be used, or ""."""
+    choice, counted, least = completion.choices[0], completion.used().input, _least_tokens(messages)
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        return f"The model refused: {(choice.message.refusal or 'a content filter stopped it')[:300]!r}."
+    if choice.finish_reason == "length":
+        return "The reply was cut off at its limit of tokens. Raise it, as in --param max_tokens=8000."
+    if least >= 1024 and 0 < counted < least:
+        return (
+            f"The server cut the prompt: it read {counted:,} tokens of at least {least:,}. "
+            "Give the model a longer context (OLLAMA_CONTEXT_LENGTH, in Ollama)."
+        )
+    return "" if (choice.message.content or "").strip() or choice.message.tool_calls else "The reply was empty."
+
+# %% ../../../nbs/knee/07_llm/00_client.ipynb #f2d6f2e2
 class ReadFailed(Exception):
     """One study could not be read. The message is the cause."""
 
@@ -167,14 +191,17 @@ class Line:
         with self._counting:
             asking = self._asking[key]
         with asking:
-            used = Usage(reused=1)
+            used, defect = Usage(reused=1), ""
             if key not in self.log.replies:
                 completion = self._send(body)
-                used = completion.used()
+                used, defect = completion.used(), _defect(completion, body["messages"])
                 tokens = {"input": used.input, "cached": used.cached, "output": used.output}
-                self.log.append(key, completion.reply(), study=study, model=self.endpoint.model, tokens=tokens)
+                if not defect:
+                    self.log.append(key, completion.reply(), study=study, model=self.endpoint.model, tokens=tokens)
         with self._counting:
-            self.usage += used
+            self.usage, self._refusals = self.usage + used, 0
+        if defect:
+            raise ReadFailed(defect)
         return self.log.replies[key]
 
     def _send(self, body: Mapping[str, Any]) -> _Completion:
@@ -182,6 +209,8 @@ class Line:
 
         if self._stopped:
             raise InputError(self._stopped)
+        if "tools" in body:  # Held to a schema, a model under vLLM can call no tool.
+            body = {**body, "response_format": None}
         extra = {key: value for key, value in {**body, **self.endpoint.parameters}.items() if value is not None}
         try:
             response = self._client.chat.completions.with_raw_response.create(
@@ -198,7 +227,6 @@ class Line:
             raise self._fault(cause, general=error.status_code not in (400, 408, 413, 422, 500)) from None
         except ValueError:  # Not JSON, or not of this shape.
             raise self._fault("answered with something other than a chat completion", general=False) from None
-        self._refusals = 0
         return completion
 
     def _without_key(self, text: str) -> str:
@@ -240,108 +268,3 @@ def open_line(endpoint: Endpoint, log: str | Path) -> Iterator[Line]:
         raise InputError(f"Another process is writing to {log}. Wait for it, or choose another --log.") from None
     with lock, _client(endpoint) as client:
         yield Line(endpoint, client, ReplyLog(log))
-
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #3642af1d
-def _rising(box: list[float]) -> list[float]:
-    if box[0] >= box[2] or box[1] >= box[3]:
-        raise ValueError("must be left, top, right, bottom, with left < right and top < bottom")
-    return box
-
-
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, " ".join(text.split())))[:600]
-
-
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Box = Annotated[list[Share], Field(min_length=4, max_length=4), AfterValidator(_rising)]
-
-
-class Citation(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    slice: str
-    box: Box | None = None
-
-
-class Answer(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    evidence: Annotated[str, AfterValidator(_printable)] = ""
-    seen_on: list[Citation] = []
-    state: Literal["positive", "mild", "uncertain", "negative", "unmentioned"]
-    probability: Share
-
-
-class Form(NamedTuple):
-    """What a reply must fit: the findings asked for, the report if one was given, and the slices shown so far."""
-
-    findings: Sequence[str]
-    report: str | None = None
-    slices: Collection[str] = ()
-
-
-class BadReply(ValueError):
-    """What is wrong with a reply, in words for the model."""
-
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #de15765b
-def _record(**properties: object) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def states_for(form: Form) -> list[str]:
-    """Only a report can leave a finding unmentioned."""
-    return ["positive", "mild", "uncertain", "negative"] + ([] if form.slices else ["unmentioned"])
-
-
-def response_format(form: Form) -> dict[str, Any]:
-    citation = _record(slice={"type": "string"}, box={"type": "array", "items": {"type": "number"}})
-    cited = {"seen_on": {"type": "array", "items": citation}} if form.slices else {}
-    state = {"type": "string", "enum": states_for(form)}
-    answer = _record(evidence={"type": "string"}, **cited, state=state, probability={"type": "number"})
-    schema = _record(**dict.fromkeys(form.findings, answer))
-    return {"type": "json_schema", "json_schema": {"name": "readings", "strict": True, "schema": schema}}
-
-# %% ../../../nbs/knee/07_llm/00_client.ipynb #024bda08
-def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) < len(pairs):
-        raise BadReply("a key is given twice")
-    return dict(pairs)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    text = text.rpartition("</think>")[2]
-    try:
-        found: dict[str, Any] = json.loads(text[text.index("{") : text.rindex("}") + 1], object_pairs_hook=_once)
-    except (ValueError, RecursionError) as error:
-        raise error if isinstance(error, BadReply) else BadReply("it is not one complete JSON object") from None
-    return found
-
-
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"\w+", fold(text)))
-
-
-def _answer(name: str, given: object, form: Form) -> Answer:
-    try:
-        answer = Answer.model_validate(given)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        raise BadReply(f"{_printable('.'.join(map(str, (name, *error['loc']))))}: {error['msg']}") from None
-    if answer.state not in states_for(form):
-        raise BadReply(f"{name}: the state must be one of {', '.join(states_for(form))}")
-    if {"positive": answer.probability < 0.5, "negative": answer.probability > 0.5}.get(answer.state):
-        raise BadReply(f"{name}: the probability is that of being positive, and contradicts the state {answer.state}")
-    if unseen := [cited.slice for cited in answer.seen_on if cited.slice not in form.slices]:
-        raise BadReply(f"{name}: the slice {_printable(first_few(unseen))} was not shown")
-    if answer.state == "positive" and form.report is None and not answer.seen_on:
-        raise BadReply(f"{name}: a positive must cite a slice in seen_on")
-    if form.report and not form.slices and _words(answer.evidence) not in _words(form.report):
-        return answer.model_copy(update={"evidence": f"(not a quotation) {answer.evidence}"})
-    return answer
-
-
-def parse_reply(text: str, form: Form) -> Mapping[str, Answer]:
-    """The answer for each finding, or `BadReply`."""
-    reply = _json_object(text)
-    given = {name_key(name): answer for name, answer in reply.items()}
-    if len(given) < len(reply) or set(given) != set(map(name_key, form.findings)):
-        raise BadReply(f"its keys must be exactly {json.dumps(list(form.findings), ensure_ascii=False)}")
-    return {name: _answer(name, given[name_key(name)], form) for name in form.findings}

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/07_llm/01_images.ipynb #9389ab42
+# %% ../../../nbs/knee/07_llm/01_images.ipynb #09561ca3
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cellmri.knee.dicom import Study
 from cellmri.knee.io.series import PLANES, Role
-from cellmri.knee.llm.client import Box, Share
+from cellmri.knee.llm.replies import Box, Share
 from cellmri.knee.preprocess.views import choose_stacks
 from cellmri.knee.preprocess.windows import Sampling, stack_windows
 

@@ -3,25 +3,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/07_llm/02_prompts.ipynb #d3600847
+# %% ../../../nbs/knee/07_llm/02_prompts.ipynb #93912a1f
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cellmri.knee.findings import Finding
-from cellmri.knee.llm.client import (
-    Answer,
-    BadReply,
-    Form,
-    Message,
-    ReadFailed,
-    Usage,
-    parse_reply,
-    response_format,
-    states_for,
-)
+from cellmri.knee.llm.client import Message, ReadFailed, Usage
 from cellmri.knee.llm.images import TOOLS, Montage, Viewer
+from cellmri.knee.llm.replies import Answer, BadReply, Form, parse_reply, response_format, states_for
 
 Answers = Mapping[str, Answer]
 

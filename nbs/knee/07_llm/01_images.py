@@ -27,7 +27,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cellmri.knee.dicom import Study
 from cellmri.knee.io.series import PLANES, Role
-from cellmri.knee.llm.client import Box, Share
+from cellmri.knee.llm.replies import Box, Share
 from cellmri.knee.preprocess.views import choose_stacks
 from cellmri.knee.preprocess.windows import Sampling, stack_windows
 

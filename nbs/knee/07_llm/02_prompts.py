@@ -15,18 +15,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cellmri.knee.findings import Finding
-from cellmri.knee.llm.client import (
-    Answer,
-    BadReply,
-    Form,
-    Message,
-    ReadFailed,
-    Usage,
-    parse_reply,
-    response_format,
-    states_for,
-)
+from cellmri.knee.llm.client import Message, ReadFailed, Usage
 from cellmri.knee.llm.images import TOOLS, Montage, Viewer
+from cellmri.knee.llm.replies import Answer, BadReply, Form, parse_reply, response_format, states_for
 
 Answers = Mapping[str, Answer]
 
@@ -55,7 +46,7 @@ class Question:
 # ## The prompt
 #
 # Instructions go in the system message, which is the same for every study and so can be cached by the server. The report goes in the user's message as a
-# JSON string, where it has no delimiter to break out of. It might still talk a model into a wrong probability, but [not into another form](00_client.ipynb).
+# JSON string, where it has no delimiter to break out of. It might still talk a model into a wrong probability, but [not into another form](00_replies.ipynb).
 
 # %%
 #| exporti
@@ -178,12 +169,8 @@ def converse(question: Question, reply_to: Callable[[dict[str, Any]], Message], 
 
 
 # %%
-import pytest
-
 script = iter(["It is torn.", '{"ACL": {"evidence": "torn", "state": "positive", "probability": 0.96}}'])
 assert converse(question, lambda body: {"content": next(script)}, retries=1)["ACL"].probability == 0.96
-with pytest.raises(ReadFailed, match="no valid reply in 3 tries"):
-    converse(question, lambda body: {"content": "About 50%."}, retries=2)
 
 # %% [markdown]
 # ## What will it cost?
