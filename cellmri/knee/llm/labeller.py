@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['ModelReader', 'ModelReadings', 'read_with_model', 'estimate_usage', 'Controls', 'run_controls', 'estimate_controls']
 
-# %% ../../../nbs/knee/07_llm/03_labeller.ipynb #a88727b0
+# %% ../../../nbs/knee/07_llm/03_labeller.ipynb #9fd5004e
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,11 +20,11 @@ from cellmri.base.workers import map_tasks
 from cellmri.knee.dicom import Study
 from cellmri.knee.findings import Finding, load_findings
 from cellmri.knee.io.headers import Unreadable, accession_key
-from cellmri.knee.labeller import Reading, as_table
 from cellmri.knee.llm.client import Endpoint, Line, Message, ReadFailed, ReplyLog, Usage, open_line, request_key
 from cellmri.knee.llm.images import WHOLE, Album, Viewer, album_of, key_slices, overview, packet
 from cellmri.knee.llm.prompts import Answers, Question, converse, expected_usage, opening
 from cellmri.knee.llm.replies import Answer
+from cellmri.knee.reports.readings import Reading, as_table
 
 _TASKS = {
     "report": "Read the report, in whatever language it is. A referral's question or a patient's history is no finding.",

@@ -33,11 +33,11 @@ from cellmri.base.workers import map_tasks
 from cellmri.knee.dicom import Study
 from cellmri.knee.findings import Finding, load_findings
 from cellmri.knee.io.headers import Unreadable, accession_key
-from cellmri.knee.labeller import Reading, as_table
 from cellmri.knee.llm.client import Endpoint, Line, Message, ReadFailed, ReplyLog, Usage, open_line, request_key
 from cellmri.knee.llm.images import WHOLE, Album, Viewer, album_of, key_slices, overview, packet
 from cellmri.knee.llm.prompts import Answers, Question, converse, expected_usage, opening
 from cellmri.knee.llm.replies import Answer
+from cellmri.knee.reports.readings import Reading, as_table
 
 _TASKS = {
     "report": "Read the report, in whatever language it is. A referral's question or a patient's history is no finding.",
@@ -313,13 +313,13 @@ def estimate_usage(
 from tempfile import TemporaryDirectory
 
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.labeller import read_reports
 from cellmri.knee.phantom import write_phantom
+from cellmri.knee.reports.texts import load_reports
 
 endpoint, rows = Endpoint("http://127.0.0.1:8000/v1", "a-model"), {}
 with TemporaryDirectory() as folder:
     data = write_phantom(folder, studies=1, test_studies=0)
-    reports, studies = read_reports(data), read_studies(data / "train_series").studies
+    reports, studies = load_reports(data), read_studies(data / "train_series").studies
     for way in [("report",), ("key-slices",), ("verify",), ("verify", "packets"), ("verify", "viewer"), ("review",)]:
         usage = estimate_usage(reports, ModelReader(endpoint, *way), data / "log.jsonl", studies=studies)
         rows[", ".join(way)] = {"calls": usage.calls, "input tokens": usage.input, "output tokens": usage.output}
