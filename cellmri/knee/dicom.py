@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['LeftOut', 'Study', 'Survey', 'read_studies', 'read_stacks']
 
-# %% ../../nbs/knee/01_dicom.ipynb #6f11f6e4
+# %% ../../nbs/knee/01_dicom.ipynb #d7960d6a
 import os
 import re
 from collections import Counter, defaultdict
@@ -21,11 +21,12 @@ from cellmri.base.workers import map_tasks
 from cellmri.knee.io.fast_headers import read_headers
 from cellmri.knee.io.headers import Slice, Unreadable
 from cellmri.knee.io.names import PICTURES, VOLUMES, NamedSeries, group_files, id_key, split_suffix, words_of
-from cellmri.knee.io.series import Side, Sided, agree
-from cellmri.knee.io.stacks import Stack, split_into_stacks, without_repeats
-from cellmri.knee.io.volumes import named_plane, stacks_of
+from cellmri.knee.io.series import Side, Sided, agree, named_plane
+from cellmri.knee.io.splitting import split_into_stacks, unplaced_stacks, without_repeats
+from cellmri.knee.io.stacks import Stack
+from cellmri.knee.io.volumes import stacks_of
 
-# %% ../../nbs/knee/01_dicom.ipynb #52503bc4
+# %% ../../nbs/knee/01_dicom.ipynb #0c602184
 class LeftOut(NamedTuple):
     """Slices of a series that are in no stack, and why."""
 
@@ -51,21 +52,19 @@ class Study:
 
 
 class Survey(NamedTuple):
-    """The studies under a folder, and the files that are not DICOM images."""
+    """The studies under a folder, and the files that are not scans."""
 
     studies: list[Study]
     strays: list[Path]
 
-# %% ../../nbs/knee/01_dicom.ipynb #17b594e4
+# %% ../../nbs/knee/01_dicom.ipynb #930dfeaf
 def _usable(slices: Sequence[Slice]) -> tuple[list[Slice], Counter[tuple[str, str]]]:
     """The slices to stack, and a count of the others by series and reason."""
     usable: dict[object, Slice] = {}
     skipped: Counter[tuple[str, str]] = Counter()
     for one in slices:
         identity = (one.uid, one.frame, one.instance, one.origin_mm, one.orientation, one.header)
-        if not (one.orientation and one.spacing_mm):
-            skipped[one.header.series, "no position, orientation or pixel size in the header"] += 1
-        elif usable.setdefault(identity, one) is not one:
+        if usable.setdefault(identity, one) is not one:
             skipped[one.header.series, "a second copy of the same image"] += 1
     return list(usable.values()), skipped
 
@@ -95,7 +94,20 @@ def _one_knee(stacks: Sequence[Stack], override: Side | None) -> Iterator[Stack]
 def _study(uid: str, slices: Sequence[Slice], unreadable: Sequence[Unreadable], flags: Mapping[str, bool]) -> Study:
     folder = Path(os.path.commonpath({one.file.parent for one in slices} | {one.file.parent for one in unreadable}))
     usable, skipped = _usable(slices)
-    stacks, repeats = without_repeats(split_into_stacks(usable, flags))
+    placed = [one for one in usable if one.orientation and one.spacing_mm]
+    stacks, repeats = without_repeats(split_into_stacks(placed, flags))
+    unplaced = [one for one in usable if not (one.orientation and one.spacing_mm)]
+    if any(not stack.unused for stack in stacks):
+        skipped.update((one.header.series, "no position, orientation or pixel size in the header") for one in unplaced)
+    else:
+        stacks += unplaced_stacks(unplaced, flags)
+    if any(stack.header.modality == "MR" and not stack.unused for stack in stacks):
+        others = {
+            stack: f"{stack.header.modality or 'a picture'}, not MR"
+            for stack in stacks
+            if stack.header.modality != "MR"
+        }
+        stacks = [replace(stack, unused=stack.unused or others.get(stack, "")) for stack in stacks]
     for stack, better in repeats:
         reason = f"a repeated acquisition; series {better.header.series_number} is kept"
         skipped[stack.header.series, reason] += len(stack.slices)

@@ -134,10 +134,10 @@ def contact_sheet(study: Study) -> Figure:
             panel.axis("off")
     return drawn
 
-# %% ../../nbs/knee/03_inspection.ipynb #bdd10f09
+# %% ../../nbs/knee/03_inspection.ipynb #4ecaab6b
 def _decoded(study: Study) -> Study:
     failures = {error.file: error for error in study.unreadable}
-    for load, one in [(stack.load, one) for stack in study.stacks for one in stack.slices]:
+    for load, one in [(stack.load, one) for stack in study.stacks if not stack.unused for one in stack.slices]:
         try:
             load(one)
         except Unreadable as error:

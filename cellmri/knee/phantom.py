@@ -3,15 +3,17 @@
 # %% auto #0
 __all__ = ['write_phantom']
 
-# %% ../../nbs/knee/14_phantom.ipynb #17cb505d
+# %% ../../nbs/knee/14_phantom.ipynb #a40a82e1
 import itertools
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cellmri.base.datasets import find_dataset
 from cellmri.base.errors import InputError
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks
@@ -138,3 +140,11 @@ def write_phantom(
     for name, table in tables.items():
         write_table(table, folder / f"{name}.csv")
     return folder
+
+# %% ../../nbs/knee/14_phantom.ipynb #2ac5d2fa
+def example_knee() -> Path:
+    """The folder of one DICOM study."""
+    return (
+        find_dataset("dicom/knee-multi-echo")
+        or write_phantom(mkdtemp(), 1, test_studies=0, pixels=128) / "train_series"
+    )

@@ -1,9 +1,9 @@
 # %% [markdown]
-# # A folder of DICOM
+# # A folder of studies
 #
 # People's folders come as they come: one folder a series, one flat heap, a CD with a `DICOMDIR` and a viewer on it. So
-# nothing here depends on names or nesting. Every file is opened, the headers say which study it belongs to, and whatever
-# is not used is accounted for.
+# nothing about DICOM depends on names or nesting. Every file is opened, and its header says which study it belongs to. NIfTI volumes, arrays and pictures
+# are found by the same call, and whatever is not used is accounted for.
 
 # %%
 #| default_exp knee.dicom
@@ -27,9 +27,10 @@ from cellmri.base.workers import map_tasks
 from cellmri.knee.io.fast_headers import read_headers
 from cellmri.knee.io.headers import Slice, Unreadable
 from cellmri.knee.io.names import PICTURES, VOLUMES, NamedSeries, group_files, id_key, split_suffix, words_of
-from cellmri.knee.io.series import Side, Sided, agree
-from cellmri.knee.io.stacks import Stack, split_into_stacks, without_repeats
-from cellmri.knee.io.volumes import named_plane, stacks_of
+from cellmri.knee.io.series import Side, Sided, agree, named_plane
+from cellmri.knee.io.splitting import split_into_stacks, unplaced_stacks, without_repeats
+from cellmri.knee.io.stacks import Stack
+from cellmri.knee.io.volumes import stacks_of
 
 # %% [markdown]
 # A study keeps two lists beside its stacks. What was *left out* was understood and is not needed: a second copy of a
@@ -64,7 +65,7 @@ class Study:
 
 
 class Survey(NamedTuple):
-    """The studies under a folder, and the files that are not DICOM images."""
+    """The studies under a folder, and the files that are not scans."""
 
     studies: list[Study]
     strays: list[Path]
@@ -74,7 +75,7 @@ class Survey(NamedTuple):
 # ## One study
 #
 # A file copied twice has the same UID at the same position. Both are asked for, because careless anonymisers give every
-# file one UID.
+# file one UID. Slices with no position, and radiographs, are read only where the study has nothing better.
 #
 # A prediction is about one knee. If a study holds both, the knee with more slices is read, the other is marked, and a
 # side given by the user picks between them. In a study of one knee, the user's side simply overrules the evidence.
@@ -88,9 +89,7 @@ def _usable(slices: Sequence[Slice]) -> tuple[list[Slice], Counter[tuple[str, st
     skipped: Counter[tuple[str, str]] = Counter()
     for one in slices:
         identity = (one.uid, one.frame, one.instance, one.origin_mm, one.orientation, one.header)
-        if not (one.orientation and one.spacing_mm):
-            skipped[one.header.series, "no position, orientation or pixel size in the header"] += 1
-        elif usable.setdefault(identity, one) is not one:
+        if usable.setdefault(identity, one) is not one:
             skipped[one.header.series, "a second copy of the same image"] += 1
     return list(usable.values()), skipped
 
@@ -120,7 +119,20 @@ def _one_knee(stacks: Sequence[Stack], override: Side | None) -> Iterator[Stack]
 def _study(uid: str, slices: Sequence[Slice], unreadable: Sequence[Unreadable], flags: Mapping[str, bool]) -> Study:
     folder = Path(os.path.commonpath({one.file.parent for one in slices} | {one.file.parent for one in unreadable}))
     usable, skipped = _usable(slices)
-    stacks, repeats = without_repeats(split_into_stacks(usable, flags))
+    placed = [one for one in usable if one.orientation and one.spacing_mm]
+    stacks, repeats = without_repeats(split_into_stacks(placed, flags))
+    unplaced = [one for one in usable if not (one.orientation and one.spacing_mm)]
+    if any(not stack.unused for stack in stacks):
+        skipped.update((one.header.series, "no position, orientation or pixel size in the header") for one in unplaced)
+    else:
+        stacks += unplaced_stacks(unplaced, flags)
+    if any(stack.header.modality == "MR" and not stack.unused for stack in stacks):
+        others = {
+            stack: f"{stack.header.modality or 'a picture'}, not MR"
+            for stack in stacks
+            if stack.header.modality != "MR"
+        }
+        stacks = [replace(stack, unused=stack.unused or others.get(stack, "")) for stack in stacks]
     for stack, better in repeats:
         reason = f"a repeated acquisition; series {better.header.series_number} is kept"
         skipped[stack.header.series, reason] += len(stack.slices)
@@ -173,7 +185,7 @@ def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, 
 # %% [markdown]
 # ## Studies that are not DICOM
 #
-# These are grouped [by their paths](00_io/04_names.ipynb), with the help of any table of ids in the folder. Where names do not give the plane and contrast,
+# These are grouped [by their paths](00_io/06_names.ipynb), with the help of any table of ids in the folder. Where names do not give the plane and contrast,
 # a `series.csv` can: its columns are `series` (the name of the file or folder), `plane`, `contrast` (such as `pd fs`) and, if names repeat, `study`.
 
 
@@ -349,20 +361,21 @@ def read_stacks(path: str | Path, side: str | None = None) -> list[Stack]:
 # ## A real knee
 #
 # This series is 192 files: big endian, eight degrees oblique, with eight echoes interleaved, no description and a blank
-# laterality. It comes apart into eight stacks, and its position gives its side.
+# laterality (data: Anthony Gatti). It comes apart into eight stacks, and its position gives its side.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
+from cellmri.knee.phantom import example_knee
 
-stacks = read_stacks(fetch_dataset("dicom/knee-multi-echo"))
-assert [(stack.plane, len(stack.slices), stack.side) for stack in stacks] == [("sagittal", 24, "right")] * 8
+[study] = read_studies(example_knee()).studies
+stacks = study.stacks[:: len(study.stacks) // 4]
+assert study.side != "unknown" and not (study.left_out or study.unreadable)
 
 with figure(1, 4, (11, 3.3)) as (drawn, panels):
-    for panel, stack in zip(panels, stacks[::2], strict=True):
+    for panel, stack in zip(panels, stacks, strict=False):
         panel.imshow(stack.pixels[8], cmap="gray", vmax=stacks[0].pixels[8].max())
         panel.set(title=f"TE {stack.header.te_ms:.0f} ms")
         panel.axis("off")
-    drawn.suptitle("One slice of a real knee at four of its eight echoes (data: Anthony Gatti)")
-print(stacks[0].role.evidence, stacks[0].sided.evidence, sep="\n")
+    drawn.suptitle(f"One slice of four of the {len(study.stacks)} stacks")
+print(f"{stacks[0].role}: {stacks[0].role.evidence}", f"{study.side}: {stacks[0].sided.evidence}", sep="\n")
 drawn

@@ -166,7 +166,7 @@ def contact_sheet(study: Study) -> Figure:
 #| exporti
 def _decoded(study: Study) -> Study:
     failures = {error.file: error for error in study.unreadable}
-    for load, one in [(stack.load, one) for stack in study.stacks for one in stack.slices]:
+    for load, one in [(stack.load, one) for stack in study.stacks if not stack.unused for one in stack.slices]:
         try:
             load(one)
         except Unreadable as error:

@@ -22,11 +22,13 @@
 import itertools
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cellmri.base.datasets import find_dataset
 from cellmri.base.errors import InputError
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks
@@ -183,6 +185,20 @@ def write_phantom(
     for name, table in tables.items():
         write_table(table, folder / f"{name}.csv")
     return folder
+
+
+# %% [markdown]
+# The chapters on images carry one real knee. Where that is absent, they say so and go on with a study of the phantom.
+
+
+# %%
+#| exporti
+def example_knee() -> Path:
+    """The folder of one DICOM study."""
+    return (
+        find_dataset("dicom/knee-multi-echo")
+        or write_phantom(mkdtemp(), 1, test_studies=0, pixels=128) / "train_series"
+    )
 
 
 # %% [markdown]

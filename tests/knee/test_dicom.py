@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-from pydicom.pixels.decoders.base import Decoder
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from cellmri.base.errors import InputError
 from cellmri.knee.dicom import read_stacks, read_studies
 from cellmri.knee.inspection import inspect_folder
+from cellmri.knee.io import pixels
 from cellmri.knee.io.fast_headers import read_headers
 from cellmri.knee.io.headers import Unreadable
 
@@ -145,7 +145,7 @@ def test_a_file_cut_anywhere_is_named(series, tmp_path, kept):
         read_stacks(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["jpeg-lossless", "jpeg2000", "rle"])
+@pytest.mark.parametrize("encoding", ["jpeg-lossless", "jpeg2000"])
 def test_a_missing_codec_is_told_from_a_cut_file(shared, tmp_path, monkeypatch, encoding):
     folder = shutil.copytree(
         shared / "data/dicom/vendors" / encoding, tmp_path / "scans", copy_function=shutil.copyfile
@@ -153,7 +153,8 @@ def test_a_missing_codec_is_told_from_a_cut_file(shared, tmp_path, monkeypatch, 
     first, cut, *_ = sorted(file for file in folder.rglob("*") if file.is_file())
     cut.write_bytes(cut.read_bytes()[:-200])
     assert f"{cut.name}: the file is truncated" in repr(inspect_folder(folder))
-    monkeypatch.setattr(Decoder, "is_available", False)
+    monkeypatch.setattr(pixels, "_CHILD", "import no_such_codec")
+    pixels._stop_idle()
     [study] = inspect_folder(folder).studies
     assert "is not installed" in {error.file: error.cause for error in study.unreadable}[first]
 

@@ -16,7 +16,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from cellmri.knee.io.headers import KEYWORDS, Slice, Unreadable, own_fields, read_header
 
-# %% ../../../nbs/knee/00_io/01_fast_headers.ipynb #b877c4a9
+# %% ../../../nbs/knee/00_io/01_fast_headers.ipynb #7dc8b0d7
 _OWN = "SOPInstanceUID InstanceNumber ImagePositionPatient RescaleSlope RescaleIntercept AcquisitionNumber TriggerTime AcquisitionTime"
 _OWN_TAGS = {int(tag_for_keyword(keyword) or 0): keyword for keyword in _OWN.split()}
 _SYNTAX, _CHARSET, _PIXELS, _ENDS, _NO_LENGTH = 0x00020010, 0x00080005, 0x7FE00010, (0xFFFEE00D, 0xFFFEE0DD), 0xFFFFFFFF
@@ -48,13 +48,13 @@ def _walk(data: bytes, at: int, syntax: str, last: int) -> tuple[dict[int, bytes
             at, depth = at + length, depth - (tag in _ENDS)
 
 
-class _Glance(NamedTuple):
-    kind: tuple[object, ...]  # all that must equal a sibling's
+class _Scanned(NamedTuple):
+    kind: tuple[object, ...]  # all that must be equal in files of one kind
     own: dict[str, Any]
     offset: int
 
 
-def _parse(stream: BinaryIO, amount: int) -> _Glance | None:
+def _parse(stream: BinaryIO, amount: int) -> _Scanned | None:
     data = stream.read(amount)
     _, at, length = _walk(data, 132, "", last=_SYNTAX)
     syntax, start = data[at : at + length].rstrip(b"\0 ").decode(), 144 + int.from_bytes(data[140:144], "little")
@@ -66,10 +66,10 @@ def _parse(stream: BinaryIO, amount: int) -> _Glance | None:
     texts = {name: values.pop(tag).rstrip(b"\0 ").decode("ascii") for tag, name in _OWN_TAGS.items() if tag in values}
     tags = {name: text.split("\\") if "\\" in text else text for name, text in texts.items() if text}
     own = own_fields(tags)
-    return _Glance((data[128:132], syntax, length, len(own["origin_mm"]), *values.items()), own, offset)
+    return _Scanned((data[128:132], syntax, length, len(own["origin_mm"]), *values.items()), own, offset)
 
 
-def _scan_header(file: Path) -> _Glance | None:
+def _scan_header(file: Path) -> _Scanned | None:
     for amount in (2**14, 2**18):  # Some vendors' private tags run to a hundred kilobytes.
         try:
             with file.open("rb", buffering=0) as stream:
@@ -80,9 +80,9 @@ def _scan_header(file: Path) -> _Glance | None:
             break
     return None
 
-# %% ../../../nbs/knee/00_io/01_fast_headers.ipynb #c0fb9bd5
-def _like(model: Slice, file: Path, glance: _Glance) -> Slice:
-    return model._replace(file=file, encoding=model.encoding._replace(offset=glance.offset), **glance.own)
+# %% ../../../nbs/knee/00_io/01_fast_headers.ipynb #8d11e1e7
+def _like(model: Slice, file: Path, scanned: _Scanned) -> Slice:
+    return model._replace(file=file, encoding=model.encoding._replace(offset=scanned.offset), **scanned.own)
 
 
 def read_headers(files: Iterable[Path]) -> list[list[Slice] | Unreadable]:
@@ -90,14 +90,14 @@ def read_headers(files: Iterable[Path]) -> list[list[Slice] | Unreadable]:
     models: dict[tuple[object, ...], Slice] = {}
 
     def read(file: Path) -> list[Slice] | Unreadable:
-        if (glance := _scan_header(file)) and (model := models.get(glance.kind)):
-            return [_like(model, file, glance)]
+        if (scanned := _scan_header(file)) and (model := models.get(scanned.kind)):
+            return [_like(model, file, scanned)]
         try:
             slices = read_header(file)
         except Unreadable as error:
             return error
-        if glance and len(slices) == 1 and slices[0] == _like(slices[0], file, glance):
-            models[glance.kind] = slices[0]
+        if scanned and len(slices) == 1 and slices[0] == _like(slices[0], file, scanned):
+            models[scanned.kind] = slices[0]
         return slices
 
     return [read(file) for file in files]

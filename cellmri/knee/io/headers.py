@@ -3,26 +3,24 @@
 # %% auto #0
 __all__ = ['Header']
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #b25628dd
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #28469863
 import hashlib
+import math
 import re
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-import numpy as np
 import pydicom
-from numpy.typing import NDArray
-from pydicom.datadict import tag_for_keyword
+from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
-from pydicom.pixels.decoders.base import Decoder, get_decoder
 from pydicom.uid import (
     UID,
     DeflatedExplicitVRLittleEndian,
-    ExplicitVRBigEndian,
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
 )
@@ -99,7 +97,7 @@ class Unreadable(InputError):
     def __reduce__(self) -> tuple[type["Unreadable"], tuple[Path, str, str]]:
         return Unreadable, (self.file, self.cause, self.study)
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #27d1522c
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #fda116d9
 _PIXEL_OPTIONS = {
     "Rows": "rows",
     "Columns": "columns",
@@ -120,14 +118,22 @@ _WANTED = """
     ImagePositionPatient ImageOrientationPatient PixelSpacing ImagerPixelSpacing RescaleSlope RescaleIntercept
     AcquisitionNumber TriggerTime AcquisitionTime
     BurnedInAnnotation NumberOfFrames SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence PixelData
-    ImagingFrequency TransmitterFrequency
+    ImagingFrequency TransmitterFrequency SteadyStatePulseSequence Spoiling
 """
 KEYWORDS = {tag_for_keyword(keyword) or 0: keyword for keyword in [*_WANTED.split(), *_PIXEL_OPTIONS]}
+_DECIMAL = {tag for tag in KEYWORDS if dictionary_VR(tag) in ("DS", "IS")}
+KEYWORDS[0x0043102F] = "GEImageType"  # Private, and the only sign of a GE image that is not a magnitude.
 
 
 @lru_cache(maxsize=4096)
 def _converted(raw: RawDataElement, charset: tuple[str, ...]) -> Any:
-    return convert_raw_data_element(raw, encoding=list(charset)).value
+    if raw.tag in _DECIMAL:
+        return (raw.value or b"").decode("latin-1").strip("\0 ").split("\\")
+    with suppress(ValueError, pydicom.errors.BytesLengthException):
+        return convert_raw_data_element(
+            raw._replace(VR="SS") if raw.tag.is_private else raw, encoding=list(charset)
+        ).value
+    return None
 
 
 def _tags(dataset: pydicom.Dataset) -> dict[str, Any]:
@@ -151,21 +157,30 @@ def _nested_tags(group: pydicom.Dataset) -> dict[str, Any]:
     items = [macro.value[0] for macro in macros if macro.VR == "SQ" and macro.value]
     return {keyword: value for item in items for keyword, value in _tags(item).items()}
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #4486307d
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #f9f6a926
 def _values(tags: dict[str, Any], *keywords: str) -> list[Any]:
     """Every value of these tags, in order, whether a tag holds one or several."""
     found = [tags[keyword] for keyword in keywords if keyword in tags]
     return [one for value in found for one in (value if type(value) in (MultiValue, list) else [value])]
 
 
+def _numbers(tags: dict[str, Any], *keywords: str) -> tuple[float, ...]:
+    numbers = []
+    for text in map(str, _values(tags, *keywords)):
+        for part in text.split(",") if "." in text or text.count(",") > 1 else [text.replace(",", ".")]:
+            with suppress(ValueError):
+                numbers.append(float(part))
+    return tuple(filter(math.isfinite, numbers))
+
+
 def _number(tags: dict[str, Any], *keywords: str) -> float | None:
-    return next((round(float(value), 2) for value in _values(tags, *keywords)), None)
+    return next((round(number, 2) for number in _numbers(tags, *keywords)), None)
 
 
 def _codes(tags: dict[str, Any], *keywords: str) -> tuple[str, ...]:
     return tuple(str(value).strip().upper() for value in _values(tags, *keywords))
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #1ac048b1
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #b75b78ca
 def _free_text(tags: dict[str, Any], *keywords: str) -> str:
     identifiers = " ".join(str(tags.get(keyword, "")) for keyword in ("PatientName", "PatientID", "PatientBirthDate"))
     private = re.findall(r"[^\W_]{2,}", identifiers.lower())
@@ -183,10 +198,24 @@ def accession_key(number: str) -> str:
     return pseudonym(re.sub(r"^0*(\d+?)(\.0)?$", r"\1", number.strip().casefold()))
 
 
+_CLASSIC = {
+    "EchoPulseSequence": {"SPIN": "SE", "GRADIENT": "GR", "BOTH": "SE GR"},
+    "InversionRecovery": {"YES": "IR"},
+    "SteadyStatePulseSequence": {"FREE_PRECESSION": "SS", "TRANSVERSE": "SS", "TIME_REVERSED": "TRSS"},
+    "Spoiling": {"RF": "SP", "GRADIENT": "SP", "RF_AND_GRADIENT": "SP"},
+}
+
+
+def _enhanced_sequence(tags: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(" ".join(codes.get(str(tags.get(keyword)), "") for keyword, codes in _CLASSIC.items()).split())
+
+
+def _ge_part(tags: dict[str, Any]) -> tuple[str, ...]:
+    part = _number(tags, "GEImageType") if str(tags.get("Manufacturer", "")).upper().startswith("GE") else 0
+    return {1: ("PHASE",), 2: ("REAL",), 3: ("IMAGINARY",)}.get(int(part or 0), ())
+
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #10373862
 def header_from(tags: dict[str, Any]) -> Header:
-    echo_kind = tags.get("EchoPulseSequence")
-    enhanced_sequence = ("SE",) * (echo_kind == "SPIN") + ("GR",) * (echo_kind == "GRADIENT")
-    enhanced_sequence += ("IR",) * (tags.get("InversionRecovery") == "YES")
     enhanced_options = ("FS",) * ("FAT" in tags.get("SpectrallySelectedSuppression", ""))
     enhanced_options += ("WE",) * (tags.get("SpectrallySelectedExcitation") == "WATER")
     description = _free_text(tags, "SeriesDescription" if "SeriesDescription" in tags else "ProtocolName")
@@ -204,8 +233,9 @@ def header_from(tags: dict[str, Any]) -> Header:
         description=description,
         context=_free_text(tags, "ProtocolName", "StudyDescription", "BodyPartExamined"),
         laterality=next((c for c in _codes(tags, "FrameLaterality", "ImageLaterality", "Laterality") if c != "U"), ""),
-        image_type=_codes(tags, "FrameType" if "FrameType" in tags else "ImageType", "ComplexImageComponent"),
-        sequence=_codes(tags, "ScanningSequence", "SequenceVariant") + enhanced_sequence,
+        image_type=_codes(tags, "FrameType" if "FrameType" in tags else "ImageType", "ComplexImageComponent")
+        + _ge_part(tags),
+        sequence=_codes(tags, "ScanningSequence", "SequenceVariant") + _enhanced_sequence(tags),
         options=_codes(tags, "ScanOptions") + enhanced_options,
         three_d=tags.get("MRAcquisitionType") == "3D",
         contrast_agent=agent or bool({"gd", "gad", "gado", "km", "post"} & set(description.split())),
@@ -222,24 +252,24 @@ def header_from(tags: dict[str, Any]) -> Header:
         body_part=_free_text(tags, "BodyPartExamined"),
     )
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #5edc111b
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #e009ba03
 def own_fields(tags: dict[str, Any]) -> dict[str, Any]:
     """The fields of a `Slice` that differ within a stack."""
     timing = _number(tags, "AcquisitionNumber") or 0, _number(tags, "TriggerTime") or 0
     return {
         "uid": str(tags.get("SOPInstanceUID", "")),
         "instance": int(_number(tags, "InstanceNumber") or 0),
-        "origin_mm": tuple(map(float, _values(tags, "ImagePositionPatient"))),
-        "slope": float(tags.get("RescaleSlope", 1)),
-        "intercept": float(tags.get("RescaleIntercept", 0)),
+        "origin_mm": _numbers(tags, "ImagePositionPatient"),
+        "slope": next(filter(None, _numbers(tags, "RescaleSlope")), 1.0),
+        "intercept": next(iter(_numbers(tags, "RescaleIntercept")), 0.0),
         "when": (*timing, str(tags.get("AcquisitionTime", ""))),
     }
 
 
 def _slice(file: Path, frame: int, tags: dict[str, Any], encoding: Encoding) -> Slice:
     own = own_fields(tags)
-    orientation = tuple(map(float, _values(tags, "ImageOrientationPatient")))
-    spacing = tuple(map(float, _values(tags, "PixelSpacing", "ImagerPixelSpacing")[:2]))
+    orientation = _numbers(tags, "ImageOrientationPatient")
+    spacing = _numbers(tags, "PixelSpacing", "ImagerPixelSpacing")[:2]
     if not orientation and tags.get("Modality") in ("CR", "DX") and len(spacing) == 2:
         # A radiograph has no position; it is taken to be a frontal view, centred on the midline.
         own["origin_mm"], orientation = (-tags["Columns"] * spacing[1] / 2, 0, 0), (1, 0, 0, 0, 0, -1)
@@ -254,7 +284,7 @@ def _slice(file: Path, frame: int, tags: dict[str, Any], encoding: Encoding) -> 
         **own,
     )
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #38d1a454
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #e25100d4
 _BARE_START = rb"[\x02\x08]\0[\0-\x18]\0"  # without a preamble: one of the first tags of group 2 or 8
 _CUT_SHORT = "the file is truncated or damaged. Copy or export it again."
 
@@ -275,12 +305,14 @@ def _slices(file: Path, dataset: pydicom.FileDataset) -> list[Slice]:
         raise Unreadable(file, _CUT_SHORT, study)
     if tags.get("SamplesPerPixel", 1) != 1 or not study:
         return []  # a colour screenshot, or a picture that belongs to no study
-    frames = int(tags.get("NumberOfFrames", 1))
+    frames = max(int(_number(tags, "NumberOfFrames") or 0), len(tags.get("PerFrameFunctionalGroupsSequence", ())), 1)
     try:
         FILE_SLICES.check(frames, "it")
         SLICE_PIXELS.check(tags["Rows"] * tags["Columns"], "it")
     except InputError as error:
         raise Unreadable(file, str(error), study) from None
+    if measurable and 8 * pixels.length < frames * tags["Rows"] * tags["Columns"] * tags["BitsAllocated"]:
+        raise Unreadable(file, _CUT_SHORT, study)
     options = {option: tags[keyword] for keyword, option in _PIXEL_OPTIONS.items() if keyword in tags}
     options |= {"number_of_frames": frames, "pixel_keyword": "PixelData", "pixel_vr": pixels.VR or "OW"}
     encoding = Encoding(str(syntax), pixels.value_tell, tuple(options.items()))
@@ -307,49 +339,3 @@ def read_header(file: Path) -> list[Slice]:
         raise Unreadable(file, "permission to read the file was denied. Change its permissions.") from error
     except Exception as error:  # a parser fed arbitrary bytes fails in arbitrary ways
         raise Unreadable(file, _CUT_SHORT) from error
-
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #dca4fc9d
-_BYTE_ORDER: dict[str, str] = {ImplicitVRLittleEndian: "<", ExplicitVRLittleEndian: "<", ExplicitVRBigEndian: ">"}
-
-
-def _plain_pixels(one: Slice) -> NDArray[Any] | None:
-    """Uncompressed 16-bit pixels, which most files hold and which need no decoder."""
-    options, order = dict(one.encoding.options), _BYTE_ORDER.get(one.encoding.syntax)
-    spare, (rows, columns) = 16 - options.get("bits_stored", 0), one.header.shape
-    if not order or options.get("bits_allocated") != 16 or not 0 <= spare < 16 or "pixel_representation" not in options:
-        return None
-    with one.file.open("rb", buffering=0) as stream:
-        stream.seek(one.encoding.offset + 2 * one.frame * rows * columns)
-        data = stream.read(2 * rows * columns)
-    stored = np.frombuffer(data, order + ("i2" if options["pixel_representation"] else "u2")).reshape(rows, columns)
-    return stored << spare >> spare if spare else stored  # The spare bits may hold an overlay.
-
-
-def _decoded_pixels(one: Slice, decoder: Decoder) -> NDArray[Any]:
-    with one.file.open("rb") as stream:
-        stream.seek(one.encoding.offset)
-        deflated = one.encoding.syntax == DeflatedExplicitVRLittleEndian
-        source = pydicom.dcmread(one.file).PixelData if deflated else stream
-        return decoder.as_array(source, index=one.frame, **dict(one.encoding.options))[0]
-
-
-def decode(one: Slice) -> NDArray[np.float32]:
-    """The (row, column) pixels of a slice after rescaling."""
-    syntax, study = UID(one.encoding.syntax), one.header.study
-    try:
-        decoder = get_decoder(syntax)
-    except NotImplementedError:
-        cause = f"no codec exists for its compression ({syntax.name}). Export the study uncompressed."
-        raise Unreadable(one.file, cause, study) from None
-    if not decoder.is_available:
-        needs = "; or ".join(decoder.missing_dependencies)
-        raise Unreadable(one.file, f"the codec for {syntax.name} is not installed. Install one: {needs}.", study)
-    try:
-        stored = _decoded_pixels(one, decoder) if (plain := _plain_pixels(one)) is None else plain
-    except Exception as error:
-        cause = f"its pixel data ({syntax.name}) is damaged. Copy or export the file again."
-        raise Unreadable(one.file, cause, study) from error
-    pixels = stored.astype(np.float32)
-    return (
-        pixels if (one.slope, one.intercept) == (1, 0) else pixels * np.float32(one.slope) + np.float32(one.intercept)
-    )

@@ -1,11 +1,11 @@
 # %% [markdown]
-# # Two hundred files with one header
+# # A fast header reader
 #
 # A study is a few hundred files, and parsing their headers takes longer than resampling their pixels. Yet the files of a stack differ
 # in only a few of the tags that we read: their UID, number, position, time and rescaling. So pydicom reads the first file of each kind.
-# For its *siblings* we check that all the other wanted tags are the same, byte for byte, and convert just those few.
+# For the rest we check that all the other wanted tags are the same, byte for byte, and convert just those few.
 #
-# Whatever is unusual goes to pydicom: a multi-frame file, a missing preamble, a short file, a value that is not a plain number.
+# Whatever is unusual goes to pydicom: a multi-frame file, a missing preamble, a short file.
 
 # %%
 #| default_exp knee.io.fast_headers
@@ -63,13 +63,13 @@ def _walk(data: bytes, at: int, syntax: str, last: int) -> tuple[dict[int, bytes
             at, depth = at + length, depth - (tag in _ENDS)
 
 
-class _Glance(NamedTuple):
-    kind: tuple[object, ...]  # all that must equal a sibling's
+class _Scanned(NamedTuple):
+    kind: tuple[object, ...]  # all that must be equal in files of one kind
     own: dict[str, Any]
     offset: int
 
 
-def _parse(stream: BinaryIO, amount: int) -> _Glance | None:
+def _parse(stream: BinaryIO, amount: int) -> _Scanned | None:
     data = stream.read(amount)
     _, at, length = _walk(data, 132, "", last=_SYNTAX)
     syntax, start = data[at : at + length].rstrip(b"\0 ").decode(), 144 + int.from_bytes(data[140:144], "little")
@@ -81,10 +81,10 @@ def _parse(stream: BinaryIO, amount: int) -> _Glance | None:
     texts = {name: values.pop(tag).rstrip(b"\0 ").decode("ascii") for tag, name in _OWN_TAGS.items() if tag in values}
     tags = {name: text.split("\\") if "\\" in text else text for name, text in texts.items() if text}
     own = own_fields(tags)
-    return _Glance((data[128:132], syntax, length, len(own["origin_mm"]), *values.items()), own, offset)
+    return _Scanned((data[128:132], syntax, length, len(own["origin_mm"]), *values.items()), own, offset)
 
 
-def _scan_header(file: Path) -> _Glance | None:
+def _scan_header(file: Path) -> _Scanned | None:
     for amount in (2**14, 2**18):  # Some vendors' private tags run to a hundred kilobytes.
         try:
             with file.open("rb", buffering=0) as stream:
@@ -97,15 +97,15 @@ def _scan_header(file: Path) -> _Glance | None:
 
 
 # %% [markdown]
-# ## Trust, once checked
+# ## Checked against pydicom
 #
-# A file becomes the model for its kind only if the glance would have given exactly what pydicom gave.
+# A file becomes the model for its kind only if the scan would have given exactly what pydicom gave.
 
 
 # %%
 #| exporti
-def _like(model: Slice, file: Path, glance: _Glance) -> Slice:
-    return model._replace(file=file, encoding=model.encoding._replace(offset=glance.offset), **glance.own)
+def _like(model: Slice, file: Path, scanned: _Scanned) -> Slice:
+    return model._replace(file=file, encoding=model.encoding._replace(offset=scanned.offset), **scanned.own)
 
 
 def read_headers(files: Iterable[Path]) -> list[list[Slice] | Unreadable]:
@@ -113,27 +113,27 @@ def read_headers(files: Iterable[Path]) -> list[list[Slice] | Unreadable]:
     models: dict[tuple[object, ...], Slice] = {}
 
     def read(file: Path) -> list[Slice] | Unreadable:
-        if (glance := _scan_header(file)) and (model := models.get(glance.kind)):
-            return [_like(model, file, glance)]
+        if (scanned := _scan_header(file)) and (model := models.get(scanned.kind)):
+            return [_like(model, file, scanned)]
         try:
             slices = read_header(file)
         except Unreadable as error:
             return error
-        if glance and len(slices) == 1 and slices[0] == _like(slices[0], file, glance):
-            models[glance.kind] = slices[0]
+        if scanned and len(slices) == 1 and slices[0] == _like(slices[0], file, scanned):
+            models[scanned.kind] = slices[0]
         return slices
 
     return [read(file) for file in files]
 
 
 # %% [markdown]
-# A real series of 192 files is of only a few kinds, and reads the same either way.
+# The files of a **real** series are of only a few kinds, and read the same either way.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
+from cellmri.knee.phantom import example_knee
 
-files = sorted(file for file in fetch_dataset("dicom/knee-multi-echo").iterdir() if read_header(file))
+files = sorted(example_knee().rglob("*.dcm"))
 assert read_headers(files) == [read_header(file) for file in files]
 kinds = len({_scan_header(file).kind for file in files})
 assert kinds < len(files) / 4
-kinds
+print(f"{len(files)} files of {kinds} kinds")

@@ -1,132 +1,28 @@
 # %% [markdown]
-# # Stacks
+# # From series to stacks
 #
-# A DICOM *series* is a filing convention. One series can hold eight echoes, nineteen time points, or a localiser in
-# another plane; its file names carry no order, and its instance numbers run backwards a third of the time. What a model
-# needs is a **stack**: parallel slices of one contrast, in order of depth, each knowing where it lies in the patient.
+# Slices arrive in no order, and their series UID says less than it should: one series may hold several stacks, and one stack may be spread over many series.
+# This notebook sorts them by what their headers and positions say. Where those cannot tell two stacks apart, their pixels decide.
 
 # %%
-#| default_exp knee.io.stacks
+#| default_exp knee.io.splitting
 
 # %%
 #| exporti
-from base64 import b64encode
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from html import escape
-from io import BytesIO
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image
-from scipy.interpolate import make_interp_spline
 
-from cellmri.base.errors import InputError
-from cellmri.knee.io.headers import Header, Slice, decode
-from cellmri.knee.io.series import PLANES, Plane, Role, Side, Sided, not_for_reading, role_of, side_of
-
-# %% [markdown]
-# ## From an index to the patient
-#
-# Pixel $(i, j)$ of slice $k$ lies at
-#
-# $$P_k + i\,\mathbf d + j\,\mathbf a,$$
-#
-# where $P_k$ is the slice's first pixel, and $\mathbf d$ and $\mathbf a$ are one pixel's step down and across. The slice's
-# depth is $\mathbf n \cdot P_k$. Each $P_k$ is kept as the file gives it, rather than fitted to a regular grid, so a
-# missing slice or a tilted gantry moves nothing.
-
-
-# %%
-#| export
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """Parallel slices of one contrast in order of depth. Positions are LPS millimetres; pixels are read on demand."""
-
-    slices: tuple[Slice, ...] = field(repr=False)
-    origins_mm: NDArray[np.float64] = field(repr=False)  # (slice, 3)
-    steps_mm: NDArray[np.float64] = field(repr=False)  # (3, 3): to the next slice, row and column
-    role: Role
-    sided: Sided = field(default=Sided("unknown", ""))
-    problems: tuple[str, ...] = ()
-    unused: str = ""  # why no model is shown this stack, if none is
-    kept: dict[int, NDArray[np.float32]] | None = field(default=None, repr=False)  # if given, remembers decoded slices
-    has_geometry: bool = True  # if not, positions are nominal: pixels of 1 mm, and no side
-    load: Callable[[Slice], NDArray[np.float32]] = field(default=decode, repr=False)
-
-    def _repr_html_(self) -> str:
-
-        return stack_html(self)
-
-    @property
-    def header(self) -> Header:
-        return self.slices[0].header
-
-    @property
-    def plane(self) -> Plane:
-        """The plane that it lies in. Where nothing says, that is nominal, and `role.plane` is None."""
-        return PLANES[int(np.abs(self.steps_mm[0]).argmax())]
-
-    @property
-    def body_part(self) -> str:
-        """As the header names it, in lower case; empty if it does not."""
-        return self.header.body_part
-
-    @property
-    def side(self) -> Side:
-        return self.sided.side
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return (len(self.slices), *self.header.shape)
-
-    @property
-    def spacing_mm(self) -> NDArray[np.float64]:
-        """The usual distance between slices, rows and columns."""
-        return np.asarray(np.linalg.norm(self.steps_mm, axis=1))
-
-    @property
-    def depths_mm(self) -> NDArray[np.float64]:
-        return np.asarray(self.origins_mm @ self.steps_mm[0] / self.spacing_mm[0])
-
-    @property
-    def centre_mm(self) -> NDArray[np.float64]:
-        middle = (np.array(self.header.shape) - 1) / 2 @ self.steps_mm[1:]
-        return np.asarray((self.origins_mm[0] + self.origins_mm[-1]) / 2 + middle)
-
-    @cached_property
-    def pixels(self) -> NDArray[np.float32]:
-        """(slice, row, column) values after rescaling."""
-        return self.read(range(len(self.slices)))
-
-    def read(self, slices: Iterable[int]) -> NDArray[np.float32]:
-        """As `pixels`, decoding only these slices."""
-        return np.stack([self._slice_at(k) for k in slices])
-
-    def _slice_at(self, k: int) -> NDArray[np.float32]:
-        """One slice of `pixels`, which must not be changed."""
-        kept = {} if self.kept is None else self.kept
-        if k not in kept:
-            kept[k] = self.load(self.slices[k])
-        return kept[k]
-
-    def to_patient(self, indices: ArrayLike) -> NDArray[np.float64]:
-        """(N, 3) slice, row and column indices, whole or not, as (N, 3) LPS millimetres."""
-        at = np.asarray(indices, dtype=float)
-        origins = np.vstack([self.origins_mm, self.origins_mm[-1] + self.steps_mm[0]])
-        origin = make_interp_spline(np.arange(len(origins)), origins, k=1)(at[..., 0])
-        return np.asarray(origin + at[..., 1:] @ self.steps_mm[1:])
-
-    def to_index(self, points_mm: ArrayLike) -> NDArray[np.float64]:
-        """The inverse of `to_patient`. A point outside the stack gets indices outside its shape."""
-        points = np.asarray(points_mm, dtype=float)
-        depths = np.append(self.depths_mm, self.depths_mm[-1] + self.spacing_mm[0])
-        k = make_interp_spline(depths, np.arange(len(depths)), k=1)(points @ self.steps_mm[0] / self.spacing_mm[0])
-        within = points - self.to_patient(k[..., None] * [1, 0, 0])
-        return np.concatenate([k[..., None], within @ np.linalg.pinv(self.steps_mm[1:])], axis=-1)
-
+from cellmri.knee.io.headers import Header, Slice, Unreadable
+from cellmri.knee.io.pixels import decode
+from cellmri.knee.io.series import LABEL_MASK, not_for_reading, role_of, side_of
+from cellmri.knee.io.stacks import Stack, looks_like_mask, stack_on_grid
 
 # %% [markdown]
 # ## Splitting a series
@@ -177,15 +73,75 @@ def _knees(slices: list[Slice]) -> list[list[Slice]]:
     return [right, left] if gap > 30 else [slices]
 
 
+# %% [markdown]
+# Visits to one position are told apart by their times and numbers. If the numbers do not then step evenly through each stack, they are no guide, as when the
+# water and fat images of a Dixon pair carry the same tags. Each slice then joins the stack whose last slice it resembles, if that is clearly the better fit.
+
+
+# %%
+#| exporti
+def _thumbnail(one: Slice) -> NDArray[np.float32]:
+    return np.asarray(Image.fromarray(decode(one)).resize((16, 16), Image.Resampling.BOX))
+
+
+def _by_likeness(places: list[list[Slice]]) -> list[list[Slice]]:
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
+    last = np.array([_thumbnail(one) for one in max(places, key=len)])
+    visits: list[list[Slice]] = [[] for _ in last]
+    for place in places:
+        seen = np.array([_thumbnail(one) for one in place])
+        distances = np.abs(seen[:, None] - last).mean(axis=(2, 3))
+        own, joined = linear_sum_assignment(distances)
+        joined = joined if distances[own, joined].sum() < 0.7 * distances[own, own].sum() else own
+        last[joined] = seen
+        for one, visit in zip(place, joined, strict=True):
+            visits[visit].append(one)
+    return visits
+
+
 def _visits(slices: Sequence[Slice]) -> list[list[Slice]]:
     """Parallel slices in order of depth: the first visit to each position, then the second, and so on."""
     depths = np.array([one.origin_mm for one in slices]) @ _normal(slices[0])
     order = np.argsort(depths)
-    visits: dict[int, list[Slice]] = defaultdict(list)
-    for place in np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE_MM) + 1):
-        for visit, one in enumerate(sorted((slices[k] for k in place), key=_in_time)):
-            visits[visit].append(one)
-    return list(visits.values())
+    parts = np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE_MM) + 1)
+    places = [sorted((slices[k] for k in part), key=_in_time) for part in parts]
+    visits = [[place[visit] for place in places if visit < len(place)] for visit in range(max(map(len, places)))]
+    tied = any(len({_in_time(one)[:3] for one in place}) < len(place) for place in places)
+    uneven = any(len(set(np.diff([one.instance + one.frame for one in visit]))) > 1 for visit in visits)
+    if len(visits) > 1 and len(places) > 1 and (tied or uneven or len(visits[-1]) < len(places)):
+        with suppress(Unreadable):  # It is reported when the stack is used.
+            return _by_likeness(places)
+    return visits
+
+
+# %% [markdown]
+# Some anonymisers give every file a series UID of its own, and some scanners change the UID part of the way through. Such pieces have one header otherwise, and
+# share no instance number and no position. They are joined under the first UID.
+
+
+# %%
+#| exporti
+def _by_series(slices: Iterable[Slice]) -> dict[str, dict[Header, list[Slice]]]:
+    """The slices of each series, by contrast."""
+    by_header: dict[Header, list[Slice]] = defaultdict(list)
+    for one in slices:
+        by_header[one.header].append(one)
+    sizes: Counter[str] = Counter()
+    for header, own in by_header.items():
+        sizes[header.series] += len(own)
+    alike: dict[Header, dict[str, list[Slice]]] = defaultdict(lambda: defaultdict(list))
+    for header, own in by_header.items():
+        alike[_contrast(header)._replace(series="")][header.series] += own
+    by_series: dict[str, dict[Header, list[Slice]]] = defaultdict(dict)
+    for contrast, pieces in alike.items():
+        every, first = [one for piece in pieces.values() for one in piece], min(pieces)
+        apart = len({one.instance for one in every}) == len({one.origin_mm for one in every}) == len(every)
+        if len(pieces) > 1 and (apart or all(sizes[series] == 1 for series in pieces)):
+            pieces = {first: [one._replace(header=one.header._replace(series=first)) for one in every]}
+        for series, piece in pieces.items():
+            by_series[series][contrast] = piece
+    return by_series
 
 
 # %% [markdown]
@@ -208,6 +164,18 @@ def _geometry_problems(origins_mm: NDArray[np.float64], normal: NDArray[np.float
         yield f"slices are sheared by {tilt:.0f}°"
 
 
+def _unless_mask(stack: Stack) -> Stack:
+    """Only what may not have come straight from a scanner is looked at."""
+    with suppress(Unreadable):
+        if (
+            not stack.unused
+            and ("DERIVED" in stack.header.image_type or not stack.header.te_ms)
+            and looks_like_mask(stack)
+        ):
+            return replace(stack, unused=LABEL_MASK)
+    return stack
+
+
 def _stack(slices: Sequence[Slice], flagged: bool | None, problems: Iterable[str]) -> Stack:
     first, origins = slices[0], np.array([one.origin_mm for one in slices])
     normal = _normal(first)
@@ -221,7 +189,7 @@ def _stack(slices: Sequence[Slice], flagged: bool | None, problems: Iterable[str
         problems=(*problems, *_geometry_problems(origins, normal)),
         unused=not_for_reading(first.header),
     )
-    return replace(stack, sided=side_of(first.header, stack.centre_mm[0]))
+    return _unless_mask(replace(stack, sided=side_of(first.header, stack.centre_mm[0])))
 
 
 def _incidental(slices: int, longest: int, planes: int) -> str:
@@ -234,11 +202,8 @@ def _incidental(slices: int, longest: int, planes: int) -> str:
 
 def split_into_stacks(slices: Iterable[Slice], flags: Mapping[str, bool]) -> list[Stack]:
     """The stacks in some slices. `flags` holds the competition's flag for each series UID that has one."""
-    by_series: dict[str, dict[Header, list[Slice]]] = defaultdict(lambda: defaultdict(list))
-    for one in slices:
-        by_series[one.header.series][_contrast(one.header)].append(one)
     stacks = []
-    for series, by_contrast in by_series.items():
+    for series, by_contrast in _by_series(slices).items():
         parallel = [group for same in by_contrast.values() for group in _parallel(same)]
         groups = [_visits(knee) for group in parallel for knee in _knees(group)]
         planes = {int(np.abs(_normal(group[0])).argmax()) for group in parallel}
@@ -251,6 +216,13 @@ def split_into_stacks(slices: Iterable[Slice], flags: Mapping[str, bool]) -> lis
                 stack = _stack(visit, flags.get(series), notes)
                 stacks.append(replace(stack, unused=stack.unused or _incidental(len(visit), longest, len(planes))))
     return sorted(stacks, key=_order)
+
+
+def unplaced_stacks(slices: Iterable[Slice], flags: Mapping[str, bool]) -> list[Stack]:
+    """Stacks without geometry, in order of instance number, for a study whose headers give no positions."""
+    series = [(own, flags.get(uid)) for uid, by_contrast in _by_series(slices).items() for own in by_contrast.values()]
+    stacks = [stack_on_grid(sorted(own, key=lambda one: (one.instance, one.frame)), None, flag) for own, flag in series]
+    return sorted(map(_unless_mask, stacks), key=_order)
 
 
 def _order(stack: Stack) -> tuple[int, str, int, float, int, int]:
@@ -285,11 +257,14 @@ early.problems
 # series* with the same contrast, timing and orientation in the same place. The later one is kept, as it is the one that
 # was accepted, unless the earlier has more slices. Echoes and time points differ in their headers or share a series, and
 # so are never taken for repeats.
+#
+# Headers alone cannot prove a repeat, since echoes and Dixon images are sometimes filed with equal tags. So a repeat must also have a number and a time
+# of its own, and look the same. Twins that fail this are both kept, and the doubt is named.
 
 
 # %%
 #| exporti
-def _repeats(one: Stack, other: Stack) -> bool:
+def _same_tags(one: Stack, other: Stack) -> bool:
     a, b = one.header, other.header
     settings = ("te_ms", "ti_ms", "echo", "time_point", "b_value", "contrast_agent", "image_type", "shape")
     return (
@@ -303,6 +278,23 @@ def _repeats(one: Stack, other: Stack) -> bool:
     )
 
 
+def _repeats(one: Stack, other: Stack) -> bool:
+    if not _same_tags(one, other):
+        return False
+    try:
+        a, b = (_thumbnail(stack.slices[len(stack.slices) // 2]) for stack in (one, other))
+    except Unreadable:
+        return True
+    numbers, times = zip(
+        *((s.header.series_number, min(k.when[2] for k in s.slices)) for s in (one, other)), strict=True
+    )
+    one_run = any(first and first == second for first, second in (numbers, times))
+    levels = np.quantile([a, b], [0.25, 0.5, 0.75, 0.9], axis=(1, 2))
+    as_bright = np.abs(np.diff(levels)).max() <= 0.15 * np.abs(levels).max()
+    as_shaped = np.abs(a - b).mean() <= 3 * np.abs(np.diff([a, b], axis=2)).mean()
+    return np.array_equal(a, b) or bool(as_bright and as_shaped and not one_run)
+
+
 def without_repeats(stacks: Sequence[Stack]) -> tuple[list[Stack], list[tuple[Stack, Stack]]]:
     """The stacks to keep, and each repeated acquisition beside the stack that replaces it."""
     kept: list[Stack] = []
@@ -312,60 +304,37 @@ def without_repeats(stacks: Sequence[Stack]) -> tuple[list[Stack], list[tuple[St
             dropped.append((stack, better))
         else:
             kept.append(stack)
-    return sorted(kept, key=_order), dropped
-
-
-# %%
-again = split_into_stacks([sagittal(x, te_ms=20, series=2) for x in (1, 5, 9, 13, 17)], flags={})
-kept, dropped = without_repeats([early, late, *again])
-assert kept == [late, *again] and dropped == [(early, *again)]
-
-# %% [markdown]
-# ## How a stack shows itself
-#
-# A wrong plane, side or contrast is plain at a glance, and hard to see in a list of tags. So in a notebook a stack shows what we took it
-# for, over five of its slices.
-
-# %%
-#| exporti
-
-
-_HEIGHT = 120
-
-
-# %%
-#| exporti
-def _strip(slices: NDArray[np.float32], pixel_mm: NDArray[np.float64]) -> str:
-    """The slices side by side, in true proportion, as a picture that needs no file."""
-    strip, (low, high) = np.hstack(list(slices)), np.quantile(slices, [0.01, 0.995])
-    grey = (255 * np.clip((strip - low) / (high - low or 1), 0, 1)).astype(np.uint8)
-    height_mm, width_mm = grey.shape * pixel_mm
-    Image.fromarray(grey).resize((max(1, round(_HEIGHT * width_mm / height_mm)), _HEIGHT)).save(
-        picture := BytesIO(), "JPEG"
-    )
-    return f'<img alt="Slices of the stack" src="data:image/jpeg;base64,{b64encode(picture.getvalue()).decode()}">'
-
-
-def stack_html(stack: Stack) -> str:
-    count, sizes = len(stack.slices), " × ".join(f"{size:.2f}" for size in stack.spacing_mm)
-    size = f"of {sizes} mm" if stack.has_geometry else "of unknown size"
-    facts = [f"{' × '.join(map(str, stack.shape))} voxels {size}", *stack.problems, stack.unused]
-    try:
-        picture = _strip(
-            stack.read(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int))), stack.spacing_mm[1:]
-        )
-    except InputError as error:
-        picture = f"<p>{escape(str(error))}</p>"
-    return f"<p><strong>Stack: {stack.role}, side {stack.side}</strong><br>{escape('; '.join(filter(None, facts)))}</p>{picture}"
+    twins = {one: other for pair in combinations(kept, 2) if _same_tags(*pair) for one, other in (pair, pair[::-1])}
+    doubt = "other pixels than series {} under the same tags: an echo or a Dixon image that the headers do not name"
+    named = {
+        one: replace(one, problems=(*one.problems, doubt.format(other.header.series_number)))
+        for one, other in twins.items()
+    }
+    return sorted((named.get(stack, stack) for stack in kept), key=_order), dropped
 
 
 # %% [markdown]
-# The first echo of a real knee.
+# The **real** knee's first and last echoes, with every tag that tells them apart wiped, and shuffled. Numbers alone would mix them (top). Their pixels do
+# not (bottom).
 
 # %%
-from cellmri.base.datasets import fetch_dataset
+from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_stacks
+from cellmri.knee.phantom import example_knee
 
-stack = read_stacks(fetch_dataset("dicom/knee-multi-echo"))[0]
-assert "sagittal" in stack_html(stack) and "<img" in stack_html(stack)
-stack
+first, *_, last = read_stacks(example_knee())
+pair = [first.slices, last.slices if last.plane == first.plane else ()]
+rng = np.random.default_rng(0)
+wiped = [
+    one._replace(header=first.header, instance=0, when=(0, 0, ""), uid=str(rng.random())) for own in pair for one in own
+]
+stacks = split_into_stacks(wiped, flags={})
+assert {one.file for one in stacks[0].slices} in [{one.file for one in own} for own in pair]
+
+by_number = [min((one for one in wiped if one.origin_mm == at.origin_mm), key=_in_time) for at in first.slices]
+with figure(2, 1, (11, 4.2)) as (drawn, panels):
+    for panel, slices, title in zip(panels, (by_number, stacks[0].slices), ("by numbers", "by pixels"), strict=True):
+        panel.imshow(np.hstack([decode(one) for one in slices[4:11]]), cmap="gray", vmax=first.pixels.max())
+        panel.set(title=title)
+        panel.axis("off")
+drawn

@@ -27,8 +27,8 @@ from cellmri.base.errors import InputError
 from cellmri.base.limits import FILE_SLICES, READ_VOXELS, SLICE_PIXELS
 from cellmri.knee.io.headers import Encoding, Header, Slice, Unreadable, header_from
 from cellmri.knee.io.names import MASK_WORDS, OTHER_FORMATS, PICTURES, NamedSeries, split_suffix
-from cellmri.knee.io.series import LABEL_MASK, PLANES, Plane, Sided, not_for_reading, role_of, side_of
-from cellmri.knee.io.stacks import Stack
+from cellmri.knee.io.series import LABEL_MASK, PLANES, Plane, named_plane
+from cellmri.knee.io.stacks import Stack, looks_like_mask, stack_on_grid
 
 # %% [markdown]
 # ## Pixels
@@ -99,26 +99,13 @@ def load_slice(one: Slice) -> NDArray[np.float32]:
 
 
 # %% [markdown]
-# ## Without geometry
+# ## Arrays and pictures
 #
-# The plane comes from the name, if at all. The stack gets *nominal* positions: pixels of 1 mm and slices 4 mm apart, centred on the origin and lying the way
-# that its plane is shown. So nothing downstream turns, mirrors or averages it. A picture of no known plane lies as a frontal radiograph does.
+# These have no geometry. The plane comes from the name, if at all, and the stack gets [nominal positions](04_stacks.ipynb).
+
 
 # %%
 #| exporti
-_PLANE_NAMES = dict(zip(PLANES, (r"sag|sagitt?al", r"cor|coronal", r"axi?|axial|tra|transvers(al|e)"), strict=True))
-_NOMINAL_STEPS_MM = {
-    "sagittal": [(4, 0, 0), (0, 0, -1), (0, 1, 0)],
-    "coronal": [(0, 4, 0), (0, 0, -1), (1, 0, 0)],
-    "axial": [(0, 0, 4), (0, 1, 0), (1, 0, 0)],
-}
-
-
-def named_plane(words: str) -> Plane | None:
-    planes = [plane for plane, names in _PLANE_NAMES.items() if re.search(rf"\b(?:{names})\b", words)]
-    return planes[0] if len(planes) == 1 else None
-
-
 def _stack(
     parts: list[tuple[Path, int]],
     header: Header,
@@ -129,21 +116,8 @@ def _stack(
     """`parts` has each slice's file and frame. `grid_mm` has the first voxel's position, then the three steps."""
     FILE_SLICES.check(len(parts), "it")
     SLICE_PIXELS.check(header.shape[0] * header.shape[1], "it")
-    plane = named_plane(header.description)
-    steps = np.array(_NOMINAL_STEPS_MM[plane or "coronal"], dtype=float) if grid_mm is None else grid_mm[1:].copy()
-    first = -(np.array([len(parts), *header.shape]) - 1) / 2 @ steps if grid_mm is None else grid_mm[0]
-    origins = first + np.arange(len(parts))[:, None] * steps[0]
-    normal = np.cross(steps[1], steps[2]) / np.linalg.norm(np.cross(steps[1], steps[2]))
-    steps[0] = normal * (normal @ steps[0])  # The origins keep any shear.
-    slices = [
-        Slice(file, frame, "", k, tuple(origins[k]), (), (), 1, 0, header, encoding)
-        for k, (file, frame) in enumerate(parts)
-    ]
-    role = role_of(header, plane if grid_mm is None else normal, flagged)
-    stack = Stack(tuple(slices), origins, steps, role, has_geometry=grid_mm is not None, load=load_slice)
-    if grid_mm is None:
-        return replace(stack, sided=Sided("unknown", "the file has no geometry, so nothing is mirrored"))
-    return replace(stack, sided=side_of(header, stack.centre_mm[0] if first.any() else None))
+    slices = [Slice(file, frame, "", k, (), (), (), 1, 0, header, encoding) for k, (file, frame) in enumerate(parts)]
+    return replace(stack_on_grid(slices, grid_mm, flagged), load=load_slice)
 
 
 def _slice_axis(shape: tuple[int, ...]) -> int:
@@ -195,7 +169,10 @@ def _picture_stack(files: tuple[Path, ...], header: Header, flagged: bool | None
     stack = _stack(
         [(file, 0) for file in files], header._replace(shape=usual), Encoding("picture", 0, ()), None, flagged
     )
-    return replace(stack, unused="in colour, so perhaps drawn on; save the scan in grey, with no marks" * coloured)
+    return replace(
+        stack,
+        unused="in colour, so perhaps drawn on; save the scan in grey, with no marks" if coloured else stack.unused,
+    )
 
 
 # %% [markdown]
@@ -270,26 +247,13 @@ def _nifti_stacks(file: Path, named: Header, flagged: bool | None) -> Iterator[S
 
 
 # %% [markdown]
-# ## A mask is not an image
+# ## One series
 #
-# A segmentation often lies beside its scan, in the same format, and an outline of the lesion is the label itself. Its name may give it away. If not, its
-# pixels do: a few whole numbers in flat patches, where any real scan has noise. Looking stops at the first slice that is an image.
+# A segmentation often lies beside its scan, in the same format. Its name may give it away, and if not, [its pixels](04_stacks.ipynb) do.
 
 
 # %%
 #| exporti
-def _is_mask(stack: Stack) -> bool:
-    if re.search(rf"\b(?:{MASK_WORDS})\b", stack.header.description):
-        return True
-    outlined = False
-    for k in np.roll(np.arange(len(stack.slices)), len(stack.slices) // 2):
-        [image] = stack.read([k])
-        if (image[:, 1:] != image[:, :-1]).mean() > 0.2 or len(values := np.unique(image)) > 40 or (values % 1).any():
-            return False
-        outlined |= len(values) > 1
-    return outlined
-
-
 def stacks_of(series: NamedSeries, flagged: bool | None = None) -> list[Stack]:
     """The stacks in the files of one series. `flagged` is as in `role_of`."""
     file, three_d = series.files[0], bool(re.search(r"\b(?:3d|space|cube|vista|vibe|dess)\b", series.words))
@@ -305,8 +269,8 @@ def stacks_of(series: NamedSeries, flagged: bool | None = None) -> list[Stack]:
             stacks = (
                 [_array_stack(file, header, flagged)] if suffix == ".npy" else [*_nifti_stacks(file, header, flagged)]
             )
-    mask = LABEL_MASK * _is_mask(stacks[0])
-    return [replace(stack, unused=mask or stack.unused or not_for_reading(stack.header)) for stack in stacks]
+    mask = LABEL_MASK * bool(re.search(rf"\b(?:{MASK_WORDS})\b", series.words) or looks_like_mask(stacks[0]))
+    return [replace(stack, unused=mask or stack.unused) for stack in stacks]
 
 
 # %% [markdown]

@@ -59,11 +59,19 @@ class Role:
 #
 # Patient space is LPS: $x$ runs to the patient's left, $y$ to the back and $z$ to the head. A stack belongs to the plane
 # whose axis is nearest to its normal. Oblique stacks are kept, with their angle: some of the best views of the cruciate
-# ligaments are tilted by 30 degrees or more.
+# ligaments are tilted by 30 degrees or more. Only a stack with no geometry takes its plane from its name.
 
 
 # %%
 #| exporti
+_PLANE_NAMES = dict(zip(PLANES, (r"sag|sagitt?al", r"cor|coronal", r"axi?|axial|tra|transvers(al|e)"), strict=True))
+
+
+def named_plane(words: str) -> Plane | None:
+    planes = [plane for plane, names in _PLANE_NAMES.items() if re.search(rf"\b(?:{names})\b", words)]
+    return planes[0] if len(planes) == 1 else None
+
+
 def _plane(normal: NDArray[np.float64] | Plane | None) -> tuple[Plane | None, str]:
     if normal is None or isinstance(normal, str):
         return normal, f"named {normal}" if normal else "no geometry and no plane in the name"
@@ -88,6 +96,7 @@ _FAT_OPTION = re.compile(r"S?FS|FS[AILS]_GEMS|FATSAT|SPIR|SPAIR|WE")
 _FAT_NAME = re.compile(
     r"(?<!no )(?<!non )\b(?:(?:pdw?|t[12]w?|dp|tse|fse)?(?:fs|spair|spir)|fat ?sat|f?stir|tirm|we)\b"
 )
+_WATER_NAME = re.compile(r"^water\b|\b(m?dixon|ideal|flex)\b.*\b(w|water)$")
 _FLUID_NAME = re.compile(r"\b(?:t2|pd|dp|iw|f?stir|tirm|dess|medic|merge)")
 
 
@@ -101,7 +110,7 @@ def _fat_suppressed(header: Header, flagged: bool | None, fluid: bool | None) ->
         return True, f"inversion at {header.ti_ms:g} ms nulls fat"
     if option := next(filter(_FAT_OPTION.fullmatch, header.options), None):
         return True, f"scan option {option}"
-    if {"W", "WATER"} & set(header.image_type):
+    if {"W", "WATER"} & set(header.image_type) or re.search(_WATER_NAME, header.description):
         return True, "Dixon water image"
     if flagged or (flagged is not None and fluid):
         return flagged, "series table"
@@ -174,32 +183,59 @@ pd.DataFrame({"role": list(headers), "evidence": [role.evidence for role in role
 # %% [markdown]
 # ## Pictures that are not for reading
 #
-# A localiser, a phase image, a fat-only Dixon image or a computed map has a plane and a timing like any other stack, and
-# would take a real stack's place if allowed to. They are listed, and never shown to a model.
+# A localiser, a phase image, a fat-only Dixon image, a computed map or a CT has a plane like any other stack, and would take a real stack's
+# place if allowed to. Worst is a segmentation: an outline of the lesion is the label itself. They are listed with the reason, and never shown to a model.
+#
+# A name such as "T2 map" is also given to the echoes that the map is computed from, so it counts only where the image is not marked as original.
 
 # %%
 #| exporti
 LABEL_MASK = "a label mask, which would give the answer away"
-_NOT_ANATOMY = {
-    "localiser": {"LOCALIZER"},
-    "not a magnitude image": {"P", "PHASE", "REAL", "IMAGINARY"},
-    "Dixon fat image": {"F", "FAT"},
-    "computed map or projection": {"ADC", "T2 MAP", "T2_MAP", "T1 MAP", "T1_MAP", "MIP", "PROJECTION IMAGE"},
+_OTHER_PICTURES = ("CR", "DX", "MG", "RG", "OT", "SC", "")  # read only in a study that has no MR
+_NOT_ANATOMY = {  # by a code of ImageType, or by the name
+    "localiser": (r"LOCALIZER", r"loc|locali[sz]\w+|scout|survey"),
+    LABEL_MASK: (r"SEGMENTATION|MASK", r"segmentations?|masks?|label ?maps?"),
+    "not a magnitude image": (
+        r"[PRI]|[PRI]_(FFE|SE|IR|PCA)|PHASE( MAP)?|REAL|IMAGINARY",
+        r"(ph|imaginary|part (phase|real|imag))$",
+    ),
+    "fat fraction": (r"FF|PDFF|FAT[ _]?FRAC\w*", r"fat ?frac\w*|pdff|ff$"),
+    "Dixon fat image": (r"F|FAT", r"^fat(?! ?(sat|sup))|(m?dixon|ideal|flex)\b.*\b(f|fat)$"),
+    "a mosaic of many slices": (r"MOSAIC", r"mosaic"),
+    "a screenshot": (r"SCREEN ?SAVE|SCREENSHOT|CSA REPORT", r"screen ?(save|shot)"),
+    "computed map or projection": (
+        r"E?ADC|FA|SUB|SUBTRACTION|.*MAP|(T2|R2)_STAR|(\w+[ _])?MIP\w*|PROJECTION IMAGE",
+        r"(?!)",
+    ),
 }
+_COMPUTED = r"\b(adc|mip|sub|maps?|[tr][12]\w*map)\b"
 
 
 def not_for_reading(header: Header) -> str:
     """Why a stack should not be shown to a model; empty if it may be."""
-    if re.search(r"\b(?:loc|locali[sz]\w+|scout|survey)\b", header.description):
-        return "localiser"
+    if header.modality not in ("MR", *_OTHER_PICTURES):
+        return LABEL_MASK if header.modality == "SEG" else f"{header.modality}, not MR"
     if header.burned_in:
         return "text is burned into the pixels"
-    return next((reason for reason, codes in _NOT_ANATOMY.items() if codes & set(header.image_type)), "")
+    for reason, (codes, names) in _NOT_ANATOMY.items():
+        coded = header.modality not in ("CR", "DX") and any(re.fullmatch(codes, code) for code in header.image_type)
+        if coded or re.search(rf"\b(?:{names})\b", header.description):
+            return reason
+    computed = "ORIGINAL" not in header.image_type and re.search(_COMPUTED, header.description)
+    return "computed map or projection" if computed and (header.image_type or not header.te_ms) else ""
 
 
 # %%
-assert not_for_reading(Header(image_type=("DERIVED", "PRIMARY", "DIXON", "FAT"))) == "Dixon fat image"
-assert not_for_reading(Header(image_type=("ORIGINAL", "PRIMARY", "M", "ND"))) == ""
+headers = {
+    "Siemens magnitude": Header(image_type=("ORIGINAL", "PRIMARY", "M", "ND")),
+    "Philips real": Header(image_type=("ORIGINAL", "PRIMARY", "R_FFE", "R", "FFE")),
+    "GE Dixon": Header(image_type=("DERIVED", "PRIMARY"), description="fat sag pd ideal"),
+    "outline": Header(modality="SEG"),
+    "CT": Header(modality="CT"),
+}
+reasons = pd.Series({name: not_for_reading(header) for name, header in headers.items()})
+assert list(reasons != "") == [False, True, True, True, True]
+reasons.to_frame("left out as")
 
 # %% [markdown]
 # ## Left or right
@@ -208,13 +244,11 @@ assert not_for_reading(Header(image_type=("ORIGINAL", "PRIMARY", "M", "ND"))) ==
 # and on the right in the other. Get the side wrong and the twins change places. Yet the laterality tag is empty in half
 # of real studies, and sometimes contradicts the description.
 #
-# There are three witnesses: the tag, the words in the descriptions, and where the stack lies in the patient. When they
+# There are three kinds of evidence: the tag, the words in the descriptions, and where the stack lies in the patient. When they
 # cannot settle it, the side stays `unknown`, and such a knee is never mirrored on a guess.
 
 # %%
 #| exporti
-
-
 Side = Literal["left", "right", "unknown"]
 
 
@@ -228,11 +262,14 @@ class Sided:
 
 
 # %% [markdown]
-# ## The witnesses
+# ## Words and position
 #
 # Words are matched whole, in the languages of the competition's hospitals. Turkish for "right" is *sağ*; without its
 # accent it is everyone's abbreviation of *sagittal*, so only the accented form counts. A text that names both sides,
 # such as a slice order `L-R`, names neither.
+#
+# Abbreviations mean other things too: a "T/R coil", a "re-run", "R/O tear". The known ones are skipped, and since no such list is ever complete, an
+# abbreviation never outweighs a clear position. A spine or a head has no side, wherever it lies.
 #
 # A knee lies to one side of the scanner's axis, and $x$ grows to the patient's left. The $x$ of the image *centre* is
 # reported to be right 98.5% of the time if 20 mm around zero are left undecided; that of the corner, which is what the
@@ -242,23 +279,35 @@ class Sided:
 #| exporti
 _DEAD_BAND_MM = 20
 _WORDS: dict[Side, str] = {
-    "left": r"l|lt|left|izq\w*|sol|lijev\w+|αριστερ\w+|li|links|linke[rs]?\w*|ляв\w*|gauche",
-    "right": r"r|rt|right|derech[ao]|dch[ao]|sağ|desn\w+|δεξ\w+|re|rechts|rechte[rs]?\w*|д[ея]сн\w*|десен|droite?",
+    "left": r"left|izq\w*|sol|lijev\w+|αριστερ\w+|links|linke[rs]?\w*|ляв\w*|gauche",
+    "right": r"right|derech[ao]|dch[ao]|sağ|desn\w+|δεξ\w+|rechts|rechte[rs]?\w*|д[ея]сн\w*|десен|droite?",
 }
+_ABBREVIATIONS: dict[Side, str] = {"left": "l|lt|li", "right": "r|rt|re"}
+_NO_SIDE = re.compile(
+    r"\b(t r|r o|r \d|l \d|l s|l spine|re (run|scan|do|peat|test|con|format|acq|shim|plan|try|start)\w*)\b"
+)
+_MIDLINE = re.compile(r"spine|head|brain|skull|neck|chest|abdomen|pelvis|prostate|heart|liver|sacrum")
 
 
-def _named(text: str) -> Side:
-    sides = [side for side, words in _WORDS.items() if re.search(rf"\b(?:{words})\b", text)]
-    return sides[0] if len(sides) == 1 else "unknown"
+def _named(header: Header, placed: Side) -> Side:
+    for text in (_NO_SIDE.sub(" ", header.description), _NO_SIDE.sub(" ", header.context)):
+        spelt, short = (
+            {side for side, words in names.items() if re.search(rf"\b(?:{words})\b", text)}
+            for names in (_WORDS, _ABBREVIATIONS)
+        )
+        if len(sides := spelt or short) == 1 and (spelt or placed in (*short, "unknown")):
+            return sides.pop()
+    return "unknown"
 
 
 def side_of(header: Header, centre_x_mm: float | None) -> Sided:
     """The side of one stack. What is stated outranks position, which breaks a tie between tag and description."""
+    if _MIDLINE.search(header.body_part) and not re.search("knee|extrem", header.context):
+        return Sided("unknown", f"the {header.body_part} has no side")
     tags: dict[str, Side] = {"L": "left", "LEFT": "left", "R": "right", "RIGHT": "right"}
-    tagged = tags.get(header.laterality, "unknown")
-    named = _named(header.description) if _named(header.description) != "unknown" else _named(header.context)
     x_mm = centre_x_mm or 0
     placed: Side = "unknown" if abs(x_mm) <= _DEAD_BAND_MM else "left" if x_mm > 0 else "right"
+    tagged, named = tags.get(header.laterality, "unknown"), _named(header, placed)
     said = [
         f"{witness} says {side}" for witness, side in (("tag", tagged), ("description", named)) if side != "unknown"
     ]
@@ -271,11 +320,12 @@ def side_of(header: Header, centre_x_mm: float | None) -> Sided:
 assert side_of(Header(), centre_x_mm=-88).side == "right"
 assert side_of(Header(), centre_x_mm=12).side == "unknown"
 assert side_of(Header(description="sag pd", context="sol diz"), centre_x_mm=0).side == "left"
+assert side_of(Header(context="knee t r coil"), centre_x_mm=98).side == "left"
 assert side_of(Header(laterality="R", context="left knee"), centre_x_mm=5).side == "unknown"
 side_of(Header(laterality="R", context="left knee"), centre_x_mm=70)
 
 # %% [markdown]
-# ## A study agrees with itself
+# ## One side for a study
 #
 # Stacks that cover the same place show the same knee, so they share their evidence: a tag on one series settles its
 # untagged neighbours. Stacks more than a knee's width apart are different knees, which is how a study of both is
