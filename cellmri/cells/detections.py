@@ -3,33 +3,40 @@
 # %% auto #0
 __all__ = ['Detections', 'read_detections', 'detect_labels']
 
-# %% ../../nbs/cells/05_detections.ipynb #606fc81f
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+# %% ../../nbs/cells/05_detections.ipynb #cffb9ffe
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy import ndimage
+from numpy.typing import ArrayLike, NDArray
 
-from cellmri.base.errors import InputError, first_few
-from cellmri.base.tables import numbers, read_table
+from cellmri.base.errors import InputError, first_few, warn
+from cellmri.base.tables import numbers
 from cellmri.base.workers import map_tasks
-from cellmri.cells.io.ctc import centroids
-from cellmri.cells.io.tables import blamed_on, places
-from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel, as_zyx, checked_voxel, rows_by_frame
-from cellmri.cells.movies import WHOLE, Movie
+from cellmri.cells.io.labels import Labels, foreground_class, measure_labels, pieces_of, whole_labels
+from cellmri.cells.io.tables import blamed_on, cell_table, places, unit_of, without_repeated_rows
+from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel, as_zyx, checked_voxel
+from cellmri.cells.movies import Movie, Region
 
-# %% ../../nbs/cells/05_detections.ipynb #0c54305f
+# %% ../../nbs/cells/05_detections.ipynb #6ffc1e96
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections:
-    """Possible cells: `frames`, `positions` (z, y, x in µm) and `scores`, on any scale where higher is surer."""
+    """Possible cells: `frames`, `positions` (z, y, x in µm) and `scores`, on any scale where higher is surer.
+
+    `features` are what else was measured on each, such as `size` and `intensity`, with NaN where unknown. Detections that came from masks have
+    those as `outlines`, and the features `mask_frame` and `label` say where in them each is.
+    """
 
     frames: Ints
     positions: Floats
     scores: Floats
     voxel_um: Voxel | None = None
+    features: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    outlines: Movie | None = None
+    unit: str = "micrometer"
 
     @classmethod
     def from_arrays(cls, frames: ArrayLike, positions: ArrayLike, scores: ArrayLike | None = None) -> "Detections":
@@ -46,36 +53,110 @@ class Detections:
         return len(self.frames)
 
     def __getitem__(self, rows: Flags | Ints) -> "Detections":
-        return replace(self, frames=self.frames[rows], positions=self.positions[rows], scores=self.scores[rows])
+        kept = replace(self, frames=self.frames[rows], positions=self.positions[rows], scores=self.scores[rows])
+        return replace(kept, features={name: values[rows] for name, values in self.features.items()})
+
+    def to_frame(self) -> pd.DataFrame:
+        z, y, x = self.positions.T
+        table = pd.DataFrame({"t": self.frames, "z": z, "y": y, "x": x, "score": self.scores, **self.features})
+        return table.drop(columns="mask_frame", errors="ignore")
 
     def __repr__(self) -> str:
         return f"Detections({len(self):,} in {len(np.unique(self.frames))} frames)"
 
-# %% ../../nbs/cells/05_detections.ipynb #618e7ba5
-def read_detections(path: str | Path, voxel: Sequence[float] | None = None) -> Detections:
-    """A table `t,z,y,x` with an optional `score` (and no `z` in 2D), in µm unless `voxel` is given."""
-    table, size = (
-        read_table(path, ["t", "y", "x"], ["z", "score", "unit"]),
-        None if voxel is None else checked_voxel(voxel),
-    )
+# %% ../../nbs/cells/05_detections.ipynb #cfdfedf5
+def detection_table(source: str | Path | pd.DataFrame) -> pd.DataFrame:
+    """The rows that count as detections, as text."""
+    table = cell_table(source, ["score"])
+    return without_repeated_rows(table, [axis for axis in "tzyx" if axis in table])
+
+
+def _check_frames(frames: Ints, source: str) -> None:
+    times = np.unique(frames)
+    steps = np.diff(times)
+    if len(times) > 2 and steps.min() > 1 and (steps.min() > 4 or np.gcd.reduce(steps) == 1):
+        raise InputError(
+            f"{source}: t is {first_few(times, 4)}, with no two frames in a row, so it looks like a time. "
+            "Replace it by the frame's number: 0, 1, 2 and so on."
+        )
+
+# %% ../../nbs/cells/05_detections.ipynb #f0dc239f
+def read_detections(
+    source: str | Path | pd.DataFrame | NDArray[Any] | Detections, voxel: Sequence[float] | None = None
+) -> Detections:
+    """A table `t,z,y,x` with an optional `score` (and no `z` in 2D), in µm unless `voxel` is given.
+
+    It may be a file, a DataFrame, or an array with the columns t, y, x or t, z, y, x.
+    """
+    if isinstance(source, Detections):
+        return source
+    if isinstance(source, np.ndarray):
+        if source.ndim != 2 or source.shape[1] not in (3, 4):
+            raise InputError(
+                f"An array of detections has the columns t, y, x or t, z, y, x, not the shape {source.shape}."
+            )
+        source = pd.DataFrame(source, columns=list("tzyx" if source.shape[1] == 4 else "tyx"))
+    table, size = detection_table(source), None if voxel is None else checked_voxel(voxel)
     scores = numbers(table, "score") if "score" in table and (table["score"] != "").any() else None
-    return replace(Detections.from_arrays(*places(table, size), scores), voxel_um=size)
+    found = Detections.from_arrays(*places(table, size), scores)
+    _check_frames(found.frames, table.attrs["path"])
+    return replace(found, voxel_um=size, unit=unit_of(table, size))
 
-# %% ../../nbs/cells/05_detections.ipynb #a2789256
-def _frame_table(movie: Movie, t: int) -> pd.DataFrame:
-    labels = movie.read(t, WHOLE)  # As stored: a float would merge large labels.
-    with blamed_on(f"{movie.name}, frame {t}"):
-        names, centres = centroids(labels)
-    if len(names) == 1:
-        pieces, centres = centroids(ndimage.label(labels, np.ones((3, 3, 3)))[0])
-        names = names.repeat(len(pieces))
-    z, y, x = (centres * movie.voxel_um).T
-    return pd.DataFrame({"t": t, "z": z, "y": y, "x": x, "label": names})
+# %% ../../nbs/cells/05_detections.ipynb #7d7a0335
+def cell_labels(masks: Movie) -> Movie:
+    """The masks with a number for each cell, and 0 for the background."""
+
+    def whole(t: int) -> Labels:
+        stored = masks.stored(t)
+        with blamed_on(f"{masks.name}, frame {t}"):
+            return whole_labels(stored)
+
+    samples = [whole(t) for t in np.unique(np.linspace(0, len(masks) - 1, 4).astype(int)).tolist()]
+    with blamed_on(masks.name):
+        shared = foreground_class(samples)
+    has_background = any((sample == 0).any() for sample in samples)
+
+    def read(t: int, region: Region) -> Labels:
+        return (whole(t) if shared is None else pieces_of(whole(t) if has_background else whole(t) == shared))[region]
+
+    return replace(masks, read=read)
 
 
-def label_table(movie: Movie) -> pd.DataFrame:
-    """`t`, `z`, `y`, `x` in µm and `label`, in order of frame and label."""
-    return pd.concat(map_tasks(lambda t: _frame_table(movie, t), range(len(movie)), "Labels"), ignore_index=True)
+def _measured(masks: Movie, channels: Sequence[Movie]) -> pd.DataFrame:
+    """`t`, and the `label`, centre and measures of each cell of `cell_labels`, in order of frame and label."""
+
+    def measured(t: int) -> pd.DataFrame:
+        return measure_labels(masks.stored(t), masks.voxel_um, [channel.frame(t) for channel in channels]).assign(t=t)
+
+    table = pd.concat(map_tasks(measured, range(len(masks)), "Masks"), ignore_index=True)
+    if len(scattered := table[table.pop("scattered")]):
+        named = first_few((f"{label} in frame {t}" for label, t in scattered[["label", "t"]].to_numpy()), 3)
+        warn(
+            f"{masks.name}: {len(scattered):,} label(s) are in pieces far apart ({named}). Each is one cell, placed on its largest piece."
+        )
+    return table
+
+# %% ../../nbs/cells/05_detections.ipynb #c76fc888
+def detect_labels(masks: Movie, movie: Movie | Sequence[Movie] | None = None) -> Detections:
+    """The cells of a movie of label images, in order of frame and label, with their mean intensity in each channel of `movie`."""
+    channels = [movie] if isinstance(movie, Movie) else list(movie or ())
+    if misfits := [channel.shape for channel in channels if channel.shape != masks.shape]:
+        raise InputError(
+            f"The masks {masks.name} have the shape {masks.shape}, but their movie {misfits[0]}. They must agree."
+        )
+    table = _measured(cells := cell_labels(masks), channels)
+    if table.empty:
+        raise InputError(f"{masks.name} holds no cell: all its frames are empty. Check the segmentation.")
+    features = {
+        name: values.to_numpy()
+        for name, values in table.drop(columns=list("zyx")).rename(columns={"t": "mask_frame"}).items()
+    }
+    found = Detections.from_arrays(table["t"], table[["z", "y", "x"]])
+    return replace(found, voxel_um=masks.voxel_um, features=features, outlines=cells, unit=masks.unit)
+
+# %% ../../nbs/cells/05_detections.ipynb #5fcc9c86
+def label_table(masks: Movie) -> pd.DataFrame:
+    return _measured(cell_labels(masks), ())
 
 
 def table_detections(table: pd.DataFrame, movie: Movie) -> Detections:
@@ -83,11 +164,5 @@ def table_detections(table: pd.DataFrame, movie: Movie) -> Detections:
 
 
 def with_labels(lineage: Lineage, table: pd.DataFrame) -> Lineage:
-    """Give each node the label that it came from, or 0 if it was interpolated."""
     labels = table["label"].reindex(lineage.ids, fill_value=0).to_numpy()
     return replace(lineage, node_data={**lineage.node_data, "label": labels})
-
-# %% ../../nbs/cells/05_detections.ipynb #bb8ffdb4
-def detect_labels(movie: Movie) -> Detections:
-    """The centre of each label in a movie of label images, in order of frame and label."""
-    return table_detections(label_table(movie), movie)

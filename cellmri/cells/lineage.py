@@ -28,14 +28,15 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Voxel = tuple[float, float, float]
 
-# %% ../../nbs/cells/00_lineage.ipynb #00a3510f
+# %% ../../nbs/cells/00_lineage.ipynb #aef14e36
 @dataclass(frozen=True, eq=False, repr=False)
 class Lineage:
     """Nodes (`ids`, `frames`, `positions` in µm as z, y, x) and `edges` as (parent, child) row numbers.
 
     `voxel_um` is the movie's voxel, where known. `estimated_nodes` is how many nodes a complete annotation would have.
     `node_data` and `edge_data` hold further columns, one value for each node or edge.
-    `origin_um` is where the movie's first voxel lies, in these same coordinates, where known.
+    `origin_um` is where the movie's first voxel lies, in these same coordinates, and `interval_s` the time between frames, where known.
+    The `unit` is "pixel" for a movie that was tracked without a calibration; then every µm here is a pixel.
     """
 
     ids: Ints
@@ -47,6 +48,8 @@ class Lineage:
     node_data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     edge_data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     origin_um: Voxel | None = None
+    unit: str = "micrometer"
+    interval_s: float | None = None
 
     @classmethod
     def from_ids(cls, ids: ArrayLike, frames: ArrayLike, positions: ArrayLike, edges: ArrayLike) -> "Lineage":
@@ -73,7 +76,6 @@ class Lineage:
         return f"Lineage({sizes}, {np.count_nonzero(self.child_counts >= 2):,} divisions)"
 
     def _repr_html_(self) -> str:
-
         return lineage_html(self)
 
     @cached_property
@@ -109,25 +111,50 @@ class Lineage:
             self, edges=self.edges[keep], edge_data={name: values[keep] for name, values in self.edge_data.items()}
         )
 
-    def to_networkx(self) -> "nx.DiGraph":
-        """A graph over node ids, with `t`, `z`, `y`, `x` (µm) and `node_data` on each node, and `edge_data` on each edge."""
-        graph = nx.DiGraph(unit="micrometer")
-        for node, t, (z, y, x) in zip(self.ids.tolist(), self.frames.tolist(), self.positions.tolist(), strict=True):
-            graph.add_node(node, t=t, z=z, y=y, x=x)
-        graph.add_edges_from(edges := list(map(tuple, self.ids[self.edges].tolist())))
-        for name, values in self.node_data.items():
-            nx.set_node_attributes(graph, dict(zip(self.ids.tolist(), values.tolist(), strict=True)), name)
-        for name, values in self.edge_data.items():
-            nx.set_edge_attributes(graph, dict(zip(edges, values.tolist(), strict=True)), name)
-        return graph
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each node: `id, t, z, y, x, parent`, its `node_data`, and the `edge_data` of the link to it as `link_...`."""
+        return _as_frame(self)
 
-# %% ../../nbs/cells/00_lineage.ipynb #74847bd2
+    def to_networkx(self) -> "nx.DiGraph":
+        """A graph over node ids, with `t`, `z`, `y`, `x` and `node_data` on each node, and `edge_data` on each edge."""
+        return _as_graph(self)
+
+# %% ../../nbs/cells/00_lineage.ipynb #f18926b7
+def _as_frame(lineage: Lineage) -> pd.DataFrame:
+    z, y, x = lineage.positions.T
+    parents = np.where(lineage.parents < 0, -1, lineage.ids[lineage.parents])
+    table = pd.DataFrame({"id": lineage.ids, "t": lineage.frames, "z": z, "y": y, "x": x, "parent": parents})
+    table = table.assign(**{name: values for name, values in lineage.node_data.items() if name not in table})
+    for name, values in lineage.edge_data.items():
+        table[f"link_{name}"] = pd.Series(values).groupby(lineage.edges[:, 1]).first()
+    return table.assign(unit=lineage.unit) if lineage.voxel_um or lineage.unit == "pixel" else table
+
+
+def _as_graph(lineage: Lineage) -> "nx.DiGraph":
+    graph, ids = nx.DiGraph(unit=lineage.unit), lineage.ids.tolist()
+    for node, t, (z, y, x) in zip(ids, lineage.frames.tolist(), lineage.positions.tolist(), strict=True):
+        graph.add_node(node, t=t, z=z, y=y, x=x)
+    graph.add_edges_from(edges := list(map(tuple, lineage.ids[lineage.edges].tolist())))
+    for name, values in lineage.node_data.items():
+        nx.set_node_attributes(graph, dict(zip(ids, values.tolist(), strict=True)), name)
+    for name, values in lineage.edge_data.items():
+        nx.set_edge_attributes(graph, dict(zip(edges, values.tolist(), strict=True)), name)
+    return graph
+
+# %% ../../nbs/cells/00_lineage.ipynb #d2a07c1f
 def as_zyx(positions: ArrayLike) -> Floats:
     """(N, 3) positions from (N, 3), (N, 2) or none at all."""
     given = np.asarray(positions, dtype=np.float64)
     if given.size and (given.ndim != 2 or given.shape[1] not in (2, 3)):
         raise InputError(f"Positions must have the shape (N, 3) for z, y, x or (N, 2) for y, x, not {given.shape}.")
     return np.pad(given, ((0, 0), (3 - given.shape[1], 0))) if given.size else np.zeros((0, 3))
+
+
+def forward_in_time(ids: ArrayLike, frames: ArrayLike, edges: ArrayLike) -> Ints:
+    """Pairs of ids from a graph that has no direction, each with its earlier node first."""
+    pairs, time = np.asarray(edges, dtype=np.int64).reshape(-1, 2), pd.Series(frames, np.asarray(ids, dtype=np.int64))
+    ends = time[~time.index.duplicated()].reindex(pairs.ravel()).to_numpy().reshape(-1, 2)
+    return np.where(ends[:, :1] > ends[:, 1:], pairs[:, ::-1], pairs)
 
 
 def detected_nodes(lineage: Lineage) -> Flags:
@@ -181,7 +208,7 @@ def tracks_of(lineage: Lineage, across_gaps: bool = True) -> tuple[Ints, dict[in
         parents.setdefault(daughter, []).append(mother)
     return tracks, parents
 
-# %% ../../nbs/cells/00_lineage.ipynb #7416360a
+# %% ../../nbs/cells/00_lineage.ipynb #e7981960
 _SPELLINGS = {
     1e-4: ("angstrom", "å"),
     1e-3: ("nm", "nanometer", "nanometre"),
@@ -191,7 +218,7 @@ _SPELLINGS = {
     1e6: ("m", "meter", "metre"),
 }
 
-# %% ../../nbs/cells/00_lineage.ipynb #4ded6f36
+# %% ../../nbs/cells/00_lineage.ipynb #9604e16f
 def micrometres_in(unit: str | None) -> float | None:
     """How many µm make one `unit`; None for pixels, for a printer's inches, and for anything that is not a length."""
     name = (unit or "").strip().casefold().removesuffix("s")
@@ -220,6 +247,10 @@ def checked_voxel(sizes: Sequence[float]) -> Voxel:
 def missing_voxel(path: str | Path, why: str) -> InputError:
     return InputError(f"{path} has no voxel size: {why}. Give it in µm with --voxel Z Y X (in 2D, any Z will do).")
 
+
+def length_symbol(unit: str) -> str:
+    return "px" if unit == "pixel" else "µm"
+
 # %% ../../nbs/cells/00_lineage.ipynb #0a318d78
 _TREES, _MOST_NODES, _WIDTH, _HEIGHT = 16, 50_000, 520, 120
 
@@ -238,7 +269,7 @@ def tree_columns(lineage: Lineage) -> Floats:
         taken[parent] = start[row] + leaves[row] + (parent < 0)
     return np.asarray(start + leaves / 2)
 
-# %% ../../nbs/cells/00_lineage.ipynb #15b8b452
+# %% ../../nbs/cells/00_lineage.ipynb #43211e9d
 def _trees_svg(lineage: Lineage) -> str:
     """Time runs down. The edges of a track that neither divides nor ends are drawn as one line."""
     columns = tree_columns(lineage)
@@ -272,7 +303,7 @@ def lineage_html(lineage: Lineage) -> str:
     largest = np.argsort(-sizes, kind="stable")[:_TREES]
     largest = largest[(np.cumsum(sizes[largest]) <= _MOST_NODES) & (sizes[largest] > 1)]
     depth, height, width = np.ptp(lineage.positions, axis=0)
-    facts = f"Family trees: {len(sizes):,}, within {depth:.0f} × {height:.0f} × {width:.0f} µm (z, y, x)."
+    facts = f"Family trees: {len(sizes):,}, within {depth:.0f} × {height:.0f} × {width:.0f} {length_symbol(lineage.unit)} (z, y, x)."
     if not len(largest):
         return f"{title}<br>{facts}</p>"
     picture = _trees_svg(lineage.keep_nodes(np.isin(lineage.components, largest)))

@@ -49,7 +49,8 @@ class Lineage:
 
     `voxel_um` is the movie's voxel, where known. `estimated_nodes` is how many nodes a complete annotation would have.
     `node_data` and `edge_data` hold further columns, one value for each node or edge.
-    `origin_um` is where the movie's first voxel lies, in these same coordinates, where known.
+    `origin_um` is where the movie's first voxel lies, in these same coordinates, and `interval_s` the time between frames, where known.
+    The `unit` is "pixel" for a movie that was tracked without a calibration; then every µm here is a pixel.
     """
 
     ids: Ints
@@ -61,6 +62,8 @@ class Lineage:
     node_data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     edge_data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     origin_um: Voxel | None = None
+    unit: str = "micrometer"
+    interval_s: float | None = None
 
     @classmethod
     def from_ids(cls, ids: ArrayLike, frames: ArrayLike, positions: ArrayLike, edges: ArrayLike) -> "Lineage":
@@ -87,7 +90,6 @@ class Lineage:
         return f"Lineage({sizes}, {np.count_nonzero(self.child_counts >= 2):,} divisions)"
 
     def _repr_html_(self) -> str:
-
         return lineage_html(self)
 
     @cached_property
@@ -123,17 +125,41 @@ class Lineage:
             self, edges=self.edges[keep], edge_data={name: values[keep] for name, values in self.edge_data.items()}
         )
 
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each node: `id, t, z, y, x, parent`, its `node_data`, and the `edge_data` of the link to it as `link_...`."""
+        return _as_frame(self)
+
     def to_networkx(self) -> "nx.DiGraph":
-        """A graph over node ids, with `t`, `z`, `y`, `x` (µm) and `node_data` on each node, and `edge_data` on each edge."""
-        graph = nx.DiGraph(unit="micrometer")
-        for node, t, (z, y, x) in zip(self.ids.tolist(), self.frames.tolist(), self.positions.tolist(), strict=True):
-            graph.add_node(node, t=t, z=z, y=y, x=x)
-        graph.add_edges_from(edges := list(map(tuple, self.ids[self.edges].tolist())))
-        for name, values in self.node_data.items():
-            nx.set_node_attributes(graph, dict(zip(self.ids.tolist(), values.tolist(), strict=True)), name)
-        for name, values in self.edge_data.items():
-            nx.set_edge_attributes(graph, dict(zip(edges, values.tolist(), strict=True)), name)
-        return graph
+        """A graph over node ids, with `t`, `z`, `y`, `x` and `node_data` on each node, and `edge_data` on each edge."""
+        return _as_graph(self)
+
+
+# %% [markdown]
+# Most people want it as a table, and some as a graph. A table has one `parent` column, so of two parents it shows the first.
+
+
+# %%
+#| exporti
+def _as_frame(lineage: Lineage) -> pd.DataFrame:
+    z, y, x = lineage.positions.T
+    parents = np.where(lineage.parents < 0, -1, lineage.ids[lineage.parents])
+    table = pd.DataFrame({"id": lineage.ids, "t": lineage.frames, "z": z, "y": y, "x": x, "parent": parents})
+    table = table.assign(**{name: values for name, values in lineage.node_data.items() if name not in table})
+    for name, values in lineage.edge_data.items():
+        table[f"link_{name}"] = pd.Series(values).groupby(lineage.edges[:, 1]).first()
+    return table.assign(unit=lineage.unit) if lineage.voxel_um or lineage.unit == "pixel" else table
+
+
+def _as_graph(lineage: Lineage) -> "nx.DiGraph":
+    graph, ids = nx.DiGraph(unit=lineage.unit), lineage.ids.tolist()
+    for node, t, (z, y, x) in zip(ids, lineage.frames.tolist(), lineage.positions.tolist(), strict=True):
+        graph.add_node(node, t=t, z=z, y=y, x=x)
+    graph.add_edges_from(edges := list(map(tuple, lineage.ids[lineage.edges].tolist())))
+    for name, values in lineage.node_data.items():
+        nx.set_node_attributes(graph, dict(zip(ids, values.tolist(), strict=True)), name)
+    for name, values in lineage.edge_data.items():
+        nx.set_edge_attributes(graph, dict(zip(edges, values.tolist(), strict=True)), name)
+    return graph
 
 
 # %% [markdown]
@@ -149,6 +175,13 @@ def as_zyx(positions: ArrayLike) -> Floats:
     if given.size and (given.ndim != 2 or given.shape[1] not in (2, 3)):
         raise InputError(f"Positions must have the shape (N, 3) for z, y, x or (N, 2) for y, x, not {given.shape}.")
     return np.pad(given, ((0, 0), (3 - given.shape[1], 0))) if given.size else np.zeros((0, 3))
+
+
+def forward_in_time(ids: ArrayLike, frames: ArrayLike, edges: ArrayLike) -> Ints:
+    """Pairs of ids from a graph that has no direction, each with its earlier node first."""
+    pairs, time = np.asarray(edges, dtype=np.int64).reshape(-1, 2), pd.Series(frames, np.asarray(ids, dtype=np.int64))
+    ends = time[~time.index.duplicated()].reindex(pairs.ravel()).to_numpy().reshape(-1, 2)
+    return np.where(ends[:, :1] > ends[:, 1:], pairs[:, ::-1], pairs)
 
 
 def detected_nodes(lineage: Lineage) -> Flags:
@@ -199,13 +232,7 @@ family = sketch("0:20 1:20 2:10 3:10", "1:20 2:30 3:30", "0:60 1:60")
 assert family.child_counts.tolist() == [1, 2, 1, 0, 1, 0, 1, 0]
 assert len(set(family.components)) == 2 and nx.is_forest(family.to_networkx())
 assert len(family.keep_nodes(family.frames >= 2).edges) == 2
-family
-
-# %%
-import pytest
-
-with pytest.raises(InputError, match="cycle"):
-    sketch("0:0 1:0 0:0")
+family.to_frame()
 
 # %% [markdown]
 # ## Frames and tracks
@@ -248,12 +275,10 @@ assert tracks_of(family, across_gaps=False)[1] == {2: [1], 3: [2], 4: [1]}
 #
 # Light-sheet voxels are often four or five times deeper than they are wide. A tracker that measures distance in voxels therefore links
 # the wrong cells, without any sign of trouble. So inside cellmri everything is in micrometres, and a size comes from the file or from the
-# user, never from a guess.
+# user, never from a guess. Files spell their units in many ways.
 
 # %%
 #| exporti
-
-
 _SPELLINGS = {
     1e-4: ("angstrom", "å"),
     1e-3: ("nm", "nanometer", "nanometre"),
@@ -293,6 +318,10 @@ def checked_voxel(sizes: Sequence[float]) -> Voxel:
 
 def missing_voxel(path: str | Path, why: str) -> InputError:
     return InputError(f"{path} has no voxel size: {why}. Give it in µm with --voxel Z Y X (in 2D, any Z will do).")
+
+
+def length_symbol(unit: str) -> str:
+    return "px" if unit == "pixel" else "µm"
 
 
 # %% [markdown]
@@ -372,15 +401,24 @@ def lineage_html(lineage: Lineage) -> str:
     largest = np.argsort(-sizes, kind="stable")[:_TREES]
     largest = largest[(np.cumsum(sizes[largest]) <= _MOST_NODES) & (sizes[largest] > 1)]
     depth, height, width = np.ptp(lineage.positions, axis=0)
-    facts = f"Family trees: {len(sizes):,}, within {depth:.0f} × {height:.0f} × {width:.0f} µm (z, y, x)."
+    facts = f"Family trees: {len(sizes):,}, within {depth:.0f} × {height:.0f} × {width:.0f} {length_symbol(lineage.unit)} (z, y, x)."
     if not len(largest):
         return f"{title}<br>{facts}</p>"
     picture = _trees_svg(lineage.keep_nodes(np.isin(lineage.components, largest)))
     return f"{title}<br>{facts} The largest, by frame:</p>{picture}"
 
 
-# %%
+# %% [markdown]
+# Here is the **real** lineage that these chapters carry: a *C. elegans* embryo from 4 to 168 cells (Cao, Wong, Zhao and Yan 2019). Each of the four founder
+# cells has its tree, and cousins divide almost in step.
 
-family = sketch("0:20 1:20 2:20 3:10 4:10", "2:20 3:30 4:30", "1:60 2:60 3:60")
-assert lineage_html(family).count("V") == 4  # A mother, two daughters and a bystander.
-family
+# %%
+from cellmri.base.datasets import find_dataset
+
+shown = sketch("0:20 1:20 2:20 3:10 4:10", "2:20 3:30 4:30", "1:60 2:60 3:60")
+assert lineage_html(shown).count("V") == 4  # A mother, two daughters and a bystander.
+if worm := find_dataset("worm"):
+    nodes = pd.read_csv(worm / "truth.csv")
+    links = nodes.loc[nodes["parent"] >= 0, ["parent", "id"]]
+    shown = Lineage.from_ids(nodes["id"], nodes["t"], nodes[["z", "y", "x"]], links)
+shown

@@ -15,20 +15,32 @@
 #| exporti
 import re
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
+import pandas as pd
 from natsort import natsorted
 
 from cellmri.base.errors import InputError, did_you_mean, first_few
 from cellmri.base.files import atomic
-from cellmri.base.tables import has_columns, read_table, write_table
-from cellmri.cells.io.annotations import SPOT_COLUMNS, read_mastodon, read_trackmate_table, read_trackmate_xml
+from cellmri.base.tables import has_columns, write_table
+from cellmri.cells.io.annotations import read_mastodon, with_tag
 from cellmri.cells.io.ctc import read_challenge, track_list, write_challenge
-from cellmri.cells.io.geff import read_geff, write_geff
-from cellmri.cells.io.tables import SUBMISSION, blamed_on, from_plain, from_submission, to_plain, to_submission
+from cellmri.cells.io.geff import is_geff, read_geff, write_geff
+from cellmri.cells.io.tables import (
+    SUBMISSION,
+    blamed_on,
+    cell_table,
+    from_plain,
+    from_submission,
+    to_plain,
+    to_submission,
+)
+from cellmri.cells.io.trackmate import SPOT_COLUMNS, read_trackmate_table, read_trackmate_xml
 from cellmri.cells.lineage import Lineage, Voxel, checked_voxel
 from cellmri.cells.tracks import to_track_table, write_graphml
 
+LineageLike = str | PathLike[str] | pd.DataFrame | Lineage
 _TABLES = (".csv", ".csv.gz", ".tsv", ".xlsx")
 # How the name of each format may end. The challenge's layout is a folder.
 FORMATS = {
@@ -48,7 +60,7 @@ def video_name(path: Path) -> str:
     if listing := track_list(path):
         folder = listing.absolute().parent
         return re.sub("_(GT|RES)$", "", (folder.parent if folder.name == "TRA" else folder).name)
-    endings = r"(\.(truth|detections|ome))?(\.(csv|csv\.gz|tsv|xlsx|geff|geff\.zarr|mastodon|xml|zarr|tiff?))?$"
+    endings = r"(\.(truth|detections|ome))?(\.(csv|csv\.gz|tsv|xlsx|geff|geff\.zarr|mastodon|xml|zarr|tiff?|czi|nd2|lif|h5|hdf5?|npy|lsm))?$"
     return re.sub(endings, "", path.absolute().name, count=1, flags=re.IGNORECASE)
 
 
@@ -81,7 +93,7 @@ def read_videos(
     """The lineages at a path, and whether it is a collection that names its videos."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() in (".geff", ".zarr"):
+    if is_geff(path):
         return {video_name(path): read_geff(path, voxel)}, False
     if path.suffix.lower() == ".mastodon":
         return {video_name(path): read_mastodon(path, voxel)}, False
@@ -97,26 +109,45 @@ def read_videos(
         }, True
     if has_columns(path, SPOT_COLUMNS):
         return {video_name(path): read_trackmate_table(path, voxel)}, False
-    marks = ["status", "confidence", "link_status", "link_confidence"]
-    table = read_table(path, ["t", "y", "x"], [*SUBMISSION, "parent", "unit", *marks])
+    return _from_table(path, video_name(path), voxel, voxel_of)
+
+
+def _from_table(
+    source: Path | pd.DataFrame, name: str, voxel: Voxel | None, voxel_of: Mapping[str, Voxel | None]
+) -> tuple[dict[str, Lineage], bool]:
+    table = cell_table(source, [*SUBMISSION, "parent", "status", "confidence", "link_status", "link_confidence"])
     if "row_type" in table:
         return from_submission(table, voxel_of, voxel), True
-    return {video_name(path): from_plain(table, voxel)}, False
+    return {name: from_plain(table, voxel)}, False
 
 
 # %%
 #| export
-def read_lineages(path: str | Path, voxel: Sequence[float] | None = None) -> dict[str, Lineage]:
-    """Every video in a file or folder. `voxel` (z, y, x in µm) applies only to files with no scale of their own."""
-    return read_videos(Path(path), None if voxel is None else checked_voxel(voxel), {})[0]
+def read_lineages(source: LineageLike, voxel: Sequence[float] | None = None) -> dict[str, Lineage]:
+    """Every video in a file, folder or DataFrame. `voxel` (z, y, x in µm) applies only to those with no scale of their own."""
+    size = None if voxel is None else checked_voxel(voxel)
+    if isinstance(source, Lineage):
+        return {"lineage": source}
+    if isinstance(source, pd.DataFrame):
+        return _from_table(source, "lineage", size, {})[0]
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"A lineage is a path, a Lineage or a DataFrame with id, t, y, x and parent, not a {type(source).__name__}."
+        )
+    return read_videos(Path(source), size, {})[0]
 
 
-def read_lineage(path: str | Path, voxel: Sequence[float] | None = None) -> Lineage:
-    """The one lineage in a GEFF store, Mastodon project, TrackMate file, challenge folder, plain table or submission."""
-    videos = read_lineages(path, voxel)
+def read_lineage(source: LineageLike, voxel: Sequence[float] | None = None, *, tag: str | None = None) -> Lineage:
+    """The one lineage in a GEFF store, Mastodon project, TrackMate file, challenge folder, table or DataFrame.
+
+    With a `tag`, only the spots of a Mastodon project that carry it.
+    """
+    videos = read_lineages(source, voxel)
     if len(videos) != 1:
-        raise InputError(f"{path} holds {len(videos)} videos ({first_few(videos)}), but one is needed here.")
-    return next(iter(videos.values()))
+        name = "The table" if isinstance(source, pd.DataFrame) else source
+        raise InputError(f"{name} holds {len(videos)} videos ({first_few(videos)}), but one is needed here.")
+    [lineage] = videos.values()
+    return with_tag(lineage, tag) if tag else lineage
 
 
 # %% [markdown]

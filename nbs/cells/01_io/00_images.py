@@ -1,73 +1,134 @@
 # %% [markdown]
-# # What image files say about themselves
+# # Arrays on disk
 #
-# zarr and tifffile read the pixels. Here we find out which axis is which, and how large a voxel is. Where a file does not say, we leave the
-# size out rather than assume one.
+# Libraries read the pixels. Our part is to find out which axis is which, how large a voxel is, and how many stage positions share the file. Every
+# format is described in the same way, as a `Source`. What a file does not say is left out, so that the user can be asked for it.
 
 # %%
 #| default_exp cells.io.images
 
 # %%
 #| exporti
-import struct
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
-import tifffile
 import zarr
 from zarr.codecs import BloscCodec
 
-from cellmri.base.errors import InputError, first_few, warn
+from cellmri.base.errors import InputError, first_few
 from cellmri.cells.lineage import Voxel, micrometres_in, seconds_in
+
+Index = tuple[Any, ...]
+Position = int | str | None
 
 
 # %%
 #| exporti
 @dataclass(frozen=True)
 class Source:
-    """An array on disk: a letter and a length for each axis, how to index it, and what it states of its place and pace."""
+    """An array on disk: a letter and a length for each axis, how to index it, and what it states of its place and pace.
+
+    The letters are t, c, z, y, x, p for stage positions, and ? for an axis that the file does not name.
+    """
 
     axes: str
     shape: tuple[int, ...]
-    index: Callable[[tuple[Any, ...]], Any]
-    sizes_um: Mapping[str, float]
+    index: Callable[[Index], Any]
+    sizes_um: Mapping[str, float] = field(default_factory=dict)
     origin_um: Mapping[str, float] = field(default_factory=dict)
     interval_s: float | None = None
+    files: tuple[Path, ...] = ()
 
 
-_UNNAMED = {2: "yx", 3: "tyx", 4: "tzyx", 5: "tczyx"}
+def axis_letters(names: Sequence[str | None]) -> str:
+    known = {"time": "t", "frame": "t", "channel": "c", "ch": "c", "position": "p"} | {one: one for one in "ptczyx"}
+    return "".join(known.get(str(name).lower(), "?") for name in names)
+
+
+# %% [markdown]
+# ## Several movies in one file
+#
+# A microscope that visits several stage positions saves them together. They are different specimens, so taking the first would lose the rest in silence.
+# One is chosen by its name, or by its number from 0.
+
+
+# %%
+#| exporti
+def chosen_position(path: Path, names: Sequence[str], position: Position) -> int:
+    if str(position) in names:
+        return list(names).index(str(position))
+    if (position is None and len(names) == 1) or (str(position).isdecimal() and int(str(position)) < len(names)):
+        return int(position or 0)
+    listed = first_few((name if name == str(at) else f"{at} ({name})" for at, name in enumerate(names)), 24)
+    raise InputError(f"{path} holds {len(names)} image(s) or stage positions. Choose one with --position: {listed}.")
+
+
+# %% [markdown]
+# Many readers hand out one plane, or one file, at a time. `assembled` indexes such pieces as one array, and asks only for those that are wanted.
+
+
+# %%
+#| exporti
+def assembled(outer: Sequence[int], piece: Callable[[Index, Index], Any]) -> Callable[[Index], Any]:
+    """`piece` takes a whole number for each of the `outer` axes, and an index into the remaining ones."""
+
+    def index(wanted: Index) -> Any:
+        for at, part in enumerate(wanted[: len(outer)]):
+            if isinstance(part, slice):
+                return np.stack([index((*wanted[:at], one, *wanted[at + 1 :])) for one in range(outer[at])[part]])
+        return piece(wanted[: len(outer)], wanted[len(outer) :])
+
+    return index
+
+
+# %%
+pixels = np.arange(2 * 3 * 4 * 5).reshape(2, 3, 4, 5)
+by_plane = assembled((2, 3), lambda plane, within: pixels[plane][within])
+assert np.array_equal(by_plane(np.s_[1, 1:, :, :2]), pixels[1, 1:, :, :2])
+assert chosen_position(Path("plate.zarr"), ["A/1/0", "B/1/0"], "B/1/0") == 1
 
 # %% [markdown]
 # ## OME-Zarr
 #
 # Version 0.5 keeps its metadata under `ome`, and earlier ones at the top. A level's scale and translation come first, and then those of the
 # whole image. The competition's stores give a scale without a unit, meaning micrometres. But writers fill in 1 when they
-# know nothing, so a scale of all ones with no unit says nothing.
+# know nothing, so an axis whose finest scale is 1 and has no unit is not calibrated.
 
 
 # %%
 #| exporti
-def _ome_geometry(
-    image: Mapping[str, Any], level: int, axes: str, units: Sequence[str | None]
-) -> tuple[dict[str, float], dict[str, float], float | None]:
-    """A level's voxel and the place of its first voxel, in µm by axis, and the seconds between frames."""
-    scale, shift = np.ones(len(axes)), np.zeros(len(axes))
+def _ome(node: Any) -> Any:
+    return node.attrs.get("ome", node.attrs)
+
+
+def _transform(image: Mapping[str, Any], level: int, ndim: int) -> tuple[Any, Any]:
+    scale, shift = np.ones(ndim), np.zeros(ndim)
     for holder in (image["datasets"][level], image):
         for step in holder.get("coordinateTransformations", []):
             scale, shift = scale * step.get("scale", 1), shift * step.get("scale", 1) + step.get("translation", 0)
-    space = [at for at, axis in enumerate(axes) if axis in "zyx"]
-    default = "um" if (scale[space] != 1).any() and not level else None
-    if level and _ome_geometry(image, 0, axes, units)[0]:
-        default = "um"
-    factors = {at: factor for at in space if (factor := micrometres_in(units[at] or default))}
-    sizes, origin = (
-        {axes[at]: float(values[at]) * factor for at, factor in factors.items()} for values in (scale, shift)
-    )
-    interval = float(scale[axes.index("t")]) * (seconds_in(units[axes.index("t")]) or 0) if "t" in axes else 0
-    return sizes, origin, interval or None
+    return scale, shift
+
+
+def _multiscale(group: Any, level: int, path: Path) -> Source:
+    image = _ome(group)["multiscales"][0]
+    refuse_level(path, level, len(image["datasets"]))
+    array = group[image["datasets"][level]["path"]]
+    named = image.get("axes") or ("tczyx" if array.ndim == 5 else "?" * array.ndim)  # Before 0.3, always these five.
+    listed = [{"name": axis} if isinstance(axis, str) else axis for axis in named]
+    axes = axis_letters([axis["type"] if axis.get("type") in ("time", "channel") else axis["name"] for axis in listed])
+    (scale, shift), finest = _transform(image, level, len(axes)), _transform(image, 0, len(axes))[0]
+    sizes, origin, interval = {}, {}, 0.0
+    for at, (axis, about) in enumerate(zip(axes, listed, strict=True)):
+        if axis in "zyx" and (factor := micrometres_in(about.get("unit") or ("um" if finest[at] != 1 else None))):
+            sizes[axis], origin[axis] = float(scale[at]) * factor, float(shift[at]) * factor
+        elif axis == "t":
+            interval = float(scale[at]) * (seconds_in(about.get("unit")) or 0)
+    return Source(axes, array.shape, array.__getitem__, sizes, origin, interval or None)
 
 
 def refuse_level(path: Path, level: int, levels: int) -> None:
@@ -78,33 +139,33 @@ def refuse_level(path: Path, level: int, levels: int) -> None:
 
 
 # %% [markdown]
-# Opening a store reads its metadata and no pixels. Axes are known by their type where it is given, and by their names otherwise. A store converted by
-# bioformats2raw keeps its first image one group down, and a bare array has only its number of dimensions to go by.
+# Opening a store reads its metadata and no pixels. A plate lists its wells and a well its fields. bioformats2raw, and people who use plain Zarr, simply put
+# their images side by side in a group.
 
 
 # %%
 #| exporti
-def zarr_source(path: Path, level: int = 0) -> Source:
+def _images_in(node: Any, name: str = "") -> dict[str, Any]:
+    about = _ome(node)
+    if isinstance(node, zarr.Array) or "multiscales" in about:
+        return {name.strip("/") or "0": node}
+    if "plate" in about or "well" in about:
+        children = [one["path"] for one in (about["plate"]["wells"] if "plate" in about else about["well"]["images"])]
+    else:
+        children = [] if "geff" in node.attrs else sorted(node.keys(), key=lambda key: (len(key), key))
+    return {key: image for child in children for key, image in _images_in(node[child], f"{name}/{child}").items()}
+
+
+def zarr_source(path: Path, position: Position = None, level: int = 0) -> Source:
     try:
-        root: Any = zarr.open(path, mode="r")
-        if isinstance(root, zarr.Group) and "bioformats2raw.layout" in root.attrs.get("ome", root.attrs):  # type: ignore[operator]
-            root = root["0"]
-        attributes: Any = root.attrs.get("ome", root.attrs)
-        if "multiscales" not in attributes:
-            refuse_level(path, level, 1)
-            array: Any = root if isinstance(root, zarr.Array) else root["0"]
-            return Source(_UNNAMED[array.ndim], array.shape, array.__getitem__, {})
-        image = attributes["multiscales"][0]
-        refuse_level(path, level, len(image["datasets"]))
-        array = root[image["datasets"][level]["path"]]
-        listed = [
-            {"name": axis} if isinstance(axis, str) else axis for axis in image.get("axes") or _UNNAMED[array.ndim]
-        ]
-        axes = "".join(
-            {"time": "t", "channel": "c"}.get(axis.get("type", ""), axis["name"][0].lower()) for axis in listed
-        )
-        geometry = _ome_geometry(image, level, axes, [axis.get("unit") for axis in listed])
-        return Source(axes, array.shape, array.__getitem__, *geometry)
+        if not (images := _images_in(zarr.open(path, mode="r"))):
+            raise ValueError("it holds no array")
+        image = list(images.values())[chosen_position(path, list(images), position)]
+        if isinstance(image, zarr.Group):
+            return _multiscale(image, level, path)
+        refuse_level(path, level, 1)
+        names = getattr(image.metadata, "dimension_names", None) or image.attrs.get("_ARRAY_DIMENSIONS")
+        return Source(axis_letters(names or [None] * image.ndim), image.shape, image.__getitem__)
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -117,157 +178,80 @@ def zarr_source(path: Path, level: int = 0) -> Source:
 
 # %%
 #| exporti
-def write_ome_zarr(path: Path, frames: Callable[[int], Any], shape: tuple[int, ...], voxel_um: Voxel) -> None:
-    """Write (t, z, y, x) uint16 frames as the competition does: Zarr v3, array `0`, one chunk a frame."""
-    axes = [{"name": "t", "type": "time"}, *({"name": name, "type": "space", "unit": "micrometer"} for name in "zyx")]
-    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1.0, *voxel_um]}]}
+def write_ome_zarr(
+    path: Path,
+    frames: Callable[[int], Any],
+    shape: tuple[int, ...],
+    voxel_um: Voxel | None,
+    dtype: Any = "uint16",
+    origin_um: Voxel = (0, 0, 0),
+    interval_s: float | None = None,
+) -> None:
+    """Write (t, z, y, x) frames as the competition does: Zarr v3, array `0`, one chunk a frame."""
+    time, space = {"unit": "second"} if interval_s else {}, {"unit": "micrometer"} if voxel_um else {}
+    axes = [{"name": "t", "type": "time", **time}, *({"name": name, "type": "space", **space} for name in "zyx")]
+    steps = [{"type": "scale", "scale": [interval_s or 1.0, *(voxel_um or (1.0, 1.0, 1.0))]}]
+    steps += [{"type": "translation", "translation": [0, *origin_um]}] if any(origin_um) else []
+    level = {"path": "0", "coordinateTransformations": steps}
     group = zarr.create_group(
         path, attributes={"ome": {"version": "0.5", "multiscales": [{"axes": axes, "datasets": [level]}]}}
     )
     codec = BloscCodec(cname="zstd", clevel=1)
     array = group.create_array(
-        "0", shape=shape, chunks=(1, *shape[1:]), dtype="uint16", compressors=codec, dimension_names=list("tzyx")
+        "0", shape=shape, chunks=(1, *shape[1:]), dtype=dtype, compressors=codec, dimension_names=list("tzyx")
     )
     for t in range(shape[0]):
         array[t] = frames(t)
-
-
-# %% [markdown]
-# ## TIFF
-#
-# OME-TIFF states sizes with their units. ImageJ states a unit, pixels per unit and a slice spacing, which it leaves out when it is 1. A
-# bare resolution tag, usually 72 dots an inch, is about printing.
-
-
-# %%
-#| exporti
-def _ome_pixels(tiff: Any) -> Any:
-    images = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
-    return (images[0] if isinstance(images, list) else images)["Pixels"]
-
-
-def _tiff_sizes(tiff: Any) -> dict[str, float]:
-    if tiff.is_ome:
-        pixels = _ome_pixels(tiff)
-        stated = {
-            axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um")) for axis in "ZYX"
-        }
-    elif tiff.is_imagej:
-        info, per_unit = tiff.imagej_metadata, tiff.pages.first.get_resolution()
-        sizes = info.get("spacing", 1), 1 / (per_unit[1] or np.inf), 1 / (per_unit[0] or np.inf)
-        stated = {
-            axis: (size, info.get(f"{axis.lower()}unit", info.get("unit")))
-            for axis, size in zip("ZYX", sizes, strict=True)
-        }
-    else:
-        stated = {}
-    return {
-        axis.lower(): abs(size) * factor
-        for axis, (size, unit) in stated.items()
-        if size and (factor := micrometres_in(unit))
-    }
-
-
-def _tiff_interval(path: Path) -> float | None:
-    with tifffile.TiffFile(path) as tiff:
-        if tiff.is_ome:
-            pixels = _ome_pixels(tiff)
-            interval, unit = pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")
-        else:
-            info = tiff.imagej_metadata or {}
-            interval, unit = info.get("finterval"), info.get("tunit", "s")
-    return (interval or 0) * (seconds_in(unit) or 0) or None
-
-
-# %% [markdown]
-# A TIFF need not say what its axes are. Those that it leaves unnamed are marked `?`, and are then given the names that are still free: time first for a
-# movie, depth for a single frame. Pixels are read through a Zarr view of the file, so asking for one frame does not load the others.
-
-
-# %%
-#| exporti
-def _describe(path: Path) -> tuple[str, tuple[int, ...], dict[str, float]]:
-    """The axes (`?` where the file names none), shape and voxel sizes of a TIFF."""
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            series = tiff.series[0]
-            letters = {"T": "t", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x"}
-            axes = "".join(letters.get(axis, "?") for axis in series.axes)
-            # Given three or four planes and no names, tifffile itself stores them as the colours of one picture.
-            if series.kind == "shaped" and series.axes.endswith("SYX") and set(axes[:-3]) <= {"?"}:
-                axes = axes.replace("c", "?")
-            if (
-                series.kind == "shaped"
-                and len(tiff.series) > 1
-                and {part.shape for part in tiff.series} == {series.shape}
-            ):
-                raise InputError(f"it holds {len(tiff.series)} separate images, not one stack")
-            return axes, series.shape, _tiff_sizes(tiff)
-    except (OSError, ValueError, IndexError, KeyError, struct.error) as error:
-        raise InputError(f"{path} is not a readable TIFF movie or frame: {error}. Export it again.") from None
-
-
-def _tiff_part(path: Path, index: tuple[Any, ...]) -> Any:
-    with tifffile.imread(path, aszarr=True, level=0) as store:
-        return zarr.open_array(store, mode="r")[index]
-
-
-def _named(axes: str, names: str) -> str:
-    """Give the unnamed axes the first of `names` that are still free."""
-    for name in names:
-        axes = axes if name in axes else axes.replace("?", name, 1)
-    return axes
-
-
-# %% [markdown]
-# A movie comes either as one file, or as a folder with a file for each frame. ImageJ often calls time points slices; that cannot be told from a true z
-# stack, so it gets a warning rather than a guess.
-
-
-# %%
-#| exporti
-def tiff_source(path: Path) -> Source:
-    axes, shape, sizes = _describe(path)
-    axes = _named(axes, "tzc")
-    if "t" not in axes and "z" in axes:
-        warn(
-            f"{path} is labelled as one z stack, so it is read as a single frame. If the slices are time points, relabel them."
-        )
-    return Source(axes, shape, lambda index: _tiff_part(path, index), sizes, interval_s=_tiff_interval(path))
-
-
-def tiff_folder(frames: Sequence[Path]) -> Source:
-    """A file for each frame. Every header is checked now, so that a misfit does not surface hours into the work."""
-    described = [_describe(frame) for frame in frames]
-    axes, shape, sizes = described[0]
-    if misfits := [
-        f"{frame.name} is {other}" for frame, (_, other, _) in zip(frames, described, strict=True) if other != shape
-    ]:
-        raise InputError(
-            f"{frames[0].parent}: the frames differ in shape. {frames[0].name} is {shape}, but {first_few(misfits, 3)}. "
-            "Crop them alike, or move out the files that are not frames."
-        )
-    if "t" in axes or axes.count("?") > 1:
-        if len(frames) == 1:
-            return tiff_source(frames[0])
-        raise InputError(f"{frames[0]} is a movie of its own, not one frame. Give one such file at a time.")
-    return Source(
-        "t" + _named(axes, "z"), (len(frames), *shape), lambda index: _tiff_part(frames[index[0]], index[1:]), sizes
-    )
 
 
 # %%
 from tempfile import TemporaryDirectory
 
 scratch = TemporaryDirectory()
-file, pixels = Path(scratch.name) / "movie.tif", np.zeros((2, 5, 8, 8), dtype=np.uint16)
-tifffile.imwrite(
-    file, pixels, imagej=True, resolution=(2, 2), metadata={"axes": "TZYX", "unit": "micron", "spacing": 1.5}
-)
-assert tiff_source(file).sizes_um == {"z": 1.5, "y": 0.5, "x": 0.5}
+write_ome_zarr(store := Path(scratch.name, "movie.zarr"), pixels.__getitem__, pixels.shape, (1.5, 0.5, 0.5))
+assert zarr_source(store).sizes_um == {"z": 1.5, "y": 0.5, "x": 0.5}
 
-tifffile.imwrite(file, pixels, resolution=(72, 72), resolutionunit="inch")
-assert tiff_source(file).sizes_um == {} and tiff_source(file).axes == "tzyx"
+# %% [markdown]
+# ## HDF5 and NumPy
+#
+# An HDF5 file may hold many arrays, which are chosen like positions. ilastik names their axes in `axistags`, and Fiji's plug-in gives the voxel
+# as `element_size_um`. A `.npy` file says nothing but its shape. It is mapped, not loaded, and one that holds pickled objects is never opened.
 
-write_ome_zarr(file.with_suffix(".zarr"), pixels.__getitem__, pixels.shape, (1.5, 0.5, 0.5))
-assert zarr_source(file.with_suffix(".zarr")).sizes_um == {"z": 1.5, "y": 0.5, "x": 0.5}
+
+# %%
+#| exporti
+def hdf5_source(path: Path, position: Position = None) -> Source:
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visititems(lambda name, item: names.append(name) if getattr(item, "ndim", 0) > 1 else None)
+        if not names:
+            raise ValueError("it holds no image")
+        data = file[name := names[chosen_position(path, names, position)]]
+        labels = [axis.label for axis in data.dims]
+        if "axistags" in data.attrs:
+            labels = [axis["key"] for axis in json.loads(data.attrs["axistags"])["axes"]]
+        sizes = dict(zip("xyz", map(float, data.attrs.get("element_size_um", [])[::-1]), strict=False))
+        shape = data.shape
+
+    def index(wanted: Index) -> Any:
+        with h5py.File(path, "r") as file:
+            return file[name][wanted]
+
+    return Source(axis_letters(labels), shape, index, sizes)
+
+
+def npy_source(path: Path, position: Position = None) -> Source:
+    chosen_position(path, ["0"], position)
+    if path.name.endswith("_seg.npy"):
+        raise InputError(f"{path} is a pickle of Cellpose's, which could run code. Save its masks as TIFF or PNG.")
+    shape = np.load(path, mmap_mode="r").shape
+    return Source("?" * len(shape), shape, lambda wanted: np.array(np.load(path, mmap_mode="r")[wanted]))
+
+
+# %%
+with h5py.File(saved := Path(scratch.name, "movie.h5"), "w") as file:
+    file["raw"] = pixels
+    file["raw"].attrs.update(DIMENSION_LABELS=list("tzyx"), element_size_um=[1.5, 0.5, 0.5])
+source = hdf5_source(saved)
+assert np.array_equal(source.index(np.s_[1, :, :, :]), pixels[1])
+source.axes, source.shape, source.sizes_um

@@ -1,8 +1,15 @@
 # %% [markdown]
-# # Between points and masks
+# # The Cell Tracking Challenge layout
 #
-# A segmenter such as Cellpose or StarDist writes a *label image*, in which the voxels of each cell hold its number and the background holds 0.
-# We track points. So we need a way from masks to points and, for the tools that want masks, a way back.
+# The field's benchmark stores a lineage as a folder: a label image for each frame, in which a cell keeps its number for as long as it is
+# seen without a break, and a text file with a line for each such track.
+#
+# | | Label images | Tracks: label, first frame, last frame, parent or 0 |
+# |---|---|---|
+# | A result, `01_RES/` | `mask000.tif`, ... | `res_track.txt` |
+# | Truth, `01_GT/TRA/` | `man_track000.tif`, ... | `man_track.txt` |
+#
+# A cell that is missed for a frame comes back as a new track, whose parent has that one child.
 
 # %%
 #| default_exp cells.io.ctc
@@ -10,7 +17,10 @@
 # %%
 #| exporti
 import re
+import struct
+from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -22,46 +32,20 @@ from scipy.spatial import KDTree
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import atomic
-from cellmri.cells.io.images import tiff_folder
+from cellmri.base.limits import READ_VOXELS
+from cellmri.cells.io.labels import centroids
 from cellmri.cells.io.tables import blamed_on
+from cellmri.cells.io.tiff import tiff_source
 from cellmri.cells.lineage import Floats, Ints, Lineage, Voxel, checked_voxel, missing_voxel, tracks_of
 
-# %% [markdown]
-# ## From masks to points
-#
-# A cell stands at the mean of its voxels. The likeliest mistake is to pass the microscope's own image, whose grey values would make thousands of
-# "cells" in the middle of the field. It is easily told: in a label image, most neighbouring voxels that are both labelled have the same label.
-
-
-# %%
-#| exporti
-def centroids(labels: NDArray[Any]) -> tuple[Ints, Floats]:
-    """The labels of one (z, y, x) frame, and the centre of each in voxels."""
-    where = np.nonzero(labels)
-    values, left, right = labels[where], labels[..., :-1], labels[..., 1:]
-    touching = (left != 0) & (right != 0)
-    scattered = touching.sum() > 100 and np.mean(left[touching] != right[touching]) > 0.5
-    if scattered or (values < 0).any() or (values != np.rint(values)).any():
-        raise InputError("it holds grey values, not a number for each cell. Use `cells track` for such a movie.")
-    names, cell, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return names.astype(np.int64), np.column_stack([np.bincount(cell, axis) / sizes for axis in where])
-
-
-# %%
-import pytest
-
-frame = np.zeros((1, 20, 20), dtype=np.uint16)
-frame[0, 2:5, 2:6], frame[0, 10:15, 10:15] = 7, 300
-names, centres = centroids(frame)
-assert names.tolist() == [7, 300] and centres.tolist() == [[0, 3, 3.5], [0, 12, 12]]
-
-with pytest.raises(InputError, match="grey values"):
-    centroids(np.random.default_rng(0).poisson(100, frame.shape))
+_LISTS = ("res_track.txt", "man_track.txt", "TRA/man_track.txt")
+_MOST_VOXELS = 2**33  # In one frame: 16 GB of labels.
 
 # %% [markdown]
 # ## From points to masks
 #
-# Each cell becomes a ball about its nearest voxel. The ball stops short of half way to the next cell,
+# A lineage that was not made from masks has no outlines. Then each cell becomes a ball about its nearest voxel. The ball stops short of half way to the
+# next cell,
 #
 # $$r_i = \min\left(r,\ \tfrac12 \min_{j \ne i} \lVert x_i - x_j \rVert\right),$$
 #
@@ -100,26 +84,6 @@ with figure(size=(4.5, 2.2)) as (drawn, axes):
 drawn
 
 # %% [markdown]
-# ## The Cell Tracking Challenge layout
-#
-# The field's benchmark stores a lineage as a folder: a label image for each frame, in which a cell keeps its number for as long as it is
-# seen without a break, and a text file with a line for each such track.
-#
-# | | Label images | Tracks: label, first frame, last frame, parent or 0 |
-# |---|---|---|
-# | A result, `01_RES/` | `mask000.tif`, ... | `res_track.txt` |
-# | Truth, `01_GT/TRA/` | `man_track000.tif`, ... | `man_track.txt` |
-#
-# A cell that is missed for a frame comes back as a new track, whose parent has that one child.
-
-# %%
-#| exporti
-
-
-_LISTS = ("res_track.txt", "man_track.txt", "TRA/man_track.txt")
-_MOST_VOXELS = 2**33  # In one frame: 16 GB of labels.
-
-# %% [markdown]
 # ## Reading
 #
 # The frame of an image is the number in its name. The challenge's own images state no voxel size, which its web site lists instead.
@@ -148,16 +112,18 @@ def _markers(folder: Path, voxel: Voxel | None) -> tuple[pd.DataFrame, Voxel]:
     named = (re.fullmatch(r"(?:mask|man_track)([0-9]+)\.tiff?", path.name, re.I) for path in folder.iterdir())
     if not (files := dict(sorted((int(found[1]), folder / found[0]) for found in named if found))):
         raise InputError(f"{folder} has a list of tracks but no label images (mask000.tif or man_track000.tif).")
-    source, rows = tiff_folder(list(files.values())), []
-    sizes = [source.sizes_um.get(axis, 0) for axis in "zyx" if axis in source.axes]
-    if (voxel := checked_voxel(sizes) if all(sizes) else voxel) is None:
-        raise missing_voxel(folder, "its label images state none")
+    rows = []
     for t, file in files.items():
         try:
+            source = tiff_source(file)
+            READ_VOXELS.check(prod(source.shape), "it")
             names, centres = centroids(tifffile.imread(file).reshape(-1, *source.shape[-2:]))
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, LookupError, struct.error) as error:
             raise InputError(f"{file} is not a readable label image: {error}") from None
         rows.append(pd.DataFrame(centres, columns=list("zyx")).assign(t=t, label=names))
+    sizes = [source.sizes_um.get(axis, 0) for axis in "zyx"[-len(source.shape) :]]
+    if (voxel := checked_voxel(sizes) if all(sizes) else voxel) is None:
+        raise missing_voxel(folder, "its label images state none")
     return pd.concat(rows, ignore_index=True), voxel
 
 
@@ -203,7 +169,7 @@ def _whole_voxels(lineage: Lineage, voxel: Voxel, shape: tuple[int, ...]) -> Int
     return centres
 
 
-def _track_lines(lineage: Lineage) -> tuple[Ints, str]:
+def track_lines(lineage: Lineage) -> tuple[Ints, str]:
     tracks, parents = tracks_of(lineage, across_gaps=False)
     if len(merged := lineage.ids[lineage.parent_counts > 1]):
         raise InputError(
@@ -224,29 +190,39 @@ def _enclosing_shape(lineage: Lineage, voxel: Voxel, radius_um: float) -> tuple[
     return (int(lineage.frames.max(initial=0)) + 1, *extent.astype(int).tolist())
 
 
-def write_challenge(lineage: Lineage, folder: Path, shape: tuple[int, ...] | None) -> None:
-    """`shape` is the movie's: frames, z, y, x."""
-    if (voxel := lineage.voxel_um) is None:
-        raise missing_voxel("The lineage", "label images are in voxels")
+def _balls(
+    lineage: Lineage, tracks: Ints, voxel: Voxel, shape: tuple[int, ...] | None
+) -> tuple[int, Callable[[int], NDArray[Any]]]:
+    """The number of frames, and a function that draws one."""
     lineage = replace(lineage, positions=lineage.positions - (lineage.origin_um or 0))
-    tracks, lines = _track_lines(lineage)
     frames = pd.Series(lineage.frames).groupby(lineage.frames).indices
     apart = np.concatenate([[], *(neighbour_distances(lineage.positions[rows]) for rows in frames.values())])
     radius_um = float(np.median(apart[apart < np.inf])) / 2 if (apart < np.inf).any() else 5 * voxel[2]
-    shape = shape or _enclosing_shape(lineage, voxel, radius_um)
-    centres, about = _whole_voxels(lineage, voxel, shape), {"axes": "ZYX", "unit": "um", "spacing": voxel[0]}
+    size = shape or _enclosing_shape(lineage, voxel, radius_um)
+    centres = _whole_voxels(lineage, voxel, size)
+    return size[0], lambda t: draw_balls(tracks[rows := frames.get(t, [])], centres[rows], size[1:], voxel, radius_um)
+
+
+def write_challenge(lineage: Lineage, folder: Path, shape: tuple[int, ...] | None) -> None:
+    """With a ball for each cell. `shape` is the movie's: frames, z, y, x."""
+    if (voxel := lineage.voxel_um) is None:
+        raise missing_voxel("The lineage", "label images are in voxels")
+    tracks, lines = track_lines(lineage)
+    write_layout(folder, lines, *_balls(lineage, tracks, voxel, shape), None if lineage.unit == "pixel" else voxel)
+
+
+def write_layout(
+    folder: Path, lines: str, count: int, draw: Callable[[int], NDArray[Any]], voxel: Voxel | None
+) -> None:
+    depth, height, width = voxel or (1, 1, 1)
+    about = {"axes": "ZYX", "unit": "um" if voxel else "pixel", "spacing": depth}
     with atomic(folder) as draft:
         draft.mkdir()
         (draft / "res_track.txt").write_text(lines)
-        for t in range(shape[0]):
-            rows = frames.get(t, [])
+        for t in range(count):
+            file = draft / f"mask{t:0{max(3, len(str(count - 1)))}}.tif"
             tifffile.imwrite(
-                draft / f"mask{t:0{max(3, len(str(shape[0] - 1)))}}.tif",
-                draw_balls(tracks[rows], centres[rows], shape[1:], voxel, radius_um),
-                imagej=True,
-                resolution=(1 / voxel[2], 1 / voxel[1]),
-                metadata=about,
-                compression="zlib",
+                file, draw(t), imagej=True, resolution=(1 / width, 1 / height), metadata=about, compression="zlib"
             )
 
 

@@ -9,17 +9,22 @@
 
 # %%
 #| exporti
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.tables import integers, numbers, refuse_rows
+from cellmri.base.tables import integers, numbers, read_table, refuse_rows
 from cellmri.cells.lineage import Floats, Ints, Lineage, Voxel, micrometres_in, missing_voxel
 
+_MEASURED = re.compile(r"track|label|size|elongation|intensity(_[0-9]+)?")
 SUBMISSION = ["id", "dataset", "row_type", "node_id", "t", "z", "y", "x", "source_id", "target_id"]
 
 
@@ -32,6 +37,15 @@ def blamed_on(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+def cell_table(source: str | Path | pd.DataFrame, optional: Sequence[str] = ()) -> pd.DataFrame:
+    """A table of places, as text."""
+    if isinstance(source, pd.DataFrame):
+        table = source.rename(columns={"frame": "t"}).astype(str).fillna("").reset_index(drop=True)
+        table.attrs["path"] = "The table"
+        return table
+    return read_table(source, ["t", "y", "x"], ["z", "unit", *optional])
 
 
 def require(table: pd.DataFrame, *columns: str) -> None:
@@ -50,6 +64,20 @@ def require(table: pd.DataFrame, *columns: str) -> None:
 
 # %%
 #| exporti
+def unit_of(table: pd.DataFrame, voxel: Voxel | None) -> str:
+    """What its positions are in, once read."""
+    in_pixels = "unit" in table and table["unit"].str.fullmatch("px|pixels?|voxels?", case=False).any()
+    return "pixel" if in_pixels and voxel is None else "micrometer"
+
+
+def without_repeated_rows(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    if (repeated := table.duplicated(list(columns))).any():
+        warn(
+            f"{table.attrs['path']}: {repeated.sum():,} row(s) repeat an earlier one and are left out: row {first_few(table.index[repeated])}."
+        )
+    return table[~repeated]
+
+
 def places(table: pd.DataFrame, voxel: Voxel | None) -> tuple[Ints, Floats]:
     """The frame and the z, y, x position in µm of each row."""
     require(table, "t", "y", "x")
@@ -73,22 +101,32 @@ def places(table: pd.DataFrame, voxel: Voxel | None) -> tuple[Ints, Floats]:
 
 # %%
 #| exporti
+def _measurements(table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    """What `link` measured on masks. In another tool's table these names may hold anything, and only numbers are kept."""
+    found: dict[str, NDArray[Any]] = {}
+    for name in filter(_MEASURED.fullmatch, table.columns):
+        with suppress(InputError):
+            found[name] = integers(table, name) if name in ("track", "label") else numbers(table, name, blank=True)
+    return found
+
+
 def from_plain(table: pd.DataFrame, voxel: Voxel | None) -> Lineage:
     require(table, "id", "parent")
+    table = without_repeated_rows(table, table.columns)
     ids, parents = integers(table, "id"), integers(table, "parent", blank=-1)
     frames, positions = places(table, voxel)
     with blamed_on(table.attrs["path"]):
         lineage = Lineage.from_ids(ids, frames, positions, np.column_stack([parents, ids])[parents != -1])
-    of_nodes = {"status": table["status"].to_numpy(dtype=str)} if "status" in table else {}
+    of_nodes = _measurements(table) | ({"status": table["status"].to_numpy(dtype=str)} if "status" in table else {})
     of_links = {"status": table["link_status"].to_numpy(dtype=str)[parents != -1]} if "link_status" in table else {}
     if "link_confidence" in table:  # Without it, a `confidence` is another tool's, and need not be a number.
         of_links["confidence"] = numbers(table, "link_confidence", blank=True)[parents != -1]
         if "confidence" in table:
             of_nodes["confidence"] = numbers(table, "confidence", blank=True)
-    in_voxels = voxel is not None and "unit" not in table
-    return replace(
-        lineage, voxel_um=voxel, node_data=of_nodes, edge_data=of_links, origin_um=(0, 0, 0) if in_voxels else None
-    )
+    unit = unit_of(table, voxel)
+    in_voxels = unit == "pixel" or (voxel is not None and ("unit" not in table or unit_of(table, None) == "pixel"))
+    lineage = replace(lineage, node_data=of_nodes, edge_data=of_links, origin_um=(0, 0, 0) if in_voxels else None)
+    return replace(lineage, voxel_um=(1, 1, 1) if unit == "pixel" else voxel, unit=unit)
 
 
 def to_plain(lineage: Lineage) -> pd.DataFrame:
@@ -96,16 +134,12 @@ def to_plain(lineage: Lineage) -> pd.DataFrame:
         raise InputError(
             f"Node {first_few(merged)} has two parents, which a plain table cannot hold. Write GEFF instead."
         )
-    z, y, x = lineage.positions.T
-    parents = np.where(lineage.parents < 0, -1, lineage.ids[lineage.parents])
-    table = pd.DataFrame({"id": lineage.ids, "t": lineage.frames, "z": z, "y": y, "x": x, "parent": parents})
+    marks = ("status", "confidence")
+    nodes = {name: values for name, values in lineage.node_data.items() if name in marks or _MEASURED.fullmatch(name)}
+    links = {name: lineage.edge_data[name] for name in marks if name in lineage.edge_data}
+    table = replace(lineage, node_data=nodes, edge_data=links).to_frame()
     table[["z", "y", "x"]] = table[["z", "y", "x"]].map(lambda value: float(f"{value:.12g}"))
-    for name in (name for name in ("label", "status", "confidence") if name in lineage.node_data):
-        table[name] = lineage.node_data[name]
-    for name in (name for name in ("status", "confidence") if name in lineage.edge_data):
-        table[f"link_{name}"] = pd.Series(lineage.edge_data[name]).groupby(lineage.edges[:, 1]).first()
-    table = table.round({"confidence": 6, "link_confidence": 6})
-    return table.assign(unit="micrometer") if lineage.voxel_um else table
+    return table.round({"confidence": 6, "link_confidence": 6, "elongation": 4})
 
 
 # %%
