@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['TrackerBlend', 'blend_candidates', 'Complementarity', 'complementarity', 'BlendStudy', 'study_blend']
 
-# %% ../../nbs/cells/21_ensembling.ipynb #6fe89ad9
+# %% ../../nbs/cells/21_ensembling.ipynb #ef00c7ec
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -19,7 +19,6 @@ from cellmri.cells.errors.taxonomy import blamed_cells, found_edges
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, sketch
 from cellmri.cells.matching.nodes import REACH_UM, match_nodes
 from cellmri.cells.metric import (
-    COLUMNS,
     COUNTS,
     Audit,
     Rules,
@@ -152,7 +151,7 @@ def _one_video(a: Audit, b: Audit) -> tuple[Ints, list[int]]:
         counts += [int(box[:3].sum()), int(np.minimum(*at_each_cell).sum()), int(box[3])]
     return boxes, counts
 
-# %% ../../nbs/cells/21_ensembling.ipynb #df812bfc
+# %% ../../nbs/cells/21_ensembling.ipynb #40fa5262
 def complementarity(
     anchor: Videos,
     other: Videos,
@@ -170,8 +169,10 @@ def complementarity(
         boxes += own_boxes
         oracle_counts.append(counts)
         rows.append((count_row(name, a, dense), count_row(name, b, dense)))
-    first, second = (Score(pd.DataFrame(side, columns=COLUMNS), rules, reach_um) for side in zip(*rows, strict=True))
-    oracle = max(first, second, key=lambda score: score.total).counts.copy()
+    first, second = (Score(pd.DataFrame(side), rules, reach_um) for side in zip(*rows, strict=True))
+    oracle = (
+        max(first, second, key=lambda score: score.total).counts[["video", *COUNTS, "nodes", "estimated_nodes"]].copy()
+    )
     oracle[COUNTS] = oracle_counts
     return Complementarity(
         pd.DataFrame(boxes, ["edges", "divisions"], BOXES), first, second, Score(oracle, rules, reach_um)
@@ -202,14 +203,14 @@ class BlendStudy:
     def __repr__(self) -> str:
         return "\n\n".join([repr(self.complementarity), str(self.fixed), str(self.joint)])
 
-# %% ../../nbs/cells/21_ensembling.ipynb #8667b009
+# %% ../../nbs/cells/21_ensembling.ipynb #bf439b39
 def _label(blend: TrackerBlend) -> str:
     gate = "" if blend.gate == "none" else f", {blend.gate} under {blend.max_margin:g}"
     return f"weight {blend.weight:g}{gate}"
 
 
 def _best(counts: pd.DataFrame) -> tuple[int, str]:
-    totals = {key: Score(own).total for key, own in counts.groupby(["blend", "graph"], sort=False)}
+    totals = {key: Score(own).objective for key, own in counts.groupby(["blend", "graph"], sort=False)}
     best: tuple[int, str] = max(totals, key=lambda key: np.nan_to_num(totals[key]))
     return best
 
@@ -241,7 +242,7 @@ def _in_step(anchor: Sequence[HeldOutVideo], other: Sequence[HeldOutVideo]) -> l
         raise InputError(f"Only one of the two trackers has {first_few(unpaired)}. Run both on the same videos.")
     return [named[video.name] for video in anchor]
 
-# %% ../../nbs/cells/21_ensembling.ipynb #c091c194
+# %% ../../nbs/cells/21_ensembling.ipynb #de581002
 def study_blend(
     anchor: Sequence[HeldOutVideo],
     other: Sequence[HeldOutVideo],
@@ -267,8 +268,8 @@ def study_blend(
             candidates = blend_candidates(a.candidates or a.lineage, b.candidates or b.lineage, blend)
             for name, stages in graphs.items():
                 found = audit(stages(candidates), a.truth, reach_um, rules)
-                rows.append((number, name, fold, *count_row(a.name, found, dense)))
-    counts = pd.DataFrame(rows, columns=["blend", "graph", "fold", *COLUMNS])
+                rows.append({"blend": number, "graph": name, "fold": fold} | count_row(a.name, found, dense))
+    counts = pd.DataFrame(rows)
     choices = _choose(counts)
     scores = {name: Score(own.merge(counts), rules, reach_um) for name, own in choices.groupby("contestant")}
     grades = _grade([anchor], split, unit, dataset), _grade([anchor, other], split, unit, dataset)
@@ -279,7 +280,7 @@ def study_blend(
 
     lineages = [{video.name: video.lineage for video in member} for member in (anchor, other)]
     truth, labels = {video.name: video.truth for video in anchor}, dict(enumerate(map(_label, tried)))
-    totals = counts.groupby(["blend", "graph"])[COLUMNS].apply(lambda own: Score(own).total)
+    totals = counts.groupby(["blend", "graph"]).apply(lambda own: Score(own).objective)
     return BlendStudy(
         complementarity(lineages[0], lineages[1], truth, reach_um=reach_um, rules=rules, dense=dense),
         verdict("fixed", f"the fixed blend ({labels[1]})"),

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['GateSettings', 'judge_change']
 
-# %% ../../nbs/cells/18_promotion.ipynb #8d84744b
+# %% ../../nbs/cells/18_promotion.ipynb #268cabd6
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,8 @@ from scipy.special import betaincinv
 from cellmri.base.errors import InputError
 from cellmri.base.settings import Count, Share, Weight
 from cellmri.cells.lineage import Floats
-from cellmri.cells.metric import COUNTS, Score, pooled_score, ratio, score_sums
+from cellmri.cells.matching.dense import ratio
+from cellmri.cells.metric import COUNTS, Score, objective_sums, pooled_score
 from cellmri.evidence.gates import (
     ROUNDING,
     Change,
@@ -49,15 +50,18 @@ class GateSettings:
     min_better_share: Share = 0.6
     max_firing_ratio: Weight = 3.0
 
-# %% ../../nbs/cells/18_promotion.ipynb #4f661ed5
-def _jaccards(score: Score) -> Floats:
+# %% ../../nbs/cells/18_promotion.ipynb #75cefde0
+def _jaccards(score: Score, dense: bool) -> Floats:
     """Of edges and of divisions, pooled and unadjusted."""
+    if dense:
+        return np.nan_to_num(score.dense[["dense_edge_jaccard", "division_f1"]].to_numpy())
     counts = score.counts[COUNTS].to_numpy(dtype=float).sum(axis=0).reshape(2, 3)
     return np.nan_to_num(ratio(counts[:, 0], counts.sum(axis=1)))
 
 
 def _node_adjustment_gate(before: Score, after: Score, most_lost: float) -> GateResult:
-    raw, divisions = (_jaccards(after) - _jaccards(before)).tolist()
+    dense = before.is_dense and after.is_dense
+    raw, divisions = (_jaccards(after, dense) - _jaccards(before, dense)).tolist()
     unadjusted = raw + 0.1 * divisions
     reason = f"This is the gain with no node adjustment. Raw edge Jaccard moves by {raw:+.4f}, and may fall by {most_lost:g}."
     return GateResult(unadjusted > ROUNDING and raw >= -most_lost, unadjusted, "> 0", reason)
@@ -68,7 +72,8 @@ def score_change(before: Score, after: Score) -> Change:
         raise InputError("Two scores can be paired only if they are of the same videos.")
     videos = before.counts["video"].to_numpy()
     embryos = before.counts["embryo"] if "embryo" in before.counts else [name.partition("_")[0] for name in videos]
-    old, new = score_sums(before.counts), score_sums(after.counts)[pd.Index(after.counts["video"]).get_indexer(videos)]
+    old, new = objective_sums(before, after)
+    new = new[pd.Index(after.counts["video"]).get_indexer(videos)]
     cases = pd.DataFrame({"embryo": np.asarray(embryos), "video": videos})
     return Change(cases, lambda counts: pooled_score(counts @ old), lambda counts: pooled_score(counts @ new))
 

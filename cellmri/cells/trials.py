@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PolicySettings', 'PolicyEvaluation', 'try_policies']
 
-# %% ../../nbs/cells/20_trials.ipynb #2f778e92
+# %% ../../nbs/cells/20_trials.ipynb #ffce3ac5
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +28,7 @@ from cellmri.cells.calibrating import (
 from cellmri.cells.errors.counterfactuals import DELTAS, interaction, score_changes
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.matching.nodes import REACH_UM
-from cellmri.cells.metric import Rules, Score
+from cellmri.cells.metric import Row, Rules, Score
 from cellmri.cells.policies import (
     EditCaps,
     Operator,
@@ -48,7 +48,7 @@ from cellmri.evidence.provenance import Exposure, Origin, Provenance
 Retrack = Callable[[HeldOutVideo], HeldOutVideo]
 FINER_UNITS = "Time blocks would do: run `cells oof` with --group-by block. Or add videos."
 
-# %% ../../nbs/cells/20_trials.ipynb #0c130d2c
+# %% ../../nbs/cells/20_trials.ipynb #054fc428
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings:
     """The policies to try, in order, and everything that is fixed before they are fitted."""
@@ -80,7 +80,7 @@ class PolicyEvaluation:
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        scores = f"score {self.before.total:.4f} -> {self.after.total:.4f}"
+        scores = f"{'dense ' * self.before.is_dense}score {self.before.objective:.4f} -> {self.after.objective:.4f}"
         title = f"Policy {self.policy.kind}: {len(self.edits):,} edits, {scores}, {self.origin.grade.level} by {self.origin.unit}"
         return "\n".join([title, *self.notes, repr(self.promotion)])
 
@@ -104,7 +104,7 @@ def video_cases(videos: Sequence[HeldOutVideo]) -> pd.DataFrame:
         raise InputError("Each video needs the same `groups`: its embryo first, and a name of its own last.")
     return cases
 
-# %% ../../nbs/cells/20_trials.ipynb #6363171a
+# %% ../../nbs/cells/20_trials.ipynb #953192de
 @dataclass(frozen=True)
 class _NestedValidation:
     """What stays the same from one policy's trial to the next."""
@@ -117,7 +117,7 @@ class _NestedValidation:
     dataset: str
     seed: int
 
-    def scored(self, rows: Sequence[tuple[object, ...]]) -> Score:
+    def scored(self, rows: Sequence[Row]) -> Score:
         score = self.scoring.of(rows)
         return replace(score, counts=score.counts.assign(embryo=self.cases["embryo"]))
 

@@ -18,7 +18,8 @@ import pandas as pd
 from cellmri.base.datasets import fetch_dataset
 from cellmri.cells.errors.counterfactuals import DELTAS, price_edits
 from cellmri.cells.formats import read_lineage
-from cellmri.cells.metric import COUNTS, Score, edge_keys, score_lineages
+from cellmri.cells.matching.dense import edge_keys
+from cellmri.cells.metric import COUNTS, Score, score_lineages
 from cellmri.cells.promotion import judge_change
 from cellmri.cells.repair.edits import apply_edits, pairs_ahead
 

@@ -19,7 +19,8 @@ from cellmri.base.settings import Count, Share
 from cellmri.cells.errors.counterfactuals import DELTAS, count_changes, score_changes
 from cellmri.cells.errors.incremental_score import Recounter
 from cellmri.cells.lineage import Floats, Ints, Lineage
-from cellmri.cells.metric import COLUMNS, Rules, Score, audit, count_row, edge_keys
+from cellmri.cells.matching.dense import edge_keys
+from cellmri.cells.metric import Row, Rules, Score, audit, count_row
 from cellmri.cells.policies import Policy, propose, selected
 from cellmri.cells.promotion import score_change
 from cellmri.cells.repair.edits import Center, apply_edits, rows_in
@@ -68,8 +69,8 @@ class Scoring:
     rules: Rules
     dense: bool
 
-    def of(self, rows: Sequence[tuple[object, ...]]) -> Score:
-        return Score(pd.DataFrame(rows, columns=COLUMNS), self.rules, self.reach_um)
+    def of(self, rows: Sequence[Row]) -> Score:
+        return Score(pd.DataFrame(rows), self.rules, self.reach_um)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +80,10 @@ class ScoredProposals:
     video: HeldOutVideo
     proposals: pd.DataFrame
     priced: pd.DataFrame
-    counts: tuple[object, ...]
+    counts: Row
     labelled: int
 
-    def carry_out(self, rows: Ints, scoring: Scoring) -> tuple[Lineage, tuple[object, ...]]:
+    def carry_out(self, rows: Ints, scoring: Scoring) -> tuple[Lineage, Row]:
         """The lineage with those proposals made, and its counts from scratch."""
         if not len(rows):
             return self.video.lineage, self.counts

@@ -36,7 +36,7 @@ from cellmri.cells.calibrating import (
 from cellmri.cells.errors.counterfactuals import DELTAS, interaction, score_changes
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.matching.nodes import REACH_UM
-from cellmri.cells.metric import Rules, Score
+from cellmri.cells.metric import Row, Rules, Score
 from cellmri.cells.policies import (
     EditCaps,
     Operator,
@@ -90,7 +90,7 @@ class PolicyEvaluation:
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        scores = f"score {self.before.total:.4f} -> {self.after.total:.4f}"
+        scores = f"{'dense ' * self.before.is_dense}score {self.before.objective:.4f} -> {self.after.objective:.4f}"
         title = f"Policy {self.policy.kind}: {len(self.edits):,} edits, {scores}, {self.origin.grade.level} by {self.origin.unit}"
         return "\n".join([title, *self.notes, repr(self.promotion)])
 
@@ -142,7 +142,7 @@ class _NestedValidation:
     dataset: str
     seed: int
 
-    def scored(self, rows: Sequence[tuple[object, ...]]) -> Score:
+    def scored(self, rows: Sequence[Row]) -> Score:
         score = self.scoring.of(rows)
         return replace(score, counts=score.counts.assign(embryo=self.cases["embryo"]))
 

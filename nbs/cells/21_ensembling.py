@@ -26,7 +26,6 @@ from cellmri.cells.errors.taxonomy import blamed_cells, found_edges
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, sketch
 from cellmri.cells.matching.nodes import REACH_UM, match_nodes
 from cellmri.cells.metric import (
-    COLUMNS,
     COUNTS,
     Audit,
     Rules,
@@ -255,8 +254,10 @@ def complementarity(
         boxes += own_boxes
         oracle_counts.append(counts)
         rows.append((count_row(name, a, dense), count_row(name, b, dense)))
-    first, second = (Score(pd.DataFrame(side, columns=COLUMNS), rules, reach_um) for side in zip(*rows, strict=True))
-    oracle = max(first, second, key=lambda score: score.total).counts.copy()
+    first, second = (Score(pd.DataFrame(side), rules, reach_um) for side in zip(*rows, strict=True))
+    oracle = (
+        max(first, second, key=lambda score: score.total).counts[["video", *COUNTS, "nodes", "estimated_nodes"]].copy()
+    )
     oracle[COUNTS] = oracle_counts
     return Complementarity(
         pd.DataFrame(boxes, ["edges", "divisions"], BOXES), first, second, Score(oracle, rules, reach_um)
@@ -332,7 +333,7 @@ def _label(blend: TrackerBlend) -> str:
 
 
 def _best(counts: pd.DataFrame) -> tuple[int, str]:
-    totals = {key: Score(own).total for key, own in counts.groupby(["blend", "graph"], sort=False)}
+    totals = {key: Score(own).objective for key, own in counts.groupby(["blend", "graph"], sort=False)}
     best: tuple[int, str] = max(totals, key=lambda key: np.nan_to_num(totals[key]))
     return best
 
@@ -392,8 +393,8 @@ def study_blend(
             candidates = blend_candidates(a.candidates or a.lineage, b.candidates or b.lineage, blend)
             for name, stages in graphs.items():
                 found = audit(stages(candidates), a.truth, reach_um, rules)
-                rows.append((number, name, fold, *count_row(a.name, found, dense)))
-    counts = pd.DataFrame(rows, columns=["blend", "graph", "fold", *COLUMNS])
+                rows.append({"blend": number, "graph": name, "fold": fold} | count_row(a.name, found, dense))
+    counts = pd.DataFrame(rows)
     choices = _choose(counts)
     scores = {name: Score(own.merge(counts), rules, reach_um) for name, own in choices.groupby("contestant")}
     grades = _grade([anchor], split, unit, dataset), _grade([anchor, other], split, unit, dataset)
@@ -404,7 +405,7 @@ def study_blend(
 
     lineages = [{video.name: video.lineage for video in member} for member in (anchor, other)]
     truth, labels = {video.name: video.truth for video in anchor}, dict(enumerate(map(_label, tried)))
-    totals = counts.groupby(["blend", "graph"])[COLUMNS].apply(lambda own: Score(own).total)
+    totals = counts.groupby(["blend", "graph"]).apply(lambda own: Score(own).objective)
     return BlendStudy(
         complementarity(lineages[0], lineages[1], truth, reach_um=reach_um, rules=rules, dense=dense),
         verdict("fixed", f"the fixed blend ({labels[1]})"),

@@ -3,16 +3,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #fd9ebe41
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #a052ac96
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cellmri.app.commands.cells_track import POSITIVE, channel_option, dense_option, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, oof_options, options, refuse_overwriting
+from cellmri.app.commands.options import EXISTING, NEW, oof_options, options
 
-# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #4305d81f
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #da3942bc
 score_options = options(
     voxel_option,
     click.option(
@@ -29,22 +29,14 @@ score_options = options(
 @score_options
 @click.option("--table", type=NEW, metavar="FILE.csv", help="Write the counts and scores of each video.")
 @tag_option
-def _score(
-    pred: Path, truth: Path, voxel: Any, reach: float, dense: bool, rules: Any, table: Path | None, tag: str | None
-) -> None:
+def _score(pred: Path, truth: Path, reach: float, **given: Any) -> None:
     """Score lineages against truth, which may be sparse. Each side is a file or a folder."""
-    from cellmri.base.tables import write_table
-    from cellmri.cells.metric import score_files
-    from cellmri.evidence.provenance import read_origin
+    from cellmri.cells.metric import score, summary_table
 
-    refuse_overwriting(table, pred, truth)
-    score = score_files(pred, truth, voxel, reach, rules, dense, tag=tag)
-    if 1 < len(score.counts) <= 30:
-        shown = score.table().drop(columns=["estimated_nodes", "adjusted_edge_jaccard"])
-        click.echo(shown.to_string(index=False, float_format="%.4f", na_rep="-") + "\n")
-    click.echo(f"{score}\nGrade: {read_origin(pred, 'video').grade}")
-    if table:
-        write_table(score.table(), table)
+    scored = score(pred, truth, reach_um=reach, **given)
+    if 1 < len(scored.counts) <= 30:
+        click.echo(summary_table(scored).to_string(index=False, float_format="%.4f", na_rep="-") + "\n")
+    click.echo(scored)
 
 # %% ../../../nbs/app/09_commands/02_cells_score.ipynb #fd9e9bdc
 @click.command("oof")

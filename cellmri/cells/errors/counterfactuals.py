@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['price_edits', 'price_edit_set']
 
-# %% ../../../nbs/cells/15_errors/02_counterfactuals.ipynb #50a1454d
+# %% ../../../nbs/cells/15_errors/02_counterfactuals.ipynb #2b0cc024
 import numpy as np
 import pandas as pd
 
@@ -13,7 +13,6 @@ from cellmri.cells.errors.incremental_score import Recounter
 from cellmri.cells.lineage import Floats, Ints, sketch
 from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import (
-    COLUMNS,
     COUNTS,
     Rules,
     Score,
@@ -57,7 +56,7 @@ def score_changes(base: Score, videos: Ints, changes: Ints) -> Floats:
     after[TALLIES] += changes
     return pooled_score(sums.sum(axis=0) + (score_sums(after) - sums[videos])) - base.total
 
-# %% ../../../nbs/cells/15_errors/02_counterfactuals.ipynb #530b4f86
+# %% ../../../nbs/cells/15_errors/02_counterfactuals.ipynb #c1023269
 def price_edits(
     pred: Videos,
     truth: Videos,
@@ -77,7 +76,7 @@ def price_edits(
         counts.append(count_row(name, recounter.base, dense))
         if name in rows_of:
             changes[rows_of[name]], videos[rows_of[name]] = count_changes(recounter, edits.iloc[rows_of[name]]), number
-    base = Score(pd.DataFrame(counts, columns=COLUMNS), rules, reach_um)
+    base = Score(pd.DataFrame(counts), rules, reach_um)
     return edits.assign(**dict(zip(DELTAS, changes.T, strict=True)), delta_score=score_changes(base, videos, changes))
 
 # %% ../../../nbs/cells/15_errors/02_counterfactuals.ipynb #53e53b22

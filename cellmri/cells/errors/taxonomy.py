@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Anatomy', 'dissect', 'plot_anatomy', 'plot_gallery']
 
-# %% ../../../nbs/cells/15_errors/00_taxonomy.ipynb #d8d083ba
+# %% ../../../nbs/cells/15_errors/00_taxonomy.ipynb #50c3ae8f
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +19,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.figures import PALETTE, figure
 from cellmri.base.workers import progress
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel, sketch
+from cellmri.cells.matching.dense import edge_keys
 from cellmri.cells.matching.divisions import Lookup, Window, children_of, nominated_forks
 from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import (
@@ -28,7 +29,6 @@ from cellmri.cells.metric import (
     Videos,
     audit,
     by_name,
-    edge_keys,
     pooled_score,
     score_lineages,
     score_sums,

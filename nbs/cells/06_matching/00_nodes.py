@@ -146,3 +146,33 @@ def match_nodes(pred: Lineage, truth: Lineage, reach_um: float = REACH_UM) -> In
 from cellmri.cells.lineage import sketch
 
 assert match_nodes(sketch("0:5", "0:12", "1:6"), sketch("0:0", "0:6")).tolist() == [0, 1, -1]
+
+# %% [markdown]
+# ## On the worm
+#
+# These are the cells of one frame of the [real worm](../22_examples.ipynb), seen from above, with each centroid of a segmentation joined to the
+# nucleus that it stands for. On the right is how the share of matched nuclei grows with the reach. It should level off well before the reach gets
+# to the distance between neighbours, or a wrong cell could pass for the right one.
+
+# %%
+from cellmri.base.figures import PALETTE, figure
+from cellmri.cells.examples import example
+
+worm = example()
+pred, truth = (side.keep_nodes(side.frames == 12) for side in (worm.baseline, worm.truth))
+match, reaches = match_nodes(pred, truth, worm.reach_um), np.linspace(0.25, 5, 20)
+shares = [(match_nodes(worm.baseline, worm.truth, reach) >= 0).sum() / len(worm.truth) for reach in reaches]
+assert shares == sorted(shares) and shares[-1] > 0.8
+with figure(1, 2, (9, 3.4), width_ratios=(3, 2)) as (drawn, (cells, curve)):
+    cells.plot(*truth.positions[:, :0:-1].T, "o", fillstyle="none", markersize=9, label="true nucleus")
+    cells.plot(*pred.positions[match >= 0, :0:-1].T, ".", label="matched centroid")
+    cells.plot(*pred.positions[match < 0, :0:-1].T, "x", color=PALETTE[3], label="unmatched centroid")
+    cells.plot(
+        *np.stack([pred.positions[match >= 0], truth.positions[match[match >= 0]]]).transpose(2, 0, 1)[:0:-1], "k"
+    )
+    cells.set(xlabel="x (µm)", ylabel="y (µm)", aspect="equal")
+    curve.plot(reaches, shares)
+    curve.axvline(worm.reach_um, color="grey", linestyle=":")
+    curve.set(xlabel="reach (µm)", ylabel="share of true nodes matched", ylim=(0, 1))
+    drawn.legend(loc="outside upper center", ncols=3)
+drawn

@@ -223,3 +223,26 @@ def counts(pred, rules):
 
 assert counts(early, "local") == counts(early, "component") == (1, 0, 0)
 assert counts(fake, "component") == (1, 0, 0) and counts(fake, "local") == (0, 0, 1)
+
+# %% [markdown]
+# ## On the worm
+#
+# The [baseline tracker](../22_examples.ipynb) works from a segmentation that parts sisters late. The window forgives one frame of that, and no more.
+
+# %%
+from cellmri.base.figures import figure
+from cellmri.cells.examples import example
+
+worm = example()
+pred, truth = worm.baseline, worm.truth
+pairs = nearby_pairs(pred, truth, worm.reach_um)
+found = audit_divisions(pred, truth, pairs, matches(pairs, len(pred)), "local")
+dividers, paired = np.array([window.divider for window in found.windows]), found.paired >= 0
+delays = pred.frames[found.paired[paired]] - truth.frames[dividers[paired]]
+assert np.abs(delays).max() <= 1 and found.counts[0] == paired.sum()
+with figure(size=(5, 2.4)) as (drawn, axes):
+    axes.bar(
+        ["a frame early", "on time", "a frame late", "missed"], [*np.bincount(delays + 1, minlength=3), found.counts[2]]
+    )
+    axes.set(ylabel="true divisions")
+drawn

@@ -22,9 +22,10 @@ from scipy.spatial import KDTree
 from cellmri.base.errors import InputError, did_you_mean, first_few
 from cellmri.base.tables import integers, numbers, read_table
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
+from cellmri.cells.matching.dense import edge_keys
 from cellmri.cells.matching.divisions import Lookup
 from cellmri.cells.matching.nodes import Pairs, assign, nearby_pairs
-from cellmri.cells.metric import edge_keys, without_repeats
+from cellmri.cells.metric import without_repeats
 
 Center = Callable[[Ints, Floats], Floats]
 """How much the image looks like a cell's centre, from 0 to 1, at some frames and (z, y, x) positions in µm."""

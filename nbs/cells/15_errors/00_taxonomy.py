@@ -25,6 +25,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.figures import PALETTE, figure
 from cellmri.base.workers import progress
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel, sketch
+from cellmri.cells.matching.dense import edge_keys
 from cellmri.cells.matching.divisions import Lookup, Window, children_of, nominated_forks
 from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import (
@@ -34,7 +35,6 @@ from cellmri.cells.metric import (
     Videos,
     audit,
     by_name,
-    edge_keys,
     pooled_score,
     score_lineages,
     score_sums,

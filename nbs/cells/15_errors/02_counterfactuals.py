@@ -23,7 +23,6 @@ from cellmri.cells.errors.incremental_score import Recounter
 from cellmri.cells.lineage import Floats, Ints, sketch
 from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import (
-    COLUMNS,
     COUNTS,
     Rules,
     Score,
@@ -91,7 +90,7 @@ def price_edits(
         counts.append(count_row(name, recounter.base, dense))
         if name in rows_of:
             changes[rows_of[name]], videos[rows_of[name]] = count_changes(recounter, edits.iloc[rows_of[name]]), number
-    base = Score(pd.DataFrame(counts, columns=COLUMNS), rules, reach_um)
+    base = Score(pd.DataFrame(counts), rules, reach_um)
     return edits.assign(**dict(zip(DELTAS, changes.T, strict=True)), delta_score=score_changes(base, videos, changes))
 
 
