@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/app/10_cli.ipynb #33203cb0
+# %% ../../nbs/app/10_cli.ipynb #a63a04ec
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +25,7 @@ from cellmri.app.commands import (
     knee_reports,
     sweep,
 )
-from cellmri.app.commands.options import guard
+from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
 # %% ../../nbs/app/10_cli.ipynb #a8676d42
@@ -53,7 +53,7 @@ def main() -> None:
     For research, not for patient care.
     """
 
-# %% ../../nbs/app/10_cli.ipynb #801a3ccb
+# %% ../../nbs/app/10_cli.ipynb #def40c50
 _TREE: dict[click.Group, list[click.Command]] = {
     cells_track.cells: [
         *cells_score.COMMANDS,
@@ -84,6 +84,7 @@ def commands_of(group: click.Group) -> Iterator[click.Command]:
 
 
 for _command in commands_of(main):
+    offer_table_options(_command)
     guard(_command)
 
 # %% ../../nbs/app/10_cli.ipynb #89453c7f

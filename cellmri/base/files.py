@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/02_files.ipynb #3ed68c9f
+# %% ../../nbs/base/02_files.ipynb #77ad77a0
 import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -99,7 +100,7 @@ def is_ours(path: str | Path) -> bool:
     place = _place(path)
     return bool(receipt := _read_receipt(place)) and place.exists() and receipt[0] == sha256(place)
 
-# %% ../../nbs/base/02_files.ipynb #e1a8645d
+# %% ../../nbs/base/02_files.ipynb #23a192e8
 def _finished(folder: Path) -> bool | None:
     """None if the folder is not a run."""
     with suppress(InputError, OSError):
@@ -114,8 +115,11 @@ def run_above(path: str | Path) -> Path | None:
 
 def refuse_finished(path: str | Path) -> None:
     """Raise if the path lies inside a finished run."""
-    for folder in filter(_finished, _place(path).parents):
-        raise InputError(f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere.")
+    for folder in filter(_finished, (place := _place(path)).parents):
+        if not re.match(r"seeds/\d+(/|$)", place.relative_to(folder).as_posix()):
+            raise InputError(
+                f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere."
+            )
 
 # %% ../../nbs/base/02_files.ipynb #c95efb8e
 def refuse_input(path: str | Path) -> None:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Run', 'Step', 'open_run']
 
-# %% ../../nbs/base/06_runs.ipynb #24959210
+# %% ../../nbs/base/06_runs.ipynb #2c876c3d
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from cellmri.base.columns import choices
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import (
     fingerprint,
@@ -99,7 +100,7 @@ def open_run(path: str | Path, task: str | None = None) -> Run:
     admit_code(path)
     return Run(path, *(record[key] for key in ("task", "recipe", "data", "identity", "finished")))
 
-# %% ../../nbs/base/06_runs.ipynb #c15dc390
+# %% ../../nbs/base/06_runs.ipynb #f63401ac
 def _save(run: Run) -> None:
     content = {"task": run.task, "recipe": run.recipe, "data": run.data, "identity": run.identity}
     write_record(run.path / "run.json", "run", content | {"finished": run.finished})
@@ -109,7 +110,9 @@ def _differences(run: Run, task: str, settings: str, identity: Mapping[str, Any]
     stored = (run.path / "settings.ini").read_text(encoding="utf-8").splitlines()[1:]
     changed = [line for line in stored if line not in settings.splitlines()] if run.task == task else [run.task]
     return changed + [
-        f"other {key}" for key in run.identity if fingerprint(run.identity[key]) != fingerprint(identity.get(key))
+        f"other {key}"
+        for key in {"columns or sheets": None, **run.identity}
+        if fingerprint(run.identity.get(key)) != fingerprint(identity.get(key))
     ]
 
 
@@ -134,6 +137,8 @@ def claim_run(
 ) -> Iterator[Run]:
     """Start or resume a run, and keep other processes out of it. `settings` is the text of the resolved recipe."""
     path, settings = Path(path).absolute(), freeze_names(settings)
+    if any(told := [choices()["columns"], choices()["sheet"]]):
+        identity = {**identity, "columns or sheets": fingerprint(told)}
     refuse_finished(path)
     ours = (path / "run.lock").exists() or (path / "run.json").exists()
     if path.exists() and not ours and (path.is_file() or any(path.iterdir())):

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/base/03_tables.ipynb #838a93ce
+# %% ../../nbs/base/03_tables.ipynb #536fc135
 import csv
 import gzip
 import re
@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -20,16 +21,53 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cellmri.base.errors import InputError, first_few
-from cellmri.base.files import atomic
+from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, unit_of
+from cellmri.base.errors import InputError, did_you_mean, first_few, warn
+from cellmri.base.files import atomic, is_ours, run_above
 from cellmri.base.limits import TABLE_BYTES
 
 _TOP = 50  # Rows in which we look for the separator and the header.
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
-# %% ../../nbs/base/03_tables.ipynb #f00981a4
-def _first_rows(path: Path, separator: str) -> list[list[str]]:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+# %% ../../nbs/base/03_tables.ipynb #87eed82b
+def _encoding(path: Path) -> str:
+    told = choices()["encoding"]
+    if path.name not in told and told.get("") and not (run_above(path) or is_ours(path) or _in_bank(path)):
+        return str(told[""])
+    return str(told.get(path.name, "utf-8-sig"))
+
+
+def _in_bank(path: Path) -> bool:
+    return path.with_name("member.json").exists()
+
+
+def _cells_on_top(sheet: pd.DataFrame) -> set[str]:
+    """The words of a sheet's fullest early row, which is its header."""
+    top = sheet.head(10).fillna("")
+    return set(map(name_key, top.loc[(top != "").sum(axis=1).idxmax()])) - {""}
+
+
+def _read_sheet(path: Path, rows: int | None) -> pd.DataFrame:
+    told, options = choices()["sheet"], {"header": None, "dtype": str, "keep_default_na": False}
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        names, chosen = [sheet.title for sheet in book.book.worksheets], told.get(path.name, told.get(""))
+        if chosen in names or (chosen and chosen.isdecimal() and 1 <= int(chosen) <= len(names)):
+            return book.parse(chosen if chosen in names else int(chosen) - 1, nrows=rows, **options)
+        if chosen:
+            raise InputError(f"{path} has no sheet '{chosen}'. {did_you_mean(chosen, names)}")
+        shown = [sheet.title for sheet in book.book.worksheets if sheet.sheet_state == "visible"]
+        tops = {name: book.parse(name, nrows=_TOP, **options) for name in shown[1:] and shown}
+        first, *others = [name for name, top in tops.items() if not top.empty] or shown or names
+        if any(len(_cells_on_top(tops[first]) & _cells_on_top(tops[name])) > 1 for name in others):
+            raise InputError(f"{path} has tables on the sheets {first_few([first, *others])}. Choose one with --sheet.")
+        if others:
+            warn(f"{path}: the sheet '{first}' is read, and not {first_few(others)}. Choose with --sheet.")
+        return book.parse(first, nrows=rows, **options)
+
+# %% ../../nbs/base/03_tables.ipynb #d879865a
+def _first_rows(path: Path, separator: str, encoding: str) -> list[list[str]]:
+    csv.field_size_limit(2**31 - 1)  # A report can be longer than the default, 128 kB.
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
         return list(islice(csv.reader(file, delimiter=separator, skipinitialspace=True), _TOP))
 
 
@@ -41,12 +79,13 @@ def _consistency(rows: list[list[str]]) -> tuple[int, int]:
 
 def _parse(path: Path, rows: int | None) -> tuple[pd.DataFrame, str]:
     if path.suffix.lower() == ".xlsx":
-        return pd.read_excel(path, header=None, dtype=str, keep_default_na=False, nrows=rows, engine="openpyxl"), ""
-    samples = {separator: _first_rows(path, separator) for separator in "\t;,"}
+        return _read_sheet(path, rows), ""
+    encoding = _encoding(path)
+    samples = {separator: _first_rows(path, separator, encoding) for separator in "\t;,"}
     separator = max(samples, key=lambda candidate: _consistency(samples[candidate]))
     width = max(map(len, samples[separator]), default=0) or 1
     options = {"dtype": str, "keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
-    return pd.read_csv(path, sep=separator, names=range(width), encoding="utf-8-sig", nrows=rows, **options), separator
+    return pd.read_csv(path, sep=separator, names=range(width), encoding=encoding, nrows=rows, **options), separator
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
@@ -57,8 +96,13 @@ def _read_grid(path: Path, rows: int | None = None) -> tuple[pd.DataFrame, str]:
     """Every row that is not blank, as text under its number in a spreadsheet; and the separator."""
     try:
         grid, separator = _parse(path, rows)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
+    except InputError:
+        raise
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {_encoding(path).upper().removesuffix('-SIG')} text. Save it as 'CSV UTF-8' or as .xlsx, or give its "
+            f"encoding, such as --encoding cp1252 or --encoding utf-16 (for this file alone: --encoding {path.name}=cp1252)."
+        ) from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
     except (
@@ -80,7 +124,7 @@ def _read_grid(path: Path, rows: int | None = None) -> tuple[pd.DataFrame, str]:
         raise InputError(f"{path} is empty. It needs at least a header row.")
     return grid, separator
 
-# %% ../../nbs/base/03_tables.ipynb #2c60b6fe
+# %% ../../nbs/base/03_tables.ipynb #32f1686d
 def name_key(name: str) -> str:
     """What two spellings of one column name have in common."""
     plain = unicodedata.normalize("NFKC", re.sub("[’‘ʼ´`′]", "'", name))
@@ -97,10 +141,15 @@ def _look_numeric(cells: pd.Series) -> pd.Series:
     return cells.str.replace(",", ".").str.fullmatch(_NUMBER)
 
 
+def _roles_among(cells: list[str], asked: Sequence[str]) -> set[str]:
+    names = [cell for cell in cells if len(cell) < 100]
+    return {role for role, found in match_roles(names, [name for name in asked if name in ROLES]).items() if found}
+
+
 def _header_row(top: pd.DataFrame, required: Sequence[str]) -> int:
     wanted = {name_key(name) for name in required}
-    for number, row in top.iterrows():
-        if wanted and wanted <= {name_key(cell) for cell in row}:
+    for number, row in top.iterrows() if wanted else ():
+        if wanted <= {name_key(cell) for cell in row} | _roles_among(row.tolist(), required):
             return int(number)
     top = top.loc[:, (top != "").any()]
     filled = (top != "").sum(axis=1)
@@ -122,7 +171,7 @@ def _is_saved_index(table: pd.DataFrame) -> bool:
     return bool(second.is_unique and second.str.fullmatch(r"\S+").all() and not _look_numeric(second).all())
 
 
-def _named_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
+def _named_columns(table: pd.DataFrame, header: list[str], path: object) -> pd.DataFrame:
     """Drop a saved index and empty columns. Values under no name mean that a row was split in the wrong place."""
     while len(header) > 1 and re.fullmatch(r"|unnamed: 0(\.[0-9]+)?", name_key(header[0])):
         unused = (table.iloc[:, 0] == "").all() or _is_saved_index(table)
@@ -137,23 +186,52 @@ def _named_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.Dat
         raise InputError(f"{path}: the column {first_few(repeated)} appears more than once. Remove or rename one.")
     return table.loc[:, named].set_axis([name for name in header if name], axis=1)
 
-# %% ../../nbs/base/03_tables.ipynb #eba8e2a7
-def read_table(path: str | Path, required: Sequence[str] = (), optional: Sequence[str] = ()) -> pd.DataFrame:
-    """A CSV (gzipped too) or `.xlsx` file as stripped text, "" where empty, indexed by row number.
+# %% ../../nbs/base/03_tables.ipynb #9b0ab18e
+def _frame_as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows are numbered by position, from 0. A named index is a column."""
+    frame = frame.reset_index(drop=not any(name and name not in frame for name in frame.index.names))
+    text = frame.astype(object).where(frame.notna(), "").astype(str)
+    return _named_columns(text.apply(_tidy) if len(text) else text, [str(name).strip() for name in frame], "The table")
 
-    Columns that match a `required` or `optional` name take that spelling. Others keep their own.
-    """
-    path = Path(path)
-    TABLE_BYTES.check(path.stat().st_size if path.is_file() else 0, path)
-    grid, separator = _read_grid(path)
-    at = _header_row(grid.head(_TOP), required)
-    table = _named_columns(grid.loc[at + 1 :], grid.loc[at].tolist(), path)
-    spelling = {name_key(name): name for name in (*optional, *required)}
+
+def _with_asked_names(table: pd.DataFrame, required: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
+    asked = [*optional, *required]
+    spelling = {name_key(name): name for name in asked if name not in ROLES}
     table = table.rename(columns=lambda name: spelling.get(name_key(name), name))
-    if missing := [name for name in required if name not in table]:
-        raise InputError(f"{path} has no column {first_few(missing)}. Its columns are: {first_few(table.columns, 15)}.")
-    table.attrs = {"path": str(path), "separator": separator}
-    return table
+    others, roles = list(spelling.values()), {}
+    for role in (role for role in ROLES if role in asked):
+        if column := find_column(table, role, [*others, *(name for name in roles if role not in "zyx")]):
+            roles[column] = role
+    if missing := [name for name in required if name not in (roles.values() if name in ROLES else table)]:
+        role = next((name for name in missing if name in ROLES), None)
+        guess = next(iter(lookalikes(table.columns, role)), "NAME") if role else None
+        raise InputError(
+            f"{table.attrs['path']} has no column {first_few(missing)}. Its columns are: {first_few(table.columns, 15)}."
+            + (f" Name it, as in --column '{role}={guess}'." if role else "")
+        )
+    table.attrs["units"] = {role: unit for column, role in roles.items() if role in "zyx" and (unit := unit_of(column))}
+    displaced = [name for name in table if name in ROLES and name in asked and name not in roles]
+    return table.drop(columns=displaced).rename(columns=roles)
+
+# %% ../../nbs/base/03_tables.ipynb #4f1f8310
+def read_table(
+    path: str | Path | pd.DataFrame, required: Sequence[str] = (), optional: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A CSV (gzipped too), `.xlsx` file or DataFrame as stripped text, "" where empty, indexed by row number.
+
+    Columns that match a `required` or `optional` name take that spelling. Others keep their own. `attrs["units"]` has
+    the unit of each of z, y and x whose name stated one.
+    """
+    if isinstance(path, pd.DataFrame):
+        table = _frame_as_text(path)
+        table.attrs = {"path": "The table", "separator": ""}
+    else:
+        TABLE_BYTES.check(Path(path).stat().st_size if Path(path).is_file() else 0, path)
+        grid, separator = _read_grid(Path(path))
+        at = _header_row(grid.head(_TOP), required)
+        table = _named_columns(grid.loc[at + 1 :], grid.loc[at].tolist(), path)
+        table.attrs = {"path": str(path), "separator": separator}
+    return _with_asked_names(table, required, optional)
 
 # %% ../../nbs/base/03_tables.ipynb #2468d107
 _BLANK = ["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
@@ -202,7 +280,20 @@ def integers(table: pd.DataFrame, column: str, blank: int | None = None) -> NDAr
         refuse_rows(table, column, [abs(int(cell)) >= 2**63 for cell in text], "a whole number of at most 64 bits")
         raise
 
-# %% ../../nbs/base/03_tables.ipynb #b4ab9454
+# %% ../../nbs/base/03_tables.ipynb #3c7f6875
+_YES = ("true", "yes", "y", "positive", "pos", "present", "ja", "oui", "sí", "si", "wahr", "vrai", "verdadero")
+_NO = ("false", "no", "n", "negative", "neg", "absent", "nein", "nee", "non", "falsch", "faux", "falso")
+LABEL_WORDS = dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0")
+
+
+def label_values(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
+    """A column of labels as floats from 0 to 1, NaN where empty."""
+    table = table.assign(**{column: table[column].map(lambda cell: LABEL_WORDS.get(cell.lower(), cell)).astype(str)})
+    values = numbers(table, column, blank=True)
+    refuse_rows(table, column, (values < 0) | (values > 1), "from 0 to 1, or empty where unknown")
+    return values
+
+# %% ../../nbs/base/03_tables.ipynb #1a8b8f06
 def _as_text(cell: object) -> object:
     risky = isinstance(cell, str) and re.match(r"\s*'*[-+=@]", cell) and not re.fullmatch(_NUMBER, cell)
     return f"'{str(cell).lstrip()}" if risky else cell
@@ -220,8 +311,10 @@ def write_table(table: pd.DataFrame, path: str | Path) -> None:
     with atomic(path) as draft:
         if draft.suffix.lower() == ".xlsx":
             # A workbook cannot hold control characters, such as the form feeds of exported reports.
-            table.replace(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", regex=True).to_excel(
-                draft, index=False, engine="openpyxl"
-            )
+            table = table.replace(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", regex=True)
+            table.to_excel(book := BytesIO(), index=False, engine="openpyxl")
+            draft.write_bytes(
+                book.getvalue()
+            )  # A zip file that meets a full disk complains again when it is collected.
         else:
             table.to_csv(draft, sep="\t" if draft.suffix.lower() == ".tsv" else ",", index=False, lineterminator="\n")

@@ -107,7 +107,7 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         finally:
             _client.reset(token)
 
-# %% ../../nbs/base/01_workers.ipynb #787e8bb0
+# %% ../../nbs/base/01_workers.ipynb #78d2c8e1
 def on_cluster() -> bool:
     return _client.get() is not None
 
@@ -115,6 +115,16 @@ def on_cluster() -> bool:
 def variables() -> Mapping[str, str]:
     """The `CELLMRI_` environment variables of the process that the user started."""
     return _drivers_variables.get({name: value for name, value in os.environ.items() if name.startswith("CELLMRI_")})
+
+
+@contextmanager
+def variable(name: str, value: str) -> Iterator[None]:
+    """Add one of them, for this block and the tasks that it starts."""
+    token = _drivers_variables.set({**variables(), name: value})
+    try:
+        yield
+    finally:
+        _drivers_variables.reset(token)
 
 
 def _for_driver(

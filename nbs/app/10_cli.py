@@ -30,7 +30,7 @@ from cellmri.app.commands import (
     knee_reports,
     sweep,
 )
-from cellmri.app.commands.options import guard
+from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
 
@@ -99,6 +99,7 @@ def commands_of(group: click.Group) -> Iterator[click.Command]:
 
 
 for _command in commands_of(main):
+    offer_table_options(_command)
     guard(_command)
 
 # %% [markdown]

@@ -152,6 +152,16 @@ def variables() -> Mapping[str, str]:
     return _drivers_variables.get({name: value for name, value in os.environ.items() if name.startswith("CELLMRI_")})
 
 
+@contextmanager
+def variable(name: str, value: str) -> Iterator[None]:
+    """Add one of them, for this block and the tasks that it starts."""
+    token = _drivers_variables.set({**variables(), name: value})
+    try:
+        yield
+    finally:
+        _drivers_variables.reset(token)
+
+
 def _for_driver(
     function: Callable[[Task], Result], release: str, sent: Mapping[str, str], task: Task
 ) -> tuple[Result, list[str]]:

@@ -13,6 +13,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -130,6 +131,7 @@ def is_ours(path: str | Path) -> bool:
 # ## A finished run never changes
 #
 # A run folder says in its `run.json` whether it is finished. This is the one guard for every kind of run: no write lands below such a folder.
+# Repeats under other seeds are kept in its `seeds/N`. Those are runs of their own, each under the same guard.
 
 
 # %%
@@ -148,8 +150,11 @@ def run_above(path: str | Path) -> Path | None:
 
 def refuse_finished(path: str | Path) -> None:
     """Raise if the path lies inside a finished run."""
-    for folder in filter(_finished, _place(path).parents):
-        raise InputError(f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere.")
+    for folder in filter(_finished, (place := _place(path)).parents):
+        if not re.match(r"seeds/\d+(/|$)", place.relative_to(folder).as_posix()):
+            raise InputError(
+                f"{path} is inside the run {folder}, and a finished run never changes. Write it elsewhere."
+            )
 
 
 # %% [markdown]

@@ -19,6 +19,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from cellmri.base.columns import choices
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import (
     fingerprint,
@@ -125,7 +126,9 @@ def _differences(run: Run, task: str, settings: str, identity: Mapping[str, Any]
     stored = (run.path / "settings.ini").read_text(encoding="utf-8").splitlines()[1:]
     changed = [line for line in stored if line not in settings.splitlines()] if run.task == task else [run.task]
     return changed + [
-        f"other {key}" for key in run.identity if fingerprint(run.identity[key]) != fingerprint(identity.get(key))
+        f"other {key}"
+        for key in {"columns or sheets": None, **run.identity}
+        if fingerprint(run.identity.get(key)) != fingerprint(identity.get(key))
     ]
 
 
@@ -150,6 +153,8 @@ def claim_run(
 ) -> Iterator[Run]:
     """Start or resume a run, and keep other processes out of it. `settings` is the text of the resolved recipe."""
     path, settings = Path(path).absolute(), freeze_names(settings)
+    if any(told := [choices()["columns"], choices()["sheet"]]):
+        identity = {**identity, "columns or sheets": fingerprint(told)}
     refuse_finished(path)
     ours = (path / "run.lock").exists() or (path / "run.json").exists()
     if path.exists() and not ours and (path.is_file() or any(path.iterdir())):

@@ -209,3 +209,46 @@ with TemporaryDirectory() as folder:
     for out in (truth, alias, Path(folder)):
         with pytest.raises(InputError, match="would overwrite"):
             refuse_overwriting(out, truth)
+
+
+# %% [markdown]
+# ## How tables are read
+#
+# Any command that is given a path may find a table there. So `offer_table_options` gives each of them the three options that say
+# [how to read one](../../base/03_columns.ipynb).
+
+
+# %%
+#| exporti
+def _by_name(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") if "=" in text else ("", "", text) for text in texts]
+    if option.name == "table_columns" and not all(role and name for role, _, name in pairs):
+        raise click.BadParameter("Write the role and then the column, as in z=Depth or patient=none.")
+    for _, _, name in pairs if option.name == "table_encoding" else ():
+        try:
+            "x".encode(name)
+        except LookupError:
+            raise click.BadParameter(f"There is no encoding '{name}'. Usual ones are cp1252 and utf-16.") from None
+    return {Path(key).name: value for key, _, value in pairs}
+
+
+def offer_table_options(command: click.Command) -> None:
+    if not any(one.type is EXISTING for one in command.params) or (work := command.callback) is None:
+        return
+
+    @wraps(work)
+    def told(table_columns: Any, table_sheet: Any, table_encoding: Any, **given: Any) -> Any:
+        from cellmri.base.columns import reading
+
+        with reading(table_columns, table_sheet, table_encoding):
+            return work(**given)
+
+    command.callback = told
+    for flag, name, metavar, about in (
+        ("--column", "columns", "ROLE=NAME", "A table's t, z, y, x, id, parent, study, patient or site; or none."),
+        ("--sheet", "sheet", "[TABLE=]NAME", "The sheet of a workbook."),
+        ("--encoding", "encoding", "[TABLE=]NAME", "Of your tables, or of one, if not UTF-8: cp1252, utf-16, ..."),
+    ):
+        command.params.append(
+            click.Option([flag, f"table_{name}"], multiple=True, callback=_by_name, metavar=metavar, help=about)
+        )
