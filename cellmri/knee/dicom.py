@@ -3,11 +3,11 @@
 # %% auto #0
 __all__ = ['LeftOut', 'Study', 'Survey', 'read_studies', 'read_stacks']
 
-# %% ../../nbs/knee/01_dicom.ipynb #d7960d6a
+# %% ../../nbs/knee/01_dicom.ipynb #3224b934
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from cellmri.base.workers import map_tasks
 from cellmri.knee.io.fast_headers import read_headers
 from cellmri.knee.io.headers import Slice, Unreadable
 from cellmri.knee.io.names import PICTURES, VOLUMES, NamedSeries, group_files, id_key, split_suffix, words_of
-from cellmri.knee.io.series import Side, Sided, agree, named_plane
+from cellmri.knee.io.series import LABEL_MASK, Side, Sided, agree, named_plane
 from cellmri.knee.io.splitting import split_into_stacks, unplaced_stacks, without_repeats
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.io.volumes import stacks_of
@@ -194,28 +194,49 @@ def _named_study(
     left_out = [LeftOut(error.file.name, 0, error.cause) for error in foreign]
     return Study(study, folder, tuple(stacks), tuple(left_out), tuple(one for one in errors if one not in foreign))
 
-# %% ../../nbs/knee/01_dicom.ipynb #4a0350ee
+# %% ../../nbs/knee/01_dicom.ipynb #6cf99007
 _NOT_SCANS = r"\.|__MACOSX$|contact-sheets$"
 
 
-def _other_studies(
+def _named_series(
+    path: Path, strays: Sequence[Path], beside_dicom: bool, described: Collection[str]
+) -> list[list[NamedSeries]]:
+    """For each study, its series."""
+    top = path if path.is_dir() else path.parent
+    files = [file for file in strays if split_suffix(file.name)[1]]
+    files = [file for file in files if not any(re.match(_NOT_SCANS, part) for part in file.relative_to(top).parts)]
+    known = {file for file in files if split_suffix(file.name)[1] in PICTURES + VOLUMES}
+    if not (files := [file for file in files if file in known or not (beside_dicom or (known and file.parent == top))]):
+        return []
+    ids, by_study = _listed_ids(path), defaultdict(list)
+    for one in group_files(files, top, ids, described):
+        volume = split_suffix(one.files[0].name)[1] in VOLUMES
+        if not beside_dicom or volume or id_key(one.study) in ids or named_plane(one.words):
+            by_study[one.study].append(one)
+    return list(by_study.values())
+
+
+def _with_other_studies(
     path: Path, strays: Sequence[Path], dicom: Sequence[Study], flags: Mapping[str, bool]
 ) -> tuple[list[Study], list[Path]]:
-    """The studies among the files that are not DICOM, and the files that are left."""
-    top, taken = path if path.is_dir() else path.parent, {study.folder for study in dicom}
-    files = [file for file in strays if split_suffix(file.name)[1] and taken.isdisjoint(file.parents)]
-    files = [file for file in files if not any(re.match(_NOT_SCANS, part) for part in file.relative_to(top).parts)]
-    if not files:
-        return [], list(strays)
-    ids, words, by_study = _listed_ids(path), _described(path), defaultdict(list)
-    for one in group_files(files, top, ids, {series for _, series in words}):
-        volume = split_suffix(one.files[0].name)[1] in VOLUMES
-        if not dicom or volume or id_key(one.study) in ids or named_plane(one.words):
-            by_study[one.study].append(one)
-    read = partial(_named_study, words=words, flags=flags)
-    used = {file for series in by_study.values() for one in series for file in one.files}
+    """All the studies, and the files that are in none."""
+    words = _described(path) if any(split_suffix(file.name)[1] for file in strays) else {}
+    named = _named_series(path, strays, bool(dicom), {series for _, series in words})
+    studies, by_name, used = list(dicom), defaultdict(set), set()
+    for at, study in enumerate(dicom):
+        for name in (study.id, *study.folder.parts[len(path.parts) - 1 :]):
+            by_name[id_key(name)].add(at)
+    by_folder = {study.folder: {at} for at, study in enumerate(dicom) if study.folder != path or len(dicom) == 1}
+    for study in map_tasks(partial(_named_study, words=words, flags=flags), named, "Reading headers", portable=True):
+        around = [by_folder[place] for place in (study.folder, *study.folder.parents) if place in by_folder]
+        if hosts := by_name.get(id_key(study.id)) or next(iter(around), None):
+            masks = tuple(stack for stack in study.stacks if stack.unused == LABEL_MASK and len(hosts) == 1)
+            studies[min(hosts)] = replace(studies[min(hosts)], stacks=studies[min(hosts)].stacks + masks)
+            study = Study(study.id, study.folder, masks)
+        else:
+            studies.append(study)
+        used |= {one.file for one in chain(study.unreadable, *(stack.slices for stack in study.stacks))}
     used |= {file.with_name(split_suffix(file.name)[0] + ".json") for file in used}
-    studies = map_tasks(read, by_study.values(), "Reading headers", portable=True)
     return studies, [file for file in strays if file not in used]
 
 # %% ../../nbs/knee/01_dicom.ipynb #b8873ea7
@@ -258,7 +279,7 @@ def _empty_studies(path: Path, studies: Sequence[Study]) -> Iterator[Study]:
             if re.fullmatch(r"\d+(\.\d+){2,}", folder.name) or (one_each and not list_files(folder)):
                 yield Study(folder.name, folder)
 
-# %% ../../nbs/knee/01_dicom.ipynb #8cce5e9e
+# %% ../../nbs/knee/01_dicom.ipynb #1c1a066f
 def read_studies(path: str | Path, sides: Mapping[str, str] | None = None) -> Survey:
     """Group the scans under a folder into studies and stacks, reading headers only.
 
@@ -272,8 +293,8 @@ def read_studies(path: str | Path, sides: Mapping[str, str] | None = None) -> Su
     for error in errors:
         unreadable[_owner(error, slices)].append(error)
     studies = [_study(uid, slices[uid], unreadable[uid], flags) for uid in sorted({*slices, *unreadable})]
-    others, strays = _other_studies(path, strays, studies, flags)
-    if not (studies := [_sided(study, overrides) for study in (*studies, *others)]):
+    studies, strays = _with_other_studies(path, strays, studies, flags)
+    if not (studies := [_sided(study, overrides) for study in studies]):
         raise InputError(
             f"{path}: no DICOM image, NIfTI volume, .npy array or picture among its {len(files)} files. "
             "Give the folder that holds the studies, and unpack any archive."

@@ -20,9 +20,12 @@
 
 # %%
 #| exporti
+import json
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,10 +95,10 @@ assert [_numbered(stem) for stem in ("sag_t2", "sag_t2_012", "IMG (3)")] == [
 ]
 
 # %% [markdown]
-# ## What names the study
+# ## What a name says of its study
 #
-# The study is the first folder whose name is neither a container's nor a series'. Where there is none, it is what the file's name says before its first
-# series word. Names can mislead, so ids that a table lists outrank both rules, however a spreadsheet has spelt them.
+# It is what comes before the first series word. BIDS says more exactly, and so does dcm2niix, which names a volume after its source folder, then its protocol,
+# time and series number.
 
 # %%
 #| exporti
@@ -104,7 +107,6 @@ _CONTAINER = re.compile(
     r"(images?|imgs?)(tr|ts)?|scans?|studies|data|raw(data)?|derivatives|volumes?|slices|nifti|nii|npy|pngs?|jpe?gs?|anat|mri?",
     re.IGNORECASE,
 )
-_DCM2NIIX_TAIL = re.compile(r"(_+(\d{14}|0)_\d+)?(_e\d+)?(_(ph|real|imaginary))?$")
 
 
 def id_key(name: str) -> str:
@@ -115,7 +117,21 @@ def id_key(name: str) -> str:
 def _before_series_words(name: str) -> str:
     if bids := re.match(r"sub-[^_]+(_ses-[^_]+)?", name):
         return bids[0]
-    return _COMPOUND.split(_DCM2NIIX_TAIL.sub("", name))[0].rstrip("_-. ")
+    start = _COMPOUND.split(name)[0].rstrip("_-. ")
+    return "" if _CONTAINER.fullmatch(start) else start
+
+
+def _without_converters_words(file: Path, stem: str) -> str:
+    if re.fullmatch("imagesT[rs]", file.parent.name):  # nnU-Net numbers a study's series.
+        return re.sub(r"_\d{4}$", "", stem)
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        tags = json.loads(file.with_name(f"{stem}.json").read_bytes())
+        for words in filter(
+            None, (re.findall(r"[A-Za-z0-9]+", tags.get(key, "")) for key in ("ProtocolName", "SeriesDescription"))
+        ):
+            stem = re.split(rf"(?:^{tags.get('SeriesNumber')}_|^|_)" + r"[\W_]*".join(words) + r"(?![^\W_])", stem)[0]
+        return re.sub(r"(_+\d{11,14}_\d+)?(_e\d+)?(_(ph|real|imaginary))?$", "", stem)
+    return stem
 
 
 def _listed_start(name: str, ids: Collection[str]) -> str:
@@ -124,63 +140,88 @@ def _listed_start(name: str, ids: Collection[str]) -> str:
     return next((name[:end] for end in [len(name), *reversed(ends)] if id_key(name[:end]) in ids), "")
 
 
-class _Hints(NamedTuple):
-    ids: Collection[str]  # the keys of those that tables list
-    series: Collection[str]  # the names that a series table lists
-    slices: Collection[Path]  # pictures whose numbers count slices, and so are no ids
-
-
-def _study_path(file: Path, top: Path, hints: _Hints) -> tuple[str, ...]:
-    """The names that tell a file's study from the others, ending in its id. Empty if `top` is itself the study."""
-    stem, suffix = split_suffix(file.name)
-    stem = _numbered(stem)[0] if file in hints.slices else stem
-    folders = [name for name in file.parent.relative_to(top).parts if not _CONTAINER.fullmatch(name)]
-    splits = tuple(name for name in folders if _SPLIT.fullmatch(name))
-    folders = [name for name in folders if name not in splits]
-    own = [
-        name for name in folders if id_key(name) in hints.ids or not (_COMPOUND.search(name) or name in hints.series)
-    ]
-    listed = [at for at, name in enumerate(own) if id_key(name) in hints.ids]
-    if listed:
-        return (*splits, *own[: listed[0] + 1])
-    start = _before_series_words(stem)
-    if named := _listed_start(stem, hints.ids) or (start if stem.startswith("sub-") else ""):
-        return (*splits, named)
-    if own:
-        holds_series = suffix not in PICTURES or _COMPOUND.search(" ".join([*folders, stem]))
-        return (*splits, *(own if holds_series else own[:1]))
-    named = next(
-        filter(None, [*map(_before_series_words, folders), "" if file in hints.slices and start == stem else start]), ""
-    )
-    return (*splits, named) if named else ()
-
-
 # %% [markdown]
-# `001.png`, `002.png` and so on are slices in a study's folder, and studies in a folder called `images`. They are taken for studies where a table lists
-# them, or where they lie in no folder of their own and do not count up as slices do.
+# ## Folders or files
+#
+# A study's *own* folder is one whose name is not a container's, a split's or a series', and which does not merely wrap the whole export. Names can mislead, so
+# ids that a table lists outrank these rules, however a spreadsheet has spelt them.
+#
+# `001.png`, `002.png` and so on are slices in a study's own folder, and studies in a folder called `images`. Elsewhere they are slices if they count up
+# as slices do and no table lists them. A slice's number is never taken for the id of another study.
 
 
 # %%
 #| exporti
-def _slice_files(files: Sequence[Path], top: Path, ids: Collection[str]) -> set[Path]:
-    runs: dict[tuple[Path, str], dict[Path, int]] = defaultdict(dict)
-    for file in files:
-        stem, suffix = split_suffix(file.name)
-        name, number = _numbered(stem)
-        if suffix in PICTURES and number is not None:
-            runs[file.parent, name][file] = number
-    slices: set[Path] = set()
-    for (folder, name), run in runs.items():
-        above = [part for part in folder.relative_to(top).parts if not _SPLIT.fullmatch(part)]
-        own = [part for part in above if not _CONTAINER.fullmatch(part) and _before_series_words(part)]
-        in_listed = any(id_key(part) in ids for part in [*own, top.name])
-        if not in_listed and any(id_key(file.name) in ids for file in run):
-            continue
-        heap = _CONTAINER.fullmatch(top.name) or _SPLIT.fullmatch(top.name)
-        counting = 2 < len(run) >= 0.8 * (max(run.values()) - min(run.values()) + 1) and not heap
-        if in_listed or own or counting or (_COMPOUND.search(name) and _before_series_words(name)):
-            slices |= set(run)
-    return slices
+class _Tree:
+    """What is decided once for all the files under `top`."""
+
+    def __init__(self, files: Sequence[Path], top: Path, ids: Collection[str], series: Collection[str]) -> None:
+        self.top, self.ids = top, ids
+        parts = {folder: folder.relative_to(top).parts for folder in {file.parent for file in files}}
+        shared = Path(os.path.commonpath([Path(*names) for names in parts.values()])).parts
+        wrappers = {name for name in shared if not re.search(r"\d", name) and id_key(name) not in ids}
+
+        def is_own(name: str) -> bool:
+            other = _CONTAINER.fullmatch(name) or _SPLIT.fullmatch(name) or _COMPOUND.search(name)
+            return id_key(name) in ids or not (other or name in series or name in wrappers)
+
+        self.own = {folder: tuple(filter(is_own, names)) for folder, names in parts.items()}
+        self.alone = next(
+            (name for name in reversed(shared) if name in wrappers and _before_series_words(name)), top.absolute().name
+        )
+        places = {(id_key(file.name), self.own[file.parent]) for file in files if self.own[file.parent]}
+        repeated = len({key for key, _ in places}) < len(places)
+        self.by_folder = repeated or any(id_key(name) in ids for names in self.own.values() for name in names)
+        self.slices = self._slices(files)
+
+    def file_ids(self, folder: Path) -> Collection[str]:
+        """The ids that the files in a folder may be named after."""
+        return () if self.by_folder and self.own[folder] else self.ids
+
+    def _slices(self, files: Sequence[Path]) -> set[Path]:
+        runs: dict[tuple[Path, str], dict[Path, int]] = defaultdict(dict)
+        for file in files:
+            stem, suffix = split_suffix(file.name)
+            name, number = _numbered(stem)
+            if suffix in PICTURES and number is not None:
+                runs[file.parent, name][file] = number
+        slices: set[Path] = set()
+        for (folder, name), run in runs.items():
+            if any(id_key(file.name) in self.file_ids(folder) for file in run):
+                continue
+            heap = _CONTAINER.fullmatch(folder.absolute().name) or _SPLIT.fullmatch(folder.absolute().name)
+            counting = 2 < len(run) >= 0.8 * (max(run.values()) - min(run.values()) + 1) and not heap
+            of_series = any(_COMPOUND.search(text) and _before_series_words(text) for text in (name, folder.name))
+            if self.own[folder] or counting or of_series or _listed_start(name, self.ids):
+                slices |= set(run)
+        return slices
+
+
+# %% [markdown]
+# The study is then the listed folder, the listed file, the file's own folder, or what the names say, in that order. Files of which nothing names a study
+# are one study, named after the folder that holds them.
+
+
+# %%
+#| exporti
+def _study_path(file: Path, tree: _Tree) -> tuple[str, ...]:
+    """The names that tell a file's study from the others, ending in its id."""
+    (stem, suffix), own, sliced = split_suffix(file.name), tree.own[file.parent], file in tree.slices
+    stem, folders = _numbered(stem)[0] if sliced else stem, file.parent.relative_to(tree.top).parts
+    splits = tuple(name for name in folders if _SPLIT.fullmatch(name))
+    if listed := [at for at, name in enumerate(own) if id_key(name) in tree.ids]:
+        return (*splits, *own[: listed[0] + 1])
+    start = _before_series_words(stem if suffix in PICTURES else _without_converters_words(file, stem))
+    if named := _listed_start(stem, tree.file_ids(file.parent)) or start * stem.startswith("sub-"):
+        return (*splits, named)
+    if own:
+        holds_series = suffix not in PICTURES or _COMPOUND.search(" ".join([*folders, stem]))
+        return (*splits, *(own if holds_series else own[:1]))
+    rest = _COMPOUND.sub("", stem).strip("_-. ")
+    in_heap = _CONTAINER.fullmatch(file.absolute().parent.name) and rest.isdigit()
+    names = [_before_series_words(name) for name in folders if _COMPOUND.search(name)]
+    names += ["" if sliced and start == stem else start, rest if in_heap or id_key(rest) in tree.ids else ""]
+    return (*splits, next(filter(None, names), tree.alone))
 
 
 # %% [markdown]
@@ -204,27 +245,18 @@ def group_files(
     files: Sequence[Path], top: Path, ids: Mapping[str, str], series: Collection[str] = ()
 ) -> list[NamedSeries]:
     """The series among files that all lie under `top`. `ids` has the listed studies' spellings by `id_key`."""
-    hints = _Hints(ids, series, _slice_files(files, top, ids))
-    whole = id_key(top.name) in ids and not any(
-        id_key(name) in ids for file in files for name in file.relative_to(top).parent.parts
-    )
+    tree = _Tree(files, top, ids, series)
     groups: dict[tuple[tuple[str, ...], Path, str], list[Path]] = defaultdict(list)
     for file in natsorted(files):
-        stem = _numbered(split_suffix(file.name)[0])[0] if file in hints.slices else file.name
-        groups[() if whole else _study_path(file, top, hints), file.parent, stem].append(file)
-    names = Counter(path[-1] for path in {path for path, _, _ in groups} if path)
-    found = []
+        stem = _numbered(split_suffix(file.name)[0])[0] if file in tree.slices else file.name
+        groups[_study_path(file, tree), file.parent, stem].append(file)
+    names, found = Counter(path[-1] for path in {path for path, _, _ in groups}), []
     for (path, folder, stem), members in groups.items():
-        study = "/".join(path) if path and names[path[-1]] > 1 else path[-1] if path else top.absolute().name
-        parts = [*folder.relative_to(top).parts, split_suffix(stem)[0]]
-        about = [
-            part.removeprefix(study).strip("_-. ")
-            for part in parts
-            if part not in path[:-1] and not _CONTAINER.fullmatch(part)
-        ]
+        study = "/".join(path) if names[path[-1]] > 1 else ids.get(id_key(path[-1]), path[-1])
+        parts = [part for part in (*folder.relative_to(top).parts, split_suffix(stem)[0]) if part not in path]
+        about = [re.sub(rf"^{re.escape(path[-1])}[\W_]+", "", part) for part in parts if not _CONTAINER.fullmatch(part)]
         name = "/".join(filter(None, about))
-        study = study if "/" in study else ids.get(id_key(study), study)
-        found.append(NamedSeries(study, name or study, tuple(members), " ".join(words_of(name))))
+        found.append(NamedSeries(study, name or path[-1], tuple(members), " ".join(words_of(name))))
     return found
 
 

@@ -234,7 +234,9 @@ def _nifti_stacks(file: Path, named: Header, flagged: bool | None) -> Iterator[S
     placed = stated and not np.array_equal(np.abs(image.affine), np.eye(4))
     axis = _acquired_axis(grid[1:], tags, named_plane(named.description)) if placed and shape[2] > 1 else 2
     axis = axis if placed else min((2, 0, 1), key=lambda one: shape[one])
-    axes = (axis, *(other for other in (2, 1, 0) if other != axis))
+    cosines = np.abs(grid[1:]) / np.linalg.norm(grid[1:], axis=1)[:, None] if placed else np.zeros((3, 3))
+    down = cosines[:, 1 if cosines[axis].argmax() == 2 else 2]  # Rows run down the body, or backward in an axial slice.
+    axes = (axis, *sorted((other for other in (2, 1, 0) if other != axis), key=lambda other: -down[other]))
     count, rows, columns = (shape[one] for one in axes)
     header = header_from({"Modality": "MR", **tags, "StudyInstanceUID": named.study, "Rows": rows, "Columns": columns})
     header = header._replace(series=named.series, description=f"{header.description} {named.description}".strip())
