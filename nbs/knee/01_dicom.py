@@ -21,6 +21,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
+from cellmri.base.columns import choices, id_column, role_of
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.base.workers import map_tasks
@@ -191,16 +194,23 @@ def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, 
 
 # %%
 #| exporti
+def study_column(table: pd.DataFrame) -> str:
+    """The column of ids: the usual one, unless it has no telling name and another names each row's file."""
+    usual = id_column(table)
+    files = [
+        name for name in table if re.fullmatch(r"(image|img|file|folder|scan) ?(name|path|file)?|path", name_key(name))
+    ]
+    return usual if role_of(usual) in ("study", "id") or "study" in choices()["columns"] else next(iter(files), usual)
+
+
 def _listed_ids(folder: Path) -> dict[str, str]:
-    """The cells, by `id_key`, of each table's first column that could hold ids."""
+    """The ids in a folder's tables, by `id_key`."""
     ids: dict[str, str] = {}
     for file in sorted(set(folder.glob("[!.~]*")) - set(side_tables(folder))):
         if file.suffix.lower() in (".csv", ".tsv", ".xlsx"):
             with suppress(InputError):  # Whoever needs the table will say what is wrong with it.
-                table = read_table(file).drop_duplicates()
-                unique = [name for name in table if table[name].is_unique]
-                for name in sorted(unique, key=lambda name: not re.search("study|image|file|id", name_key(name)))[:1]:
-                    ids |= {id_key(cell): cell for cell in table[name] if cell}
+                table = read_table(file)
+                ids |= {id_key(cell): cell for cell in table[study_column(table)] if cell}
     return ids
 
 

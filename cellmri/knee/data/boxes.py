@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/11_data/01_boxes.ipynb #e9bcce28
+# %% ../../../nbs/knee/11_data/01_boxes.ipynb #00f8f70a
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
-from cellmri.knee.labeller import ID_NAMES, column_named
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.reports.texts import ID_NAMES, column_named
 
 CORNERS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
 EVERY_ROLE, NO_ROLE = -1, -2  # a row that names no series, and one whose series no view shows

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['JoinSettings']
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #d051bb07
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #7aa2ed41
 import glob
 import re
 from collections import defaultdict
@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cellmri.base.columns import choices, find_column, role_of
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
-from cellmri.evidence.reference import label_column
+from cellmri.base.tables import LABEL_WORDS, label_values, name_key, numbers, read_table, refuse_rows
+from cellmri.knee.dicom import study_column
 from cellmri.knee.findings import FINDINGS
 from cellmri.knee.io.headers import accession_key, pseudonym
-from cellmri.knee.labeller import ID_NAMES, TEXT_NAMES, column_named, plain_text, read_reports
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.reports.texts import ID_NAMES, TEXT_NAMES, column_named, load_reports, plain_text
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #f990384a
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #ab8ac7c1
 _OTHER_TABLES = (
     "train_series",
     "test_series",
@@ -90,15 +91,33 @@ def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
     table = table.drop_duplicates()
     if table.empty:
         raise InputError(f"{path} has a header but no studies. Give a row for each.")
-    ids = column_named(table, ID_NAMES) or str(table.columns[0])
+    ids = ("study" not in choices()["columns"] and column_named(table, ID_NAMES)) or study_column(table)
     refuse_rows(table, ids, table[ids] == "", "a study's id")
     refuse_rows(table, ids, table[ids].duplicated(keep=False), "the id of one row only")
     return table, ids
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #573eba96
-_PATIENT_NAMES = ("patient", "PatientID", "patient id", "subject", "subject id", "mrn")
-_NEVER_FINDINGS = (*_PATIENT_NAMES, *ID_NAMES, *TEXT_NAMES, "site", "group", "fold", "side", "sex", "gender", "index")
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #3f7a0b06
+_DEMOGRAPHICS = {
+    "age": ("age", "PatientAge", "patient age", "age years"),
+    "sex": ("sex", "gender", "PatientSex", "patient sex"),
+}
+_NEVER_FINDINGS = (
+    *ID_NAMES,
+    *TEXT_NAMES,
+    *_DEMOGRAPHICS["age"],
+    *_DEMOGRAPHICS["sex"],
+    "group",
+    "fold",
+    "side",
+    "index",
+)
 _CUT = re.compile(r"(?P<column>.+?)\s*>=\s*(?P<grade>\d+(\.\d+)?)")
+
+
+def _is_about(name: str) -> bool:
+    """Whether a column says who or where, and so is no finding."""
+    told = choices()["columns"].values()
+    return role_of(name) in ("study", "patient", "site") or name_key(name) in map(name_key, (*_NEVER_FINDINGS, *told))
 
 
 def _is_finding(cells: "pd.Series[str]") -> bool:
@@ -106,8 +125,8 @@ def _is_finding(cells: "pd.Series[str]") -> bool:
     if name in map(name_key, FINDINGS):
         return True
     values = pd.to_numeric(written.str.replace(",", "."), errors="coerce")
-    labels = values.between(0, 1) | written.isin(["true", "false", "yes", "no"])
-    return name not in map(name_key, _NEVER_FINDINGS) and len(written) > 0 and bool(labels.mean() >= 0.5)
+    labels = values.between(0, 1) | written.isin(list(LABEL_WORDS))
+    return not _is_about(str(cells.name)) and len(written) > 0 and bool(labels.mean() >= 0.5)
 
 
 def _at_least(table: pd.DataFrame, cut: re.Match[str]) -> "pd.Series[str]":
@@ -117,9 +136,7 @@ def _at_least(table: pd.DataFrame, cut: re.Match[str]) -> "pd.Series[str]":
 
 def _graded(table: pd.DataFrame) -> dict[str, int]:
     """The columns of small whole numbers that go past 1, each with its middle grade."""
-    filled = {
-        name: table[name][table[name] != ""] for name in table if name_key(name) not in map(name_key, _NEVER_FINDINGS)
-    }
+    filled = {name: table[name][table[name] != ""] for name in table if not _is_about(name)}
     grades = {name: cells.astype(float) for name, cells in filled.items() if cells.str.fullmatch(r"\d(\.0)?").all()}
     return {name: int(values.max() + values.min() + 1) // 2 for name, values in grades.items() if values.max() > 1}
 
@@ -138,17 +155,17 @@ def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     labels = {}
     for name in columns:
         try:
-            labels[spelling.get(name_key(name), name)] = label_column(table, name)
+            labels[spelling.get(name_key(name), name)] = label_values(table, name)
         except InputError as error:
             raise InputError(
                 f"{error} If it is no finding, list those that are in data.findings.{_how_to_cut(table[[name]])}"
             ) from None
     return pd.DataFrame(labels, index=table.index, dtype=float)
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #2fe4e0cf
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #330d4cbc
 @dataclass(frozen=True, eq=False)
 class Worklist:
-    """Every frame is indexed by study id. `about` has the spreadsheet `row`, and `patient` and `site` where given."""
+    """Every frame is indexed by study id. `about` has the spreadsheet `row`, and `patient`, `site`, `age` and `sex` where given."""
 
     path: Path
     findings: tuple[str, ...]
@@ -157,13 +174,14 @@ class Worklist:
     about: pd.DataFrame
 
 
-def about_rows(table: pd.DataFrame, patient_column: str = "") -> pd.DataFrame:
-    about = pd.DataFrame({"row": table.index}, index=table.index)
-    patients = (patient_column,) if patient_column else _PATIENT_NAMES
-    for name, spellings in (("patient", patients), ("site", ("site", "hospital", "centre", "center"))):
-        if column := column_named(table, spellings):
-            about[name] = table[column]
-    return about
+def about_rows(table: pd.DataFrame, patient_column: str = "", others: Sequence[str] = ()) -> pd.DataFrame:
+    """`others` are columns that are known to hold neither the patient nor the site."""
+    patient = column_named(table, [patient_column]) if patient_column else find_column(table, "patient", others)
+    columns = {"patient": patient, "site": find_column(table, "site", others)}
+    columns |= {name: column_named(table, spellings) for name, spellings in _DEMOGRAPHICS.items()}
+    return pd.DataFrame(
+        {"row": table.index} | {name: table[one] for name, one in columns.items() if one}, index=table.index
+    )
 
 
 def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool = False) -> Worklist:
@@ -172,7 +190,7 @@ def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool 
     ids = pd.Index(table[id_column], name="study")
     labels = label_columns(table.drop(columns=id_column), findings).set_axis(ids)
     text = column_named(table, TEXT_NAMES)
-    reports = read_reports(path, id_column, text).loc[ids] if text and (table[text] != "").any() else None
+    reports = load_reports(path, id_column, text).loc[ids] if text and (table[text] != "").any() else None
     if reports is None and not other_sources:
         for name in sorted(set(findings) - set(labels)):
             raise InputError(f"{path} has no column for the finding '{name}'. {did_you_mean(name, table.columns)}")
@@ -182,7 +200,9 @@ def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool 
                 "Add a column called Report, or a column of 0 and 1 for each finding."
                 + _how_to_cut(table.drop(columns=id_column))
             )
-    about = about_rows(table).set_axis(ids)
+    about = about_rows(
+        table, others=[*filter(None, [text]), *(name for name in table if _is_finding(table[name]))]
+    ).set_axis(ids)
     names = tuple(findings) or (FINDINGS if set(labels) in (set(), set(FINDINGS)) else tuple(labels))
     return Worklist(path, names, labels.reindex(columns=list(names)), reports, about)
 
@@ -235,7 +255,7 @@ class _Index:
             return "", "several"
         return ("", "both") if fitting[0].both_knees and not side else (fitting[0].uid, "")
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #2de6182a
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #f36937f6
 class LeftOut(NamedTuple):
     """A row or a study that joins nothing. Its `id` is for the user's eyes, and is never stored."""
 
@@ -247,6 +267,7 @@ class LeftOut(NamedTuple):
 def _ids(table: pd.DataFrame, chosen: str) -> "pd.Series[str]":
     """The chosen column; or the first that is filled, row by row, of those with a usual name."""
     usual = [column for name in ID_NAMES if (column := column_named(table, [name]))]
+    chosen = chosen or column_named(table, [choices()["columns"].get("study", "")]) or ""
     columns = [chosen] if chosen else sorted(usual, key=lambda name: not re.search("uid|acc", name_key(name)))
     if not columns:
         raise InputError(

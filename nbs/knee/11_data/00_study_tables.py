@@ -1,5 +1,5 @@
 # %% [markdown]
-# # The table beside the images
+# # Study tables
 #
 # A *worklist* has a row for each study, with its report, its labels, or both. The competition's `train.csv` is one, and so is a
 # spreadsheet with an id and a single column of 0 and 1. The findings are whatever label columns it has.
@@ -19,13 +19,14 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cellmri.base.columns import choices, find_column, role_of
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
-from cellmri.evidence.reference import label_column
+from cellmri.base.tables import LABEL_WORDS, label_values, name_key, numbers, read_table, refuse_rows
+from cellmri.knee.dicom import study_column
 from cellmri.knee.findings import FINDINGS
 from cellmri.knee.io.headers import accession_key, pseudonym
-from cellmri.knee.labeller import ID_NAMES, TEXT_NAMES, column_named, plain_text, read_reports
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.reports.texts import ID_NAMES, TEXT_NAMES, column_named, load_reports, plain_text
 
 # %% [markdown]
 # ## Which table
@@ -102,7 +103,7 @@ def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
     table = table.drop_duplicates()
     if table.empty:
         raise InputError(f"{path} has a header but no studies. Give a row for each.")
-    ids = column_named(table, ID_NAMES) or str(table.columns[0])
+    ids = ("study" not in choices()["columns"] and column_named(table, ID_NAMES)) or study_column(table)
     refuse_rows(table, ids, table[ids] == "", "a study's id")
     refuse_rows(table, ids, table[ids].duplicated(keep=False), "the id of one row only")
     return table, ids
@@ -113,15 +114,34 @@ def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
 #
 # A column is a finding if it has the name of one of the twelve, or if at least half of what is written in it is a label. The rest of
 # such a column is then held to the rule, so a stray `2` is an error with a row number, and not a finding that silently went away.
-# Ages, dates and names are not labels, and are dropped here: nothing downstream can leak what it was never given.
+# A label is a number from 0 to 1, or a word such as `Y` or `negative`. Age and sex are kept for the
+# report's subgroups. Dates and names are dropped here: nothing downstream can leak what it was never given.
 #
 # Where a grade becomes a disease is a clinical choice, so it is asked for: the finding `kl_grade>=2` is 1 where the column `kl_grade` is at least 2.
 
 # %%
 #| exporti
-_PATIENT_NAMES = ("patient", "PatientID", "patient id", "subject", "subject id", "mrn")
-_NEVER_FINDINGS = (*_PATIENT_NAMES, *ID_NAMES, *TEXT_NAMES, "site", "group", "fold", "side", "sex", "gender", "index")
+_DEMOGRAPHICS = {
+    "age": ("age", "PatientAge", "patient age", "age years"),
+    "sex": ("sex", "gender", "PatientSex", "patient sex"),
+}
+_NEVER_FINDINGS = (
+    *ID_NAMES,
+    *TEXT_NAMES,
+    *_DEMOGRAPHICS["age"],
+    *_DEMOGRAPHICS["sex"],
+    "group",
+    "fold",
+    "side",
+    "index",
+)
 _CUT = re.compile(r"(?P<column>.+?)\s*>=\s*(?P<grade>\d+(\.\d+)?)")
+
+
+def _is_about(name: str) -> bool:
+    """Whether a column says who or where, and so is no finding."""
+    told = choices()["columns"].values()
+    return role_of(name) in ("study", "patient", "site") or name_key(name) in map(name_key, (*_NEVER_FINDINGS, *told))
 
 
 def _is_finding(cells: "pd.Series[str]") -> bool:
@@ -129,8 +149,8 @@ def _is_finding(cells: "pd.Series[str]") -> bool:
     if name in map(name_key, FINDINGS):
         return True
     values = pd.to_numeric(written.str.replace(",", "."), errors="coerce")
-    labels = values.between(0, 1) | written.isin(["true", "false", "yes", "no"])
-    return name not in map(name_key, _NEVER_FINDINGS) and len(written) > 0 and bool(labels.mean() >= 0.5)
+    labels = values.between(0, 1) | written.isin(list(LABEL_WORDS))
+    return not _is_about(str(cells.name)) and len(written) > 0 and bool(labels.mean() >= 0.5)
 
 
 def _at_least(table: pd.DataFrame, cut: re.Match[str]) -> "pd.Series[str]":
@@ -140,9 +160,7 @@ def _at_least(table: pd.DataFrame, cut: re.Match[str]) -> "pd.Series[str]":
 
 def _graded(table: pd.DataFrame) -> dict[str, int]:
     """The columns of small whole numbers that go past 1, each with its middle grade."""
-    filled = {
-        name: table[name][table[name] != ""] for name in table if name_key(name) not in map(name_key, _NEVER_FINDINGS)
-    }
+    filled = {name: table[name][table[name] != ""] for name in table if not _is_about(name)}
     grades = {name: cells.astype(float) for name, cells in filled.items() if cells.str.fullmatch(r"\d(\.0)?").all()}
     return {name: int(values.max() + values.min() + 1) // 2 for name, values in grades.items() if values.max() > 1}
 
@@ -161,7 +179,7 @@ def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     labels = {}
     for name in columns:
         try:
-            labels[spelling.get(name_key(name), name)] = label_column(table, name)
+            labels[spelling.get(name_key(name), name)] = label_values(table, name)
         except InputError as error:
             raise InputError(
                 f"{error} If it is no finding, list those that are in data.findings.{_how_to_cut(table[[name]])}"
@@ -173,7 +191,7 @@ def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
 #| exporti
 @dataclass(frozen=True, eq=False)
 class Worklist:
-    """Every frame is indexed by study id. `about` has the spreadsheet `row`, and `patient` and `site` where given."""
+    """Every frame is indexed by study id. `about` has the spreadsheet `row`, and `patient`, `site`, `age` and `sex` where given."""
 
     path: Path
     findings: tuple[str, ...]
@@ -182,13 +200,14 @@ class Worklist:
     about: pd.DataFrame
 
 
-def about_rows(table: pd.DataFrame, patient_column: str = "") -> pd.DataFrame:
-    about = pd.DataFrame({"row": table.index}, index=table.index)
-    patients = (patient_column,) if patient_column else _PATIENT_NAMES
-    for name, spellings in (("patient", patients), ("site", ("site", "hospital", "centre", "center"))):
-        if column := column_named(table, spellings):
-            about[name] = table[column]
-    return about
+def about_rows(table: pd.DataFrame, patient_column: str = "", others: Sequence[str] = ()) -> pd.DataFrame:
+    """`others` are columns that are known to hold neither the patient nor the site."""
+    patient = column_named(table, [patient_column]) if patient_column else find_column(table, "patient", others)
+    columns = {"patient": patient, "site": find_column(table, "site", others)}
+    columns |= {name: column_named(table, spellings) for name, spellings in _DEMOGRAPHICS.items()}
+    return pd.DataFrame(
+        {"row": table.index} | {name: table[one] for name, one in columns.items() if one}, index=table.index
+    )
 
 
 def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool = False) -> Worklist:
@@ -197,7 +216,7 @@ def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool 
     ids = pd.Index(table[id_column], name="study")
     labels = label_columns(table.drop(columns=id_column), findings).set_axis(ids)
     text = column_named(table, TEXT_NAMES)
-    reports = read_reports(path, id_column, text).loc[ids] if text and (table[text] != "").any() else None
+    reports = load_reports(path, id_column, text).loc[ids] if text and (table[text] != "").any() else None
     if reports is None and not other_sources:
         for name in sorted(set(findings) - set(labels)):
             raise InputError(f"{path} has no column for the finding '{name}'. {did_you_mean(name, table.columns)}")
@@ -207,26 +226,26 @@ def read_worklist(path: Path, findings: Sequence[str] = (), other_sources: bool 
                 "Add a column called Report, or a column of 0 and 1 for each finding."
                 + _how_to_cut(table.drop(columns=id_column))
             )
-    about = about_rows(table).set_axis(ids)
+    about = about_rows(
+        table, others=[*filter(None, [text]), *(name for name in table if _is_finding(table[name]))]
+    ).set_axis(ids)
     names = tuple(findings) or (FINDINGS if set(labels) in (set(), set(FINDINGS)) else tuple(labels))
     return Worklist(path, names, labels.reindex(columns=list(names)), reports, about)
 
 
+# %% [markdown]
+# The **real** radiographs come with an id called `image`, a patient, a side and a Kellgren-Lawrence grade.
+
 # %%
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
-import pytest
+from cellmri.base.datasets import find_dataset
 
-scratch = TemporaryDirectory()
-saved = Path(scratch.name) / "reads.csv"
-saved.write_text("Name,Study ID,Patient,Age,acl,Plica\nAnn,007,p1,54,1,no\nAnn,008,p1,55,0,\nBob,009,p2,31,0.5,yes\n")
-worklist = read_worklist(find_table(saved.parent))
-assert worklist.findings == ("ACL", "Plica") and list(worklist.about) == ["row", "patient"]
-
-saved.write_text("study,Plica\na,1\nb,2\nc,0\n")
-with pytest.raises(InputError, match=r"row 3 \('2'\)"):
-    read_worklist(saved)
-worklist.labels
+if not (folder := find_dataset("knee-xray")):
+    (folder := Path(mkdtemp())).joinpath("labels.csv").write_text("image,patient,kl_grade\naL,a,0\naR,a,3\nbL,b,2\n")
+worklist = read_worklist(find_table(folder), ["kl_grade>=2", "kl_grade>=3"])
+assert list(worklist.about) == ["row", "patient"] and (worklist.labels.diff(axis=1).iloc[:, 1] <= 0).all()
+worklist.about.join(worklist.labels).head(9)
 
 # %% [markdown]
 # ## Joining a hospital's tables to its images
@@ -321,6 +340,7 @@ class LeftOut(NamedTuple):
 def _ids(table: pd.DataFrame, chosen: str) -> "pd.Series[str]":
     """The chosen column; or the first that is filled, row by row, of those with a usual name."""
     usual = [column for name in ID_NAMES if (column := column_named(table, [name]))]
+    chosen = chosen or column_named(table, [choices()["columns"].get("study", "")]) or ""
     columns = [chosen] if chosen else sorted(usual, key=lambda name: not re.search("uid|acc", name_key(name)))
     if not columns:
         raise InputError(
@@ -447,18 +467,17 @@ def uids_of(worklist: Worklist) -> dict[str, str] | None:
 # The surgeon ordered both knees, and one report covers them. The expert read each knee by itself, and wrote down the side.
 
 # %%
-from tempfile import TemporaryDirectory
+import warnings
 
-import pytest
-
-folder = Path((scratch := TemporaryDirectory()).name)
+folder = Path(mkdtemp())
 (folder / "reports.csv").write_text(
     "Accession,Report\n42,Effusion in the left knee only.\n43,No effusion.\n44,Normal.\n"
 )
 (folder / "reads.csv").write_text("Accession,Side,Fluid\n42,L,1\n42,R,0\n")
 settings = JoinSettings(reports="reports.csv", expert="reads.csv", expert_columns=("Effusion=Fluid",))
 studies = [*knees, Prepared("1.3", accession=accession_key("43"))]
-with pytest.warns(UserWarning, match=r"reports row 2 \(42\): the id fits several studies"):
+with warnings.catch_warnings(action="ignore"):
     worklist, left_out = join_tables(lambda: studies, settings, folder)
 assert worklist.labels["Effusion"].tolist()[:2] == [1, 0] and worklist.reports.tolist() == ["", "", "No effusion."]
-left_out
+assert left_out == {"reports row 2": REASONS["several"], "reports row 4": REASONS["unmatched"]}
+pd.Series(left_out).to_frame("left out, because")

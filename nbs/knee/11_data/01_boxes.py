@@ -32,8 +32,8 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
-from cellmri.knee.labeller import ID_NAMES, column_named
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.reports.texts import ID_NAMES, column_named
 
 CORNERS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
 EVERY_ROLE, NO_ROLE = -1, -2  # a row that names no series, and one whose series no view shows
@@ -239,9 +239,8 @@ def usual_regions(boxes: pd.DataFrame, findings: Sequence[str]) -> tuple[tuple[f
 # A left knee at $x = 80$ mm. The first row is good, and lands 20 mm medial. The others are the same box as people really get it wrong.
 
 # %%
+import warnings
 from tempfile import TemporaryDirectory
-
-import pytest
 
 field = [[80, 0, 0], [-90, 0, 0], [0, 0, -150], [0, 150, 0]]
 left = {"knee": Prepared("1.2", side="left", centre_mm=(80, 0, 0), series=("1.2.1",), fields_mm={"1.2.1": [field]})}
@@ -256,7 +255,7 @@ knee,Medial Meniscus,,310,250,7,350,270,9
 knee,Medial Meniscus,1.2.9,50,10,-5,70,30,5
 """
 )
-with pytest.warns(UserWarning, match="5 of 6 boxes") as caught:
+with warnings.catch_warnings(record=True, action="always") as caught:
     boxes = read_boxes(folder, BoxSettings(("boxes.csv",), "skip"), left, ["Medial Meniscus"])
-assert corners_of(boxes).mean(axis=1).tolist() == [[20, 20, 0]]
+assert corners_of(boxes).mean(axis=1).tolist() == [[20, 20, 0]] and "5 of 6 boxes" in str(caught[0].message)
 print(str(caught[0].message).replace(f"{folder}/", ""))
