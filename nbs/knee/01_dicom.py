@@ -195,12 +195,12 @@ def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, 
 # %%
 #| exporti
 def study_column(table: pd.DataFrame) -> str:
-    """The column of ids: the usual one, unless it has no telling name and another names each row's file."""
-    usual = id_column(table)
-    files = [
-        name for name in table if re.fullmatch(r"(image|img|file|folder|scan) ?(name|path|file)?|path", name_key(name))
-    ]
-    return usual if role_of(usual) in ("study", "id") or "study" in choices()["columns"] else next(iter(files), usual)
+    """The column of ids: the usual one, unless it has no telling name and another names each row's study or file."""
+    usual, files = id_column(table), r"(image|img|file|folder|scan) ?(name|path|file)?|path"
+    if role_of(usual) in ("study", "id") or "study" in choices()["columns"]:
+        return usual
+    named = (name for name in table if role_of(name) == "study" or re.fullmatch(files, name_key(name)))
+    return next((name for name in named if table[name].nunique() >= table[usual].nunique()), usual)
 
 
 def _listed_ids(folder: Path) -> dict[str, str]:

@@ -3,25 +3,34 @@
 # %% auto #0
 __all__ = ['Stack']
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #b9d85476
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #b4740e71
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from scipy.interpolate import make_interp_spline
 
 from cellmri.base.errors import InputError
 from cellmri.knee.io.headers import Header, Slice
 from cellmri.knee.io.pixels import decode
 from cellmri.knee.io.series import PLANES, Plane, Role, Side, Sided, named_plane, not_for_reading, role_of, side_of
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #87d3f89d
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #c9570d53
+def _linear(at: NDArray[Any], knots: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float64]:
+    """As `np.interp` for (knot, N) values, but going on straight past both ends."""
+    k = (np.searchsorted(knots, at, side="right") - 1).clip(0, len(knots) - 2)
+    share = 1 / (knots[k + 1] - knots[k])
+    return np.asarray(
+        values[k] * (share * (knots[k + 1] - at))[..., None] + values[k + 1] * (share * (at - knots[k]))[..., None]
+    )
+
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #afdc2f66
 @dataclass(frozen=True, eq=False)
 class Stack:
     """Parallel slices of one contrast in order of depth. Positions are LPS millimetres; pixels are read on demand."""
@@ -96,14 +105,14 @@ class Stack:
         """(N, 3) slice, row and column indices, whole or not, as (N, 3) LPS millimetres."""
         at = np.asarray(indices, dtype=float)
         origins = np.vstack([self.origins_mm, self.origins_mm[-1] + self.steps_mm[0]])
-        origin = make_interp_spline(np.arange(len(origins)), origins, k=1)(at[..., 0])
+        origin = _linear(at[..., 0], np.arange(len(origins)), origins)
         return np.asarray(origin + at[..., 1:] @ self.steps_mm[1:])
 
     def to_index(self, points_mm: ArrayLike) -> NDArray[np.float64]:
         """The inverse of `to_patient`. A point outside the stack gets indices outside its shape."""
         points = np.asarray(points_mm, dtype=float)
         depths = np.append(self.depths_mm, self.depths_mm[-1] + self.spacing_mm[0])
-        k = make_interp_spline(depths, np.arange(len(depths)), k=1)(points @ self.steps_mm[0] / self.spacing_mm[0])
+        k = _linear(points @ self.steps_mm[0] / self.spacing_mm[0], depths, np.arange(len(depths))[:, None])[..., 0]
         within = points - self.to_patient(k[..., None] * [1, 0, 0])
         return np.concatenate([k[..., None], within @ np.linalg.pinv(self.steps_mm[1:])], axis=-1)
 
