@@ -225,7 +225,7 @@ class BlobSettings:
     signal_to_noise: Annotated[float, Field(ge=0)] = 4.5
     tile: Annotated[int, Field(ge=16)] = 320  # Larger frames are searched in cubes this wide, or squares as large.
 
-# %% ../../nbs/cells/11_blobs.ipynb #436589ca
+# %% ../../nbs/cells/11_blobs.ipynb #02ef8feb
 def _tiles(movie: Movie, tile: int, factors: Ints, margin: Ints) -> Iterator[tuple[Region, Region]]:
     """Each core with its surroundings. Both start on multiples of the binning `factors`."""
     shape, side = np.array(movie.shape[1:]), tile if movie.ndim == 3 else int(tile**1.5)
@@ -275,7 +275,7 @@ def _frame_table(movie: Movie, nucleus: Nucleus, settings: BlobSettings, scratch
         t=t, score=blobs.responses / (blobs.responses + nucleus.response / 4)
     )
     if scratch:
-        with atomic(scratch / f"{t}.parquet") as draft:
+        with atomic(scratch / f"{t}.parquet", internal=True) as draft:
             table.to_parquet(draft)
     return table
 

@@ -89,10 +89,10 @@ def cell_recipe(
     """A named recipe: the built-in ones, then the file `settings`, then overrides such as `events.link.max_gap=1`."""
     return load_settings(CellRecipe(), "cells", name, settings, overrides)
 
-# %% ../../nbs/cells/23_recipes.ipynb #8aecbae8
+# %% ../../nbs/cells/23_recipes.ipynb #4f32b778
 @dataclass(frozen=True)
 class Tracking:
-    """The lineage after each named stage, the `candidates` with their probabilities, and the priced `events`, if any."""
+    """The lineage after each named stage, the `candidates` with their probabilities, and the costed `events`, if any."""
 
     stages: tuple[tuple[str, Lineage], ...]
     candidates: Lineage
@@ -120,34 +120,34 @@ class Tracking:
 
 
 def graph_stages(
-    candidates: Lineage, events: Events | None, capture: NetworkOutput | None, recipe: CellRecipe
+    candidates: Lineage, events: Events | None, output: NetworkOutput | None, recipe: CellRecipe
 ) -> Tracking:
     """The stages of a recipe after detection: its linker, and its repairs."""
     stages, link, center = [], recipe.link, None
-    if capture is not None:
-        raw = capture.candidates()
+    if output is not None:
+        raw = output.candidates()
         stages.append(("networks", raw.keep_edges(raw.edge_data["probability"] > 0.5)))
-        center = None if capture.centres is None else capture.center_support
+        center = None if output.centres is None else output.center_support
     if recipe.linker == "events":
         stages.append(("events", candidates if events is None else as_lineage(choose(events, link))))
     else:
         stages.append(("ilp", select_links(candidates, recipe.ilp, solver=link.solver, time_limit_s=link.time_limit_s)))
-    if capture is not None and recipe.refine:
+    if output is not None and recipe.refine:
         stages.append(("refine", refine_positions(stages[-1][1])))
     stages += repair_stages(stages[-1][1], recipe.repair, candidates=candidates, center=center)
     return Tracking(tuple(stages), candidates, events, center)
 
 
-def decide(events: Events, recipe: CellRecipe, capture: NetworkOutput | None = None) -> Tracking:
-    """The graph stages of a recipe, from priced events."""
-    return graph_stages(link_candidates(events), events, capture, recipe)
+def decide(events: Events, recipe: CellRecipe, output: NetworkOutput | None = None) -> Tracking:
+    """The graph stages of a recipe, from events with their costs."""
+    return graph_stages(link_candidates(events), events, output, recipe)
 
-# %% ../../nbs/cells/23_recipes.ipynb #e9061727
+# %% ../../nbs/cells/23_recipes.ipynb #e1546269
 @dataclass(frozen=True)
 class Tracker:
     """A recipe with what was fitted under it. `Tracker()` is the untrained tracker, which needs no labels and no tuning.
 
-    With the `checkpoints` of networks, a movie's events are priced by `network_weights`. Bare detections use `weights`.
+    With the `checkpoints` of networks, the costs of a movie's events are corrected by `network_weights`. Bare detections use `weights`.
     """
 
     recipe: CellRecipe = CellRecipe()
@@ -200,12 +200,12 @@ class Tracker:
     def _linked(self, source: Evidence) -> Tracking:
         recipe = self.recipe
         if isinstance(source, NetworkOutput):
-            capture = source.above(recipe.infer.threshold)
-            if recipe.linker == "anchor" or not len(capture.detections):
-                return graph_stages(capture.candidates(), None, capture, recipe)
-            events = event_costs(capture.detections, recipe.link)
-            events = corrected(events, self.network_weights or PRIOR, network_features(capture, events))
-            return decide(events, recipe, capture)
+            output = source.above(recipe.infer.threshold)
+            if recipe.linker == "anchor" or not len(output.detections):
+                return graph_stages(output.candidates(), None, output, recipe)
+            events = event_costs(output.detections, recipe.link)
+            events = corrected(events, self.network_weights or PRIOR, network_features(output, events))
+            return decide(events, recipe, output)
         if not len(source):
             nothing = replace(
                 Lineage.from_ids([], [], [], []), voxel_um=source.voxel_um, edge_data={"probability": np.zeros(0)}

@@ -416,7 +416,7 @@ def _frame_table(movie: Movie, nucleus: Nucleus, settings: BlobSettings, scratch
         t=t, score=blobs.responses / (blobs.responses + nucleus.response / 4)
     )
     if scratch:
-        with atomic(scratch / f"{t}.parquet") as draft:
+        with atomic(scratch / f"{t}.parquet", internal=True) as draft:
             table.to_parquet(draft)
     return table
 

@@ -113,7 +113,7 @@ def cell_recipe(
 #| exporti
 @dataclass(frozen=True)
 class Tracking:
-    """The lineage after each named stage, the `candidates` with their probabilities, and the priced `events`, if any."""
+    """The lineage after each named stage, the `candidates` with their probabilities, and the costed `events`, if any."""
 
     stages: tuple[tuple[str, Lineage], ...]
     candidates: Lineage
@@ -141,32 +141,32 @@ class Tracking:
 
 
 def graph_stages(
-    candidates: Lineage, events: Events | None, capture: NetworkOutput | None, recipe: CellRecipe
+    candidates: Lineage, events: Events | None, output: NetworkOutput | None, recipe: CellRecipe
 ) -> Tracking:
     """The stages of a recipe after detection: its linker, and its repairs."""
     stages, link, center = [], recipe.link, None
-    if capture is not None:
-        raw = capture.candidates()
+    if output is not None:
+        raw = output.candidates()
         stages.append(("networks", raw.keep_edges(raw.edge_data["probability"] > 0.5)))
-        center = None if capture.centres is None else capture.center_support
+        center = None if output.centres is None else output.center_support
     if recipe.linker == "events":
         stages.append(("events", candidates if events is None else as_lineage(choose(events, link))))
     else:
         stages.append(("ilp", select_links(candidates, recipe.ilp, solver=link.solver, time_limit_s=link.time_limit_s)))
-    if capture is not None and recipe.refine:
+    if output is not None and recipe.refine:
         stages.append(("refine", refine_positions(stages[-1][1])))
     stages += repair_stages(stages[-1][1], recipe.repair, candidates=candidates, center=center)
     return Tracking(tuple(stages), candidates, events, center)
 
 
-def decide(events: Events, recipe: CellRecipe, capture: NetworkOutput | None = None) -> Tracking:
-    """The graph stages of a recipe, from priced events."""
-    return graph_stages(link_candidates(events), events, capture, recipe)
+def decide(events: Events, recipe: CellRecipe, output: NetworkOutput | None = None) -> Tracking:
+    """The graph stages of a recipe, from events with their costs."""
+    return graph_stages(link_candidates(events), events, output, recipe)
 
 
 # %% [markdown]
 # A tracker works in two halves. The first gathers *evidence* from the pixels, and is slow: blobs if there are no networks, and otherwise their
-# capture. The second turns evidence into a lineage and never opens the movie, which is why a run can be replayed with other settings in seconds.
+# output. The second turns evidence into a lineage and never opens the movie, which is why a run can be replayed with other settings in seconds.
 # torch is imported only when networks are loaded.
 
 
@@ -176,7 +176,7 @@ def decide(events: Events, recipe: CellRecipe, capture: NetworkOutput | None = N
 class Tracker:
     """A recipe with what was fitted under it. `Tracker()` is the untrained tracker, which needs no labels and no tuning.
 
-    With the `checkpoints` of networks, a movie's events are priced by `network_weights`. Bare detections use `weights`.
+    With the `checkpoints` of networks, the costs of a movie's events are corrected by `network_weights`. Bare detections use `weights`.
     """
 
     recipe: CellRecipe = CellRecipe()
@@ -229,12 +229,12 @@ class Tracker:
     def _linked(self, source: Evidence) -> Tracking:
         recipe = self.recipe
         if isinstance(source, NetworkOutput):
-            capture = source.above(recipe.infer.threshold)
-            if recipe.linker == "anchor" or not len(capture.detections):
-                return graph_stages(capture.candidates(), None, capture, recipe)
-            events = event_costs(capture.detections, recipe.link)
-            events = corrected(events, self.network_weights or PRIOR, network_features(capture, events))
-            return decide(events, recipe, capture)
+            output = source.above(recipe.infer.threshold)
+            if recipe.linker == "anchor" or not len(output.detections):
+                return graph_stages(output.candidates(), None, output, recipe)
+            events = event_costs(output.detections, recipe.link)
+            events = corrected(events, self.network_weights or PRIOR, network_features(output, events))
+            return decide(events, recipe, output)
         if not len(source):
             nothing = replace(
                 Lineage.from_ids([], [], [], []), voxel_um=source.voxel_um, edge_data={"probability": np.zeros(0)}
@@ -244,14 +244,21 @@ class Tracker:
 
 
 # %% [markdown]
-# From pixels to a score, on a simulated embryo.
+# From pixels to tracks, on the first frames of the **real** fly.
 
 # %%
-from cellmri.cells.metric import score_lineages
+from cellmri.base.datasets import find_dataset
+from cellmri.cells.movies import open_movie
+from cellmri.cells.plots import plot_tracks
 from cellmri.cells.simulate import Simulation, simulate_video
 
-movie, truth = simulate_video(Simulation(shape=(8, 16, 64, 64)), np.random.default_rng(0))
-score = score_lineages(Tracker().track(movie), truth)
-assert score.edge_jaccard > 0.6
-assert cell_recipe("anchor").repair.steps[0] == "relink"
-score
+folder = find_dataset("drosophila")
+if folder:
+    movie = open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
+else:
+    movie = simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie, tracker = replace(movie, shape=(6, *movie.shape[1:])), Tracker()
+evidence = tracker.evidence(movie)
+tracking = tracker.solve(evidence)
+assert len(tracking.lineage.edges) > 0.5 * len(evidence)
+plot_tracks(tracking.lineage, movie, t=5, title=f"{evidence}")

@@ -19,7 +19,7 @@ from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.linking.drift import Assignment, estimate_drift, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.linker import LinkSettings
 from cellmri.cells.linking.motion_model import fit_divisions, fit_motion, fit_rates, guess_rates
-from cellmri.cells.metric import audit, score_files, score_lineages
+from cellmri.cells.metric import audit, score, score_lineages
 from cellmri.cells.movies import Movie
 from cellmri.cells.recipes import CellRecipe, Tracker
 
@@ -189,7 +189,7 @@ def test_blank_frames_and_tiles_change_nothing():
 def test_tracking_and_scoring_do_not_import_torch(tmp_path):
     tifffile.imwrite(tmp_path / "m.tif", discs(4)[0].astype(np.uint16), photometric="minisblack")
     code = """import sys; from cellmri.app.cli import main
-for words in ("cells track m.tif --voxel 1 1 1 --out a.csv", "cells score a.csv a.csv"):
+for words in ("cells track m.tif --axes tyx --voxel 1 1 1 --out a.csv", "cells score a.csv a.csv"):
     main(words.split(), standalone_mode=False)
 assert "torch" not in sys.modules"""
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
@@ -199,20 +199,20 @@ assert "torch" not in sys.modules"""
 def test_real_fly_movie(tmp_path, shared, cli):
     folder, voxel = shared / "data" / "drosophila", (2.03, 0.406, 0.406)
     cli("cells", "track", folder / "frames", "--voxel", *voxel, "--out", tmp_path / "fly.geff")
-    assert score_files(tmp_path / "fly.geff", folder / "tgmm-lineage.csv", voxel, reach_um=4).edge_jaccard >= 0.75
+    assert score(tmp_path / "fly.geff", folder / "tgmm-lineage.csv", voxel, reach_um=4).edge_jaccard >= 0.75
 
 
 def test_real_ascidian_at_any_scale_and_its_doubts(shared):
     folder = shared / "data" / "ascidian"
     found, truth = read_detections(folder / "Pm07.detections.csv"), read_lineage(folder / "Pm07.truth.csv")
     lineage = Tracker().link(found)
-    score = score_lineages(lineage, truth, dense=True)
-    assert score.total >= 1.05 and score.division_jaccard >= 0.85
+    plain = score_lineages(lineage, truth, dense=True)
+    assert plain.total >= 1.05 and plain.division_jaccard >= 0.85
 
     shuffled = found[np.random.default_rng(0).permutation(len(found))]
     larger = Tracker().link(replace(shuffled, positions=10 * shuffled.positions))
     scaled = score_lineages(larger, replace(truth, positions=10 * truth.positions), reach_um=70, dense=True)
-    assert scaled.total == pytest.approx(score.total, abs=0.001)
+    assert scaled.total == pytest.approx(plain.total, abs=0.001)
 
     wrong, doubtful = ~audit(lineage, truth).true_edges, np.argsort(lineage.edge_data["confidence"])
     assert wrong[doubtful[: len(wrong) // 20]].sum() >= 0.6 * wrong.sum() > 0
