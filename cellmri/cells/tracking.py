@@ -289,7 +289,7 @@ def _require_cells(found: TracksByMovie, frames: str | None) -> None:
 def _curation(keep: Any, voxel: Sequence[float] | None, tag: str | None) -> Curation | None:
     return keep if keep is None or isinstance(keep, Curation) else read_curation(keep, voxel, tag=tag)
 
-# %% ../../nbs/cells/29_tracking.ipynb #8aba5ed6
+# %% ../../nbs/cells/29_tracking.ipynb #700fc823
 def track(
     movie: Any,
     out: Name | None = None,
@@ -320,8 +320,8 @@ def track(
     The arguments are the options of `cells track`; `reading` takes `pixels`, `axes` and `position`. With `out`, an interrupted call resumes.
     """
     movie = Path(movie).absolute() if isinstance(movie, Name) and on_cluster() else movie
-    changes = {"link": {"solver": solver, "time_limit_s": time_limit}, "blobs": {"diameter_um": diameter}}
-    tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, **changes)
+    changes, blobs = {"solver": solver, "time_limit_s": time_limit}, {"diameter_um": diameter}
+    tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, link=changes, blobs=blobs)
     movies = open_movies(movie, voxel, channel, **reading)
     levels = open_movies(movie, voxel, channel, level=level, **reading) if level else {}
     if plot and Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -373,7 +373,7 @@ def _dropped(source: Any, found: Detections, lineage: Lineage) -> pd.DataFrame:
     own = len(lost) and not found.outlines and isinstance(source, Name | pd.DataFrame)
     return (detection_table(source) if own else found.to_frame()).iloc[lost].assign(detection=lost)
 
-# %% ../../nbs/cells/29_tracking.ipynb #d18c035a
+# %% ../../nbs/cells/29_tracking.ipynb #28ff714d
 def link(
     detections: Any,
     out: Name | None = None,
@@ -408,6 +408,7 @@ def link(
     tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, link=changes)
     name = video_name(Path(detections)) if isinstance(detections, Name) else "detections"
     are_masks = is_movie(detections) and len(getattr(detections, "shape", ())) != 2
+    shown: Movie | None
     with writing(out, dropped, masks_out, inputs=[detections, movie, keep, model, settings], overwrite=overwrite):
         format = output_format(Path(out), 1, format)[0] if out else None
         if masks_out and not are_masks:

@@ -253,10 +253,8 @@ from cellmri.cells.plots import plot_tracks
 from cellmri.cells.simulate import Simulation, simulate_video
 
 folder = find_dataset("drosophila")
-if folder:
-    movie = open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-else:
-    movie = simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
+movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
 movie, tracker = replace(movie, shape=(6, *movie.shape[1:])), Tracker()
 evidence = tracker.evidence(movie)
 tracking = tracker.solve(evidence)

@@ -405,8 +405,8 @@ def track(
     The arguments are the options of `cells track`; `reading` takes `pixels`, `axes` and `position`. With `out`, an interrupted call resumes.
     """
     movie = Path(movie).absolute() if isinstance(movie, Name) and on_cluster() else movie
-    changes = {"link": {"solver": solver, "time_limit_s": time_limit}, "blobs": {"diameter_um": diameter}}
-    tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, **changes)
+    changes, blobs = {"solver": solver, "time_limit_s": time_limit}, {"diameter_um": diameter}
+    tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, link=changes, blobs=blobs)
     movies = open_movies(movie, voxel, channel, **reading)
     levels = open_movies(movie, voxel, channel, level=level, **reading) if level else {}
     if plot and Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -446,10 +446,8 @@ from cellmri.base.datasets import find_dataset
 from cellmri.cells.simulate import Simulation, simulate_video
 
 folder = find_dataset("drosophila")
-if folder:
-    movie = open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-else:
-    movie = simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
+movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
 preview = track(movie, frames="22:28", region=":,60:")
 assert preview.frames.min() == 22 and preview.positions[:, 2].min() >= 59 * movie.voxel_um[2]
 preview.plot(27)
@@ -520,6 +518,7 @@ def link(
     tracker = chosen_tracker(model, ensemble, recipe, settings, overrides, link=changes)
     name = video_name(Path(detections)) if isinstance(detections, Name) else "detections"
     are_masks = is_movie(detections) and len(getattr(detections, "shape", ())) != 2
+    shown: Movie | None
     with writing(out, dropped, masks_out, inputs=[detections, movie, keep, model, settings], overwrite=overwrite):
         format = output_format(Path(out), 1, format)[0] if out else None
         if masks_out and not are_masks:
