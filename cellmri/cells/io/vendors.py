@@ -14,7 +14,7 @@ import numpy as np
 from cellmri.base.errors import missing_extra
 from cellmri.cells.io.images import Index, Position, Source, assembled, chosen_position
 
-# %% ../../../nbs/cells/01_io/03_vendors.ipynb #12dd6ddc
+# %% ../../../nbs/cells/01_io/03_vendors.ipynb #08d13217
 def _reader(module: str, path: Path) -> Any:
     try:
         return import_module(module)
@@ -23,7 +23,7 @@ def _reader(module: str, path: Path) -> Any:
 
 
 def _letters(names: Any) -> str:
-    known = {"T": "t", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x", "P": "p", "M": "p"}
+    known = {"T": "t", "Z": "z", "C": "c", "S": "c", "λ": "c", "Λ": "c", "Y": "y", "X": "x", "P": "p", "M": "p"}
     return "".join(known.get(name, "?") for name in names)
 
 # %% ../../../nbs/cells/01_io/03_vendors.ipynb #c47f6da5
@@ -83,7 +83,7 @@ def nd2_source(path: Path, position: Position = None) -> Source:
     sizes_um = {axis: size for axis, size, known in zip("xyz", voxel, calibrated, strict=True) if known}
     return Source(_letters(sizes), tuple(sizes.values()), index, sizes_um, {}, interval or None)
 
-# %% ../../../nbs/cells/01_io/03_vendors.ipynb #9b51eef4
+# %% ../../../nbs/cells/01_io/03_vendors.ipynb #a92d81f4
 def lif_source(path: Path, position: Position = None) -> Source:
     liffile = _reader("liffile", path)
     with liffile.LifFile(path) as file:
@@ -95,7 +95,7 @@ def lif_source(path: Path, position: Position = None) -> Source:
         }
         number, tile = list(tiles.values())[chosen_position(path, list(tiles), position)]
         image = file.images[number]
-        outer = {name: size for name, size in image.frames.sizes.items() if name != "M"}
+        outer = {name: size for name, size in image.sizes.items() if name not in ("M", *image.frames.frame_dims)}
         sizes = outer | image.frames.frame_sizes
         steps = {name: abs(float(along[1] - along[0])) for name, along in image.coords.items() if len(along) > 1}
 

@@ -123,12 +123,24 @@ def _whole_frames(path: Path, axes: str, shape: tuple[int, ...], present: list[b
     raise InputError(f"{path} is incomplete: it lacks {absent}. Copy it again, with every file that belongs to it.")
 
 
-def _unfinished_hyperstack(tiff: Any, path: Path, index: Any) -> tuple[str, tuple[int, ...], Any]:
-    """ImageJ's planes come by channel, then slice, then frame. tifffile lists them flat if some are missing."""
+def _stopped_early(tiff: Any) -> bool:
+    """A sound hyperstack of over 4 GB also lists just one plane, and tifffile finds the rest behind it."""
+    promised = (tiff.imagej_metadata or {}).get("images", 1)
+    return bool(promised > len(tiff.pages) and (len(tiff.pages) > 1 or tiff.series[0].kind != "imagej"))
+
+
+def _unfinished_hyperstack(tiff: Any, path: Path) -> tuple[str, tuple[int, ...], Any]:
+    """ImageJ's planes come by channel, then slice, then frame."""
     outer = tuple(int(tiff.imagej_metadata.get(name, 1)) for name in ("frames", "slices", "channels"))
     present = (np.arange(min(prod(outer), 10**8)) < len(tiff.pages)).tolist()
     shape = _whole_frames(path, "tzcyx", (*outer, *tiff.pages.first.shape), present)
-    return "tzcyx", shape, assembled(outer, lambda plane, within: index((np.ravel_multi_index(plane, outer), *within)))
+    return (
+        "tzcyx",
+        shape,
+        assembled(
+            outer, lambda plane, within: tifffile.imread(path, key=int(np.ravel_multi_index(plane, outer)))[within]
+        ),
+    )
 
 
 # %% [markdown]
@@ -161,8 +173,8 @@ def tiff_source(path: Path, position: Position = None) -> Source:
             index = assembled(shape[:1], lambda outer, within: pixels(outer[0])[within])
         elif series.kind in ("ome", "mmstack"):
             shape = _whole_frames(path, axes, shape, [page is not None for page in series])
-        elif tiff.is_imagej and series.kind != "imagej" and tiff.imagej_metadata.get("images", 1) > len(tiff.pages):
-            axes, shape, index = _unfinished_hyperstack(tiff, path, index)
+        elif _stopped_early(tiff):
+            axes, shape, index = _unfinished_hyperstack(tiff, path)
         sizes, interval = _calibration(tiff, image)
         return Source(axes, shape, index, sizes, {}, interval, _members(tiff, path))
 

@@ -31,7 +31,7 @@ def _reader(module: str, path: Path) -> Any:
 
 
 def _letters(names: Any) -> str:
-    known = {"T": "t", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x", "P": "p", "M": "p"}
+    known = {"T": "t", "Z": "z", "C": "c", "S": "c", "λ": "c", "Λ": "c", "Y": "y", "X": "x", "P": "p", "M": "p"}
     return "".join(known.get(name, "?") for name in names)
 
 
@@ -130,7 +130,7 @@ def lif_source(path: Path, position: Position = None) -> Source:
         }
         number, tile = list(tiles.values())[chosen_position(path, list(tiles), position)]
         image = file.images[number]
-        outer = {name: size for name, size in image.frames.sizes.items() if name != "M"}
+        outer = {name: size for name, size in image.sizes.items() if name not in ("M", *image.frames.frame_dims)}
         sizes = outer | image.frames.frame_sizes
         steps = {name: abs(float(along[1] - along[0])) for name, along in image.coords.items() if len(along) > 1}
 
