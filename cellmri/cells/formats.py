@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['read_lineages', 'read_lineage', 'write_lineages']
 
-# %% ../../nbs/cells/03_formats.ipynb #6d3287ed
+# %% ../../nbs/cells/03_formats.ipynb #b5c1ada8
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -28,6 +28,7 @@ from cellmri.cells.io.tables import (
     to_submission,
 )
 from cellmri.cells.io.trackmate import SPOT_COLUMNS, read_trackmate_table, read_trackmate_xml
+from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts
 from cellmri.cells.lineage import Lineage, Voxel, checked_voxel
 from cellmri.cells.tracks import to_track_table, write_graphml
 
@@ -69,7 +70,7 @@ def lineage_files(folder: Path) -> dict[str, Path]:
         raise InputError(f"{folder} holds {first_few(twice)} and another lineage of the same video. Keep one.")
     return files
 
-# %% ../../nbs/cells/03_formats.ipynb #a0d212a7
+# %% ../../nbs/cells/03_formats.ipynb #71dafff6
 def read_videos(
     path: Path, voxel: Voxel | None, voxel_of: Mapping[str, Voxel | None]
 ) -> tuple[dict[str, Lineage], bool]:
@@ -98,7 +99,11 @@ def read_videos(
 def _from_table(
     source: Path | pd.DataFrame, name: str, voxel: Voxel | None, voxel_of: Mapping[str, Voxel | None]
 ) -> tuple[dict[str, Lineage], bool]:
-    table = cell_table(source, [*SUBMISSION, "parent", "status", "confidence", "link_status", "link_confidence"])
+    table = cell_table(
+        source, [*SUBMISSION, *VERDICT_COLUMNS, "status", "confidence", "link_status", "link_confidence"]
+    )
+    if "verdict" in table and "parent_t" in table:
+        return {name: from_verdicts(table, voxel)[0]}, False
     if "row_type" in table:
         return from_submission(table, voxel_of, voxel), True
     return {name: from_plain(table, voxel)}, False
@@ -130,7 +135,7 @@ def read_lineage(source: LineageLike, voxel: Sequence[float] | None = None, *, t
     [lineage] = videos.values()
     return with_tag(lineage, tag) if tag else lineage
 
-# %% ../../nbs/cells/03_formats.ipynb #45baca5d
+# %% ../../nbs/cells/03_formats.ipynb #6fcc8112
 def output_format(path: Path, videos: int, format: str | None) -> tuple[str, bool]:
     """The format to write, and whether `path` is a folder of such files."""
     if format is not None and format not in FORMATS:
@@ -138,10 +143,6 @@ def output_format(path: Path, videos: int, format: str | None) -> tuple[str, boo
     fitting = [name for name, endings in FORMATS.items() if path.name.lower().endswith(endings)]
     format = format or ("kaggle" if "kaggle" in fitting and videos != 1 else next(iter(fitting), "geff"))
     if format == "ctc" or (not path.suffix and format != "kaggle"):
-        if path.exists() and (path.is_file() or any(path.iterdir())):
-            raise InputError(
-                f"{path} already exists and is not empty. Choose a new folder, or a name ending in .csv or .geff."
-            )
         return format, format != "ctc" or videos != 1
     if format not in fitting:
         raise InputError(

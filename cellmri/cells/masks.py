@@ -68,6 +68,27 @@ def _fitting(
     except Unstated:
         return open_channels(source, voxel, channel, **options | {"axes": axes})
 
+# %% ../../nbs/cells/05_masks.ipynb #50c03fa1
+def open_images(
+    lineage: Lineage | None, movie: Any, masks: Any, voxel: Sequence[float] | None = None, **options: Any
+) -> tuple[Movie | None, Movie | None]:
+    """The movie and the numbered masks of a lineage, as far as they are given."""
+
+    def opened(voxel: Sequence[float] | None) -> tuple[Movie | None, Movie | None]:
+        if masks is None:
+            return None if movie is None else open_movie(movie, voxel, **options), None
+        outlines, channels = open_masks(masks, movie, voxel, **options)
+        return next(iter(channels), None), cell_labels(outlines)
+
+    if lineage is not None and lineage.unit == "pixel" and voxel is None:
+        options["pixels"] = True
+    try:
+        return opened(voxel)
+    except Unstated:
+        if voxel or lineage is None or lineage.voxel_um is None or lineage.unit == "pixel":
+            raise
+        return opened(lineage.voxel_um)
+
 # %% ../../nbs/cells/05_masks.ipynb #14ce0c9d
 def with_measurements(lineage: Lineage, detections: Detections) -> Lineage:
     """A lineage of masks with `track`, `label` and the measures of each, in the masks' world coordinates."""

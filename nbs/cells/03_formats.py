@@ -37,6 +37,7 @@ from cellmri.cells.io.tables import (
     to_submission,
 )
 from cellmri.cells.io.trackmate import SPOT_COLUMNS, read_trackmate_table, read_trackmate_xml
+from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts
 from cellmri.cells.lineage import Lineage, Voxel, checked_voxel
 from cellmri.cells.tracks import to_track_table, write_graphml
 
@@ -82,7 +83,8 @@ def lineage_files(folder: Path) -> dict[str, Path]:
 
 
 # %% [markdown]
-# The name's ending decides, except among tables: there, TrackMate's columns mark its spots, `row_type` marks a submission, and anything else is a plain table.
+# The name's ending decides, except among tables: there, TrackMate's columns mark its spots, `row_type` marks a submission, verdicts mark a review (whose
+# accepted part is the lineage), and anything else is a plain table.
 
 
 # %%
@@ -115,7 +117,11 @@ def read_videos(
 def _from_table(
     source: Path | pd.DataFrame, name: str, voxel: Voxel | None, voxel_of: Mapping[str, Voxel | None]
 ) -> tuple[dict[str, Lineage], bool]:
-    table = cell_table(source, [*SUBMISSION, "parent", "status", "confidence", "link_status", "link_confidence"])
+    table = cell_table(
+        source, [*SUBMISSION, *VERDICT_COLUMNS, "status", "confidence", "link_status", "link_confidence"]
+    )
+    if "verdict" in table and "parent_t" in table:
+        return {name: from_verdicts(table, voxel)[0]}, False
     if "row_type" in table:
         return from_submission(table, voxel_of, voxel), True
     return {name: from_plain(table, voxel)}, False
@@ -166,10 +172,6 @@ def output_format(path: Path, videos: int, format: str | None) -> tuple[str, boo
     fitting = [name for name, endings in FORMATS.items() if path.name.lower().endswith(endings)]
     format = format or ("kaggle" if "kaggle" in fitting and videos != 1 else next(iter(fitting), "geff"))
     if format == "ctc" or (not path.suffix and format != "kaggle"):
-        if path.exists() and (path.is_file() or any(path.iterdir())):
-            raise InputError(
-                f"{path} already exists and is not empty. Choose a new folder, or a name ending in .csv or .geff."
-            )
         return format, format != "ctc" or videos != 1
     if format not in fitting:
         raise InputError(

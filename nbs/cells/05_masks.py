@@ -83,6 +83,33 @@ def _fitting(
 
 
 # %% [markdown]
+# To be looked at, a lineage needs only one channel, and may itself know the voxel that its movie does not state.
+
+
+# %%
+#| exporti
+def open_images(
+    lineage: Lineage | None, movie: Any, masks: Any, voxel: Sequence[float] | None = None, **options: Any
+) -> tuple[Movie | None, Movie | None]:
+    """The movie and the numbered masks of a lineage, as far as they are given."""
+
+    def opened(voxel: Sequence[float] | None) -> tuple[Movie | None, Movie | None]:
+        if masks is None:
+            return None if movie is None else open_movie(movie, voxel, **options), None
+        outlines, channels = open_masks(masks, movie, voxel, **options)
+        return next(iter(channels), None), cell_labels(outlines)
+
+    if lineage is not None and lineage.unit == "pixel" and voxel is None:
+        options["pixels"] = True
+    try:
+        return opened(voxel)
+    except Unstated:
+        if voxel or lineage is None or lineage.voxel_um is None or lineage.unit == "pixel":
+            raise
+        return opened(lineage.voxel_um)
+
+
+# %% [markdown]
 # ## The table
 #
 # A *track* is one cell from its birth to its division, and is numbered from 1. A node that was filled in across a missed frame belongs to its track, but

@@ -12,18 +12,22 @@
 #| exporti
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from html import escape
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cellmri.base.errors import InputError, first_few
-from cellmri.base.tables import has_columns, read_table, refuse_rows
+from cellmri.base.files import write_text, writing
+from cellmri.base.tables import read_table, write_table
 from cellmri.cells.detections import Detections
-from cellmri.cells.formats import read_lineage
-from cellmri.cells.io.annotations import with_tag
-from cellmri.cells.io.tables import places
-from cellmri.cells.lineage import Flags, Ints, Lineage, Voxel, checked_voxel, detected_nodes
+from cellmri.cells.formats import LineageLike, read_lineage
+from cellmri.cells.gallery import Gallery, gallery_html
+from cellmri.cells.io.tables import cell_table
+from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts, verdicts
+from cellmri.cells.lineage import Flags, Ints, Lineage, checked_voxel, detected_nodes
 from cellmri.cells.linking.events import Events
 from cellmri.cells.linking.learned_costs import match_detections
 from cellmri.cells.linking.linker import (
@@ -35,6 +39,8 @@ from cellmri.cells.linking.linker import (
     event_costs,
     marked,
 )
+from cellmri.cells.masks import open_images
+from cellmri.cells.movies import in_image
 
 # %% [markdown]
 # An event is a link between two detected cells (across a `gap`, if nodes were interpolated between them, and a `division` if the cell
@@ -77,36 +83,99 @@ def _described(lineage: Lineage, rows: Ints, name: str, prefix: str) -> pd.DataF
     return table.where(pd.Series(rows >= 0), axis=0)
 
 
-def holds_verdicts(path: Path) -> bool:
-    """Whether a file is a review that someone has begun to fill in."""
-    return (
-        path.is_file()
-        and has_columns(path, ["verdict"])
-        and bool((read_table(path, ["verdict"])["verdict"] != "").any())
+def _chances(lineage: Lineage, rows: Ints) -> pd.Series:
+    found = Detections.from_arrays(lineage.frames[rows], lineage.positions[rows])
+    chances = chances_of(event_costs(found, LinkSettings()))[0]
+    return chances.set_axis(pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)]))
+
+
+def doubtful_events(lineage: Lineage, chances: pd.Series | None = None) -> pd.DataFrame:
+    """Every event, the most doubtful first. `chances` are those of the links between the lineage's rows, if they are known."""
+    rows = np.flatnonzero(detected := detected_nodes(lineage))
+    events = pd.DataFrame({"event": "", "confidence": 0.0, "cell": rows[:0], "from": rows[:0]})
+    if len(rows):
+        chances = _chances(lineage, rows) if chances is None else chances
+        events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
+    events = events.sort_values("confidence", kind="stable", ignore_index=True)
+    cells, parents = (
+        _described(lineage, events[end].to_numpy(), *names)
+        for end, names in (("cell", ("id", "")), ("from", ("parent", "parent_")))
     )
+    table = pd.concat([events[["event", "confidence"]].assign(verdict=""), cells, parents], axis=1)
+    return table.assign(tracked_parent=table["parent"], unit=lineage.unit)
+
+
+# %% [markdown]
+# If confidences are chances, their shortfalls add up to the number of events that are wrong. The
+# [benchmark](../benchmarks/proofreading.ipynb) sets that estimate beside the count.
 
 
 # %%
 #| export
-def review(lineage: Lineage, settings: LinkSettings = LinkSettings()) -> pd.DataFrame:
-    """Every event, the most doubtful first, with the cell, its parent, and an empty `verdict` for you to fill in."""
-    detected = detected_nodes(lineage)
-    rows = np.flatnonzero(detected)
-    events = pd.DataFrame({"event": "", "confidence": 0.0, "cell": rows[:0], "from": rows[:0]})
-    if len(rows):
-        chances = chances_of(
-            event_costs(Detections.from_arrays(lineage.frames[rows], lineage.positions[rows]), settings)
-        )[0]
-        chances.index = pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)])
-        events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
-    events = events.sort_values("confidence", kind="stable", ignore_index=True)
-    cells, parents = (
-        _described(lineage, events["cell"].to_numpy(), "id", ""),
-        _described(lineage, events["from"].to_numpy(), "parent", "parent_"),
-    )
-    return pd.concat([events[["event", "confidence"]].assign(verdict=""), cells, parents], axis=1).assign(
-        unit="micrometer"
-    )
+@dataclass(frozen=True, repr=False)
+class Review:
+    """A lineage's `events`, the most doubtful first, each with an empty `verdict` for you to fill in."""
+
+    events: pd.DataFrame
+    gallery: Gallery
+    top: int = 15
+
+    @property
+    def expected_errors(self) -> float:
+        return float((1 - self.events["confidence"]).sum())
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.events.copy()
+
+    def _summary(self) -> str:
+        doubtful = (self.events["confidence"] < 0.9).sum()
+        return f"{len(self.events):,} events, of which {doubtful:,} have a confidence under 0.9. About {self.expected_errors:,.0f} may be wrong."
+
+    def __repr__(self) -> str:
+        shown = self.events[["event", "confidence", "id", "t", "z", "y", "x", "parent"]].head(self.top)
+        table = shown.to_string(index=False, float_format="%.2f").replace("<NA>", "    ")
+        return f"{table}\n{self._summary()}" if len(shown) else self._summary()
+
+    def _repr_html_(self, count: int | None = None) -> str:
+        return f"<p>{escape(self._summary())}</p>{gallery_html(self.gallery, self.events.head(self.top if count is None else count))}"
+
+    def write(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """The table; and beside it, as .html, pictures of the first hundred events (or the `top`, if that is more)."""
+        table, page = _review_files(path)
+        with writing(table, page, overwrite=overwrite):
+            if table:
+                write_table(self.events.round({"confidence": 6}), table)
+            head = '<!doctype html><html lang="en"><meta charset="utf-8"><title>Doubtful events</title><body style="font-family:sans-serif">'
+            write_text(page, f"{head}<h1>Doubtful events</h1>{self._repr_html_(max(self.top, 100))}</body></html>")
+
+
+def review(
+    lineage: LineageLike,
+    movie: Any = None,
+    *,
+    masks: Any = None,
+    out: str | Path | None = None,
+    top: int = 15,
+    voxel: Sequence[float] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Review:
+    """Rank any tracker's links, divisions and loose ends. With a `movie` or `masks` (and the options of `open_movie`), they come with pictures."""
+    with writing(*(_review_files(out) if out else ()), inputs=[lineage, movie, masks], overwrite=overwrite):
+        found = read_lineage(lineage, voxel)
+        image, outlines = open_images(found, movie, masks, voxel, **options)
+        grid = image or outlines
+        result = Review(doubtful_events(found), Gallery(in_image(found, grid) if grid else found, image, outlines), top)
+        if out:
+            result.write(out)
+    return result
+
+
+# %%
+#| exporti
+def _review_files(out: str | Path) -> tuple[Path | None, Path]:
+    page = Path(out).with_suffix(".html")
+    return None if page == Path(out) else Path(out), page
 
 
 # %% [markdown]
@@ -116,9 +185,18 @@ def review(lineage: Lineage, settings: LinkSettings = LinkSettings()) -> pd.Data
 from cellmri.cells.lineage import sketch
 
 swapped = sketch("0:10 1:11 2:10 3:31 4:30", "0:30 1:31 2:30 3:11 4:10", "0:50 1:51 2:50 3:51 4:50")
-doubts = review(swapped)
+doubts = review(swapped).to_frame()
 assert doubts["t"][:2].tolist() == [3, 3] and doubts["confidence"][1] < 0.1 < 0.8 < doubts["confidence"][2]
 doubts.head(4).round(3)
+
+# %% [markdown]
+# In the **real** worm embryo (Cao et al. 2019), these are the worst links of a tracker that joins each cell to its nearest predecessor.
+
+# %%
+from cellmri.cells.examples import example
+
+worm = example(range(60, 70))
+review(worm.baseline, worm.movie, top=3)
 
 # %% [markdown]
 # ## Solving again, with your corrections
@@ -126,29 +204,22 @@ doubts.head(4).round(3)
 # One corrected link usually implies others: the cell that it displaced needs a parent too. So corrections are not pasted over the result.
 # They become constraints, and the programme is solved again around them. A verified cell that no detector saw is added, and nothing that
 # a person has verified is ever dropped.
-
-# %%
-#| exporti
-
-
-_YES, _NO = ("yes", "y", "true", "1", "keep", "verified"), ("no", "n", "false", "0", "reject", "rejected")
-
-# %% [markdown]
-# ## What a person says
 #
 # | File | Meaning |
 # |---|---|
 # | Any lineage | Every cell and link in it is verified. |
-# | A review, or a plain lineage table, with a `verdict` column | `yes` verifies the row's link and `no` forbids it. Empty rows say nothing. |
-#
-# Cells are recognised by frame and position, never by id, so corrections outlive a change of detector.
+# | A review, or what the viewer saves | Each row's [verdict](01_io/10_verdicts.ipynb). Empty rows say nothing. |
+# | A plain lineage table with a `verdict` column | `yes` verifies the row's link, and `no` forbids it. |
 
 
 # %%
 #| export
 @dataclass(frozen=True)
 class Curation:
-    """Cells and links that must be in the lineage, and links that must not."""
+    """Cells and links that must be in the lineage, and links that must not.
+
+    A verified cell may be flagged as one where a track `starts` or `ends`, and a rejected one as `false`.
+    """
 
     verified: Lineage
     rejected: Lineage
@@ -156,27 +227,6 @@ class Curation:
 
 # %%
 #| exporti
-def _verdicts(table: pd.DataFrame) -> tuple[Flags, Flags]:
-    said = table["verdict"].str.casefold()
-    refuse_rows(table, "verdict", ~said.isin(["", *_YES, *_NO]), "yes, no or empty")
-    return said.isin(_YES).to_numpy(), said.isin(_NO).to_numpy()
-
-
-def _listed_links(table: pd.DataFrame, voxel: Voxel | None) -> Lineage:
-    """The cells and links of some rows of a review table. A row with no parent is a cell alone."""
-    linked = (table["parent_t"] != "").to_numpy()
-    parents = (
-        table[linked]
-        .drop(columns=list("tzyx"), errors="ignore")
-        .rename(columns=lambda name: name.removeprefix("parent_"))
-    )
-    ends = np.concatenate([np.column_stack(places(part, voxel)) for part in (table, parents)])
-    cells, rows = np.unique(ends, axis=0, return_inverse=True)
-    return Lineage.from_ids(
-        range(len(cells)), cells[:, 0], cells[:, 1:], np.column_stack([rows[len(table) :], rows[: len(table)][linked]])
-    )
-
-
 def _some_links(lineage: Lineage, rows: Flags) -> Lineage:
     chosen = lineage.keep_edges(rows[lineage.edges[:, 1]])
     return chosen.keep_nodes(rows | (chosen.child_counts > 0))
@@ -191,30 +241,20 @@ def _across_gaps(lineage: Lineage) -> Lineage:
 
 # %%
 #| export
-def read_curation(path: str | Path, voxel: Sequence[float] | None = None, *, tag: str | None = None) -> Curation:
+def read_curation(
+    source: LineageLike | Curation, voxel: Sequence[float] | None = None, *, tag: str | None = None
+) -> Curation:
     """Verdicts from a table, or a whole lineage as verified; with `tag`, only its spots that carry that tag."""
-    path, nothing = Path(path), Lineage.from_ids([], [], [], [])
-    is_table = path.name.lower().endswith((".csv", ".csv.gz", ".tsv", ".xlsx"))
-    table = (
-        read_table(path, [], ["verdict", "unit", *"tzyx", *(f"parent_{axis}" for axis in "tzyx")])
-        if is_table
-        else pd.DataFrame()
-    )
-    if tag:
-        return Curation(with_tag(read_lineage(path, voxel), tag), nothing)
-    if "verdict" not in table:
-        return Curation(read_lineage(path, voxel), nothing)
-    yes, no = _verdicts(table)
+    if isinstance(source, Curation):
+        return source
+    is_table = isinstance(source, pd.DataFrame) or str(source).lower().endswith((".csv", ".csv.gz", ".tsv", ".xlsx"))
+    if tag or not is_table or "verdict" not in read_table(source, [], ["verdict"]):
+        return Curation(read_lineage(source, voxel, tag=tag), Lineage.from_ids([], [], [], []))
+    table = cell_table(source, VERDICT_COLUMNS)
     if "parent_t" in table:
-        refuse_rows(
-            table,
-            "verdict",
-            no & (table["parent_t"] == ""),
-            "yes or empty where a track starts or ends (to join it to a cell, fill in the parent's columns)",
-        )
-        size = None if voxel is None else checked_voxel(voxel)
-        return Curation(_listed_links(table[yes], size), _listed_links(table[no], size))
-    lineage = read_lineage(path, voxel)
+        return Curation(*from_verdicts(table, None if voxel is None else checked_voxel(voxel)))
+    yes, no = verdicts(table)
+    lineage = read_lineage(source, voxel)
     return Curation(_some_links(lineage, yes), _across_gaps(lineage).keep_edges(no[lineage.edges[:, 1]]))
 
 
@@ -229,12 +269,15 @@ def read_curation(path: str | Path, voxel: Sequence[float] | None = None, *, tag
 #| exporti
 @dataclass(frozen=True)
 class Constraints:
-    """Detections with the verified cells among them, the rows of those, and the links that are `fixed` and `forbidden`."""
+    """Detections with the verified cells among them, the links that are `fixed` and `forbidden`, and the rows of cells that were judged."""
 
     detections: Detections
     curated: Ints
     fixed: Ints
     forbidden: Ints
+    starts: Ints
+    ends: Ints
+    false: Ints
 
 
 def _check(verified: Lineage) -> None:
@@ -249,6 +292,10 @@ def _check(verified: Lineage) -> None:
                 for t, place in zip(verified.frames[flags], verified.positions[flags], strict=True)
             )
             raise InputError(f"The verified links give a cell {fault}: {first_few(cells, 3)}. Withdraw one of them.")
+
+
+def _flagged(cells: Lineage, name: str) -> Flags:
+    return np.asarray(cells.node_data.get(name, np.zeros(len(cells))) == 1)
 
 
 def constraints_on(detections: Detections, curation: Curation, reach_um: float) -> Constraints:
@@ -266,13 +313,20 @@ def constraints_on(detections: Detections, curation: Curation, reach_um: float) 
     positions = np.concatenate([detections.positions, verified.positions[new]])
     positions[rows] = verified.positions
     scores = np.append(detections.scores, np.full(new.sum(), detections.scores.max(initial=1)))
-    detections = Detections(np.append(detections.frames, verified.frames[new]), positions, scores, detections.voxel_um)
-    fixed, forbidden = rows[verified.edges], rows_of(curation.rejected, detections)[curation.rejected.edges]
+    unmeasured = {name: np.append(values, np.full(new.sum(), np.nan)) for name, values in detections.features.items()}
+    frames = np.append(detections.frames, verified.frames[new])
+    detections = replace(detections, frames=frames, positions=positions, scores=scores, features=unmeasured)
+    refused = rows_of(curation.rejected, detections)
+    fixed, forbidden = rows[verified.edges], refused[curation.rejected.edges]
     if len(both := fixed[_among(fixed, forbidden)]):
         raise InputError(
             f"A link into frame {first_few(detections.frames[both[:, 1]])} is both verified and rejected. Withdraw one verdict."
         )
-    return Constraints(detections, rows, fixed, forbidden)
+    starts, ends = (rows[_flagged(verified, name)] for name in ("starts", "ends"))
+    false = np.setdiff1d(refused[_flagged(curation.rejected, "false")], [-1, *rows])
+    return Constraints(
+        detections, rows, fixed, forbidden, np.setdiff1d(starts, fixed[:, 1]), np.setdiff1d(ends, fixed[:, 0]), false
+    )
 
 
 # %% [markdown]
@@ -290,12 +344,14 @@ def _among(pairs: Ints, listed: Ints) -> Flags:
 
 
 def constrained(events: Events, limits: Constraints) -> Events:
-    count, (sources, first, second) = len(events.scene), events.rows.T
+    count, (sources, first, second) = len(events.cells), events.rows.T
     parent = np.full(count + 1, -1)  # The extra entry is for the row -1.
     parent[limits.fixed[:, 1]] = limits.fixed[:, 0]
     heirs = np.bincount(limits.fixed[:, 0], minlength=count)
     honoured = (parent[first] == sources).astype(int) + (parent[second] == sources)
     allowed = (honoured == heirs[sources]) & ~(events.is_false & np.isin(sources, limits.curated))
+    closed = np.isin(sources, limits.ends) | np.isin(events.rows[:, 1:], limits.starts).any(axis=1)
+    allowed &= events.is_false | ~(closed | np.isin(events.rows, limits.false).any(axis=1))
     for child, edges in ((first, events.rows[:, :2]), (second, events.rows[:, ::2])):
         allowed &= ((parent[child] < 0) | (parent[child] == sources)) & ~(
             _among(edges, limits.forbidden) & (child >= 0)
@@ -314,6 +370,7 @@ def solve_curated(events: Events, limits: Constraints, settings: LinkSettings) -
     """The marked lineage, from events that were priced on `limits.detections`."""
     events = constrained(events, limits)
     lineage = as_lineage(choose(events, settings))
+    lineage = lineage.keep_nodes(~np.isin(lineage.ids, limits.false))
     is_fixed = np.isin(events.rows[:, 0], limits.fixed[:, 0])
     lineage = marked(lineage, *chances_of(replace(events, costs=events.costs + 185 * is_fixed)))
     above, below = detected_ends(lineage, lineage.ids < len(limits.detections))

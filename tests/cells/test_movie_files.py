@@ -144,7 +144,7 @@ def leica(path):
         f'<DimensionDescription DimID="{number}" NumberOfElements="{size}" Origin="0" Length="{step * (size - 1)}" Unit="m" BytesInc="{stride}" BitInc="0"/>'
         for number, size, step, stride in ((1, 16, 5e-7, 2), (2, 12, 5e-7, 32), (3, 5, 2e-6, 384), (4, 6, 90, 1920))
     )
-    channel = '<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" NameOfMeasuredQuantity="" Min="0" Max="65535" Unit="" LUTName="Gray" IsLUTInverted="0" BytesInc="0" BitInc="0"/>'
+    channel = '<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="65535" Unit="" LUTName="Gray" BytesInc="0" BitInc="0"/>'
     images = "".join(
         f'<Element Name="Series{at}"><Data><Image><ImageDescription><Channels>{channel}</Channels><Dimensions>{dimensions}</Dimensions>'
         f'</ImageDescription></Image></Data><Memory Size="11520" MemoryBlockID="M{at}"/></Element>'
@@ -270,7 +270,7 @@ def test_arrays_open_and_other_things_are_named():
 def test_a_missing_reader_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nd2", None)
     (tmp_path / "a.nd2").touch()
-    with pytest.raises(InputError, match="`microscopes` extra. Run: pip install"):
+    with pytest.raises(InputError, match=r"`microscopes` extra. Run: pip install"):
         open_movie(tmp_path / "a.nd2")
 
 

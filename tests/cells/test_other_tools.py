@@ -92,7 +92,8 @@ def test_the_challenge_layout_round_trips_at_the_size_of_the_movie(cli, embryo, 
     [(name, again)] = read_lineages(result).items()
     score = score_lineages(again, truth, reach_um=3, dense=True)
     assert name == "01" and score.edge_jaccard == score.division_jaccard == 1
-    assert "not empty" in cli("cells", "convert", tmp_path / "a.geff", result, "--format", "ctc", fails=True)
+    (result / "notes.txt").write_text("mine")
+    assert "--overwrite" in cli("cells", "convert", tmp_path / "a.geff", result, "--format", "ctc", fails=True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """Previews, resuming, corrections and measures."""
 
+import re
+from base64 import b64decode
 from dataclasses import replace
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from cellmri.base.errors import InputError
 from cellmri.cells.dataset import Video
@@ -132,6 +136,62 @@ def test_review_verdicts_go_back_through_keep(tmp_path, cli, store):
         1,
     ]
     assert table["link_status"].value_counts()["curated"] == 1
+
+
+def crossed_review(tmp_path, cli):
+    """Two cells side by side, reviewed; the row of the first one's step into frame 2; and a way to solve again."""
+    found, sheet, out = tmp_path / "found.csv", tmp_path / "review.csv", tmp_path / "again.csv"
+    found.write_text("t,y,x\n" + "".join(f"{t},{t},{x}\n" for t in range(4) for x in (10, 16, 60)))
+    cli("cells", "link", found, "--out", tmp_path / "first.csv")
+    cli("cells", "review", tmp_path / "first.csv", "--out", sheet)
+    events = pd.read_csv(sheet, dtype=object, keep_default_na=False).set_index("id", drop=False)
+
+    def solve(fails=False):
+        events.to_csv(sheet, index=False)
+        said = cli("cells", "link", found, "--out", out, "--keep", sheet, fails=fails)
+        return said if fails else pd.read_csv(out).set_index("id")
+
+    return events, solve
+
+
+@pytest.mark.parametrize("edit", [{"parent": "4"}, {"parent_x": "16"}, {"parent": "4", "parent_x": "16"}])
+def test_a_changed_parent_counts(tmp_path, cli, edit):
+    events, solve = crossed_review(tmp_path, cli)
+    events.loc["6", [*edit, "verdict"]] = [*edit.values(), "yes"]
+    assert solve().loc[6, ["parent", "link_status"]].tolist() == [4, "curated"]
+
+
+def test_parents_can_be_swapped_in_the_first_frame(tmp_path, cli):
+    events, solve = crossed_review(tmp_path, cli)
+    events.loc[["3", "4"], ["parent", "verdict"]] = [["1", "yes"], ["0", "yes"]]
+    assert solve().loc[[3, 4], "parent"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"parent": "4", "parent_x": "60"}, {"parent": "99"}, {"id": "7"}, {"parent": "4", "verdict": ""}]
+)
+def test_an_id_that_contradicts_its_row_is_named(tmp_path, cli, edit):
+    events, solve = crossed_review(tmp_path, cli)
+    edit = {"verdict": "yes"} | edit
+    events.loc["6", list(edit)] = list(edit.values())
+    assert f"row {events.index.get_loc('6') + 2} " in solve(fails=True)
+
+
+def test_a_parent_can_be_erased_and_a_cell_deleted(tmp_path, cli):
+    events, solve = crossed_review(tmp_path, cli)
+    events.loc["6", ["parent", "verdict"]] = ["", "yes"]
+    events.loc["11", ["event", "parent", "verdict"]] = ["cell", "", "no"]
+    again = solve()
+    assert again.loc[6, "parent"] == -1 and 11 not in again.index
+
+
+def test_the_gallery_shows_the_events_over_the_movie(tmp_path, cli, store):
+    write_lineages(TRUTH, tmp_path / "a.csv")
+    cli("cells", "review", tmp_path / "a.csv", "--movie", store, "--out", tmp_path / "review.csv")
+    page = (tmp_path / "review.html").read_text()
+    assert page.count("confidence ") == 101 and "http" not in page
+    first = Image.open(BytesIO(b64decode(re.search('base64,([^"]+)', page)[1]))).convert("L")
+    assert first.getpixel((first.width // 2, first.height // 2)) > 180  # The nucleus is in the middle.
 
 
 @settings(max_examples=25)

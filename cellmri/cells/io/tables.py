@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/04_tables.ipynb #e253408b
+# %% ../../../nbs/cells/01_io/04_tables.ipynb #05fa2bff
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from cellmri.cells.lineage import Floats, Ints, Lineage, Voxel, micrometres_in, 
 _MEASURED = re.compile(r"track|label|size|elongation|intensity(_[0-9]+)?")
 SUBMISSION = ["id", "dataset", "row_type", "node_id", "t", "z", "y", "x", "source_id", "target_id"]
 
-# %% ../../../nbs/cells/01_io/04_tables.ipynb #40db5a25
+# %% ../../../nbs/cells/01_io/04_tables.ipynb #26bfdb88
 @contextmanager
 def blamed_on(source: object) -> Iterator[None]:
     """Put a file's name in front of a complaint about its contents."""
@@ -34,10 +35,8 @@ def blamed_on(source: object) -> Iterator[None]:
 
 def cell_table(source: str | Path | pd.DataFrame, optional: Sequence[str] = ()) -> pd.DataFrame:
     """A table of places, as text."""
-    if isinstance(source, pd.DataFrame):
-        table = source.rename(columns={"frame": "t"}).astype(str).fillna("").reset_index(drop=True)
-        table.attrs["path"] = "The table"
-        return table
+    if not isinstance(source, str | PathLike | pd.DataFrame):
+        raise InputError(f"Cells are given as a path or a DataFrame with t, y and x, not a {type(source).__name__}.")
     return read_table(source, ["t", "y", "x"], ["z", "unit", *optional])
 
 
@@ -47,11 +46,16 @@ def require(table: pd.DataFrame, *columns: str) -> None:
             f"{table.attrs['path']} has no column {first_few(missing)}. Its columns are: {first_few(table.columns, 15)}."
         )
 
-# %% ../../../nbs/cells/01_io/04_tables.ipynb #438d497e
+# %% ../../../nbs/cells/01_io/04_tables.ipynb #7abc5dea
+def _all_in_pixels(table: pd.DataFrame) -> bool:
+    if "unit" in table and table["unit"].str.fullmatch("px|pixels?|voxels?", case=False).any():
+        return True
+    return "z" not in table and set(table.attrs.get("units", {}).values()) == {"px"}
+
+
 def unit_of(table: pd.DataFrame, voxel: Voxel | None) -> str:
     """What its positions are in, once read."""
-    in_pixels = "unit" in table and table["unit"].str.fullmatch("px|pixels?|voxels?", case=False).any()
-    return "pixel" if in_pixels and voxel is None else "micrometer"
+    return "pixel" if voxel is None and _all_in_pixels(table) else "micrometer"
 
 
 def without_repeated_rows(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
@@ -73,9 +77,14 @@ def places(table: pd.DataFrame, voxel: Voxel | None) -> tuple[Ints, Floats]:
     )
     if "unit" in table and (own := table["unit"].map(micrometres_in)).notna().any():
         return frames, positions * own.fillna(own.dropna().iloc[0]).to_numpy(dtype=float)[:, None]
-    return frames, positions * (voxel or 1.0)
+    named = [table.attrs.get("units", {}).get(axis) for axis in "zyx"]
+    if voxel is None and "px" in named[int(flat) :] and not _all_in_pixels(table):
+        raise missing_voxel(table.attrs["path"], f"its {'zyx'[named.index('px', int(flat))]} counts voxels")
+    return frames, positions * [
+        micrometres_in(unit) or size for unit, size in zip(named, voxel or (1, 1, 1), strict=True)
+    ]
 
-# %% ../../../nbs/cells/01_io/04_tables.ipynb #465eb701
+# %% ../../../nbs/cells/01_io/04_tables.ipynb #46df875e
 def _measurements(table: pd.DataFrame) -> dict[str, NDArray[Any]]:
     """What `link` measured on masks. In another tool's table these names may hold anything, and only numbers are kept."""
     found: dict[str, NDArray[Any]] = {}
@@ -98,8 +107,9 @@ def from_plain(table: pd.DataFrame, voxel: Voxel | None) -> Lineage:
         of_links["confidence"] = numbers(table, "link_confidence", blank=True)[parents != -1]
         if "confidence" in table:
             of_nodes["confidence"] = numbers(table, "confidence", blank=True)
-    unit = unit_of(table, voxel)
-    in_voxels = unit == "pixel" or (voxel is not None and ("unit" not in table or unit_of(table, None) == "pixel"))
+    unit, stated = unit_of(table, voxel), [*table.get("unit", [])[:1], *table.attrs.get("units", {}).values()]
+    in_lengths = any(map(micrometres_in, stated))
+    in_voxels = unit == "pixel" or (voxel is not None and not in_lengths)
     lineage = replace(lineage, node_data=of_nodes, edge_data=of_links, origin_um=(0, 0, 0) if in_voxels else None)
     return replace(lineage, voxel_um=(1, 1, 1) if unit == "pixel" else voxel, unit=unit)
 

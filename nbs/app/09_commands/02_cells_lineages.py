@@ -13,8 +13,8 @@ from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import POSITIVE, channel_option, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, check_picture, refuse_overwriting, save_picture
+from cellmri.app.commands.movie_options import POSITIVE, channel_option, movie_options, tag_option, voxel_option
+from cellmri.app.commands.options import EXISTING, NEW, check_picture, options, refuse_overwriting, save_picture
 from cellmri.base.errors import InputError
 
 # %% [markdown]
@@ -52,32 +52,33 @@ def _show(
 # %% [markdown]
 # ## What to proofread first
 #
-# The table of events has a `verdict` column, which you fill in and hand back through `--keep`. That may be hours of work, so a table that
-# holds verdicts is never written over.
+# The table of events has a `verdict` column, which you fill in and hand back through `--keep`. Beside it goes a page with pictures of the most doubtful.
 
 
 # %%
 #| exporti
+_images_options = options(
+    click.option("--movie", type=EXISTING, help="The movie that was tracked."),
+    click.option("--masks", type=EXISTING, help="The label images that were linked."),
+    movie_options,
+)
+
+
 @click.command("review")
 @click.argument("lineage", type=EXISTING)
-@click.option("--out", type=NEW, metavar="FILE.csv", help="Write every event, with a `verdict` column for --keep.")
+@click.option(
+    "--out",
+    type=NEW,
+    metavar="FILE.csv",
+    help="Write every event, with a `verdict` column for --keep; and pictures, as FILE.html.",
+)
 @click.option("--top", type=click.IntRange(min=0), default=15, show_default=True, metavar="N", help="Events to print.")
-@voxel_option
-def _review(lineage: Path, out: Path | None, top: int, voxel: Any) -> None:
+@_images_options
+def _review(**given: Any) -> None:
     """Rank a lineage's links, divisions and loose ends, the most doubtful first."""
-    from cellmri.base.tables import write_table
-    from cellmri.cells.formats import read_lineage
-    from cellmri.cells.proofreading import holds_verdicts, review
+    from cellmri.cells.proofreading import review
 
-    refuse_overwriting(out, lineage)
-    if out and holds_verdicts(out):
-        raise InputError(f"{out} already holds verdicts, which would be lost. Choose another name.")
-    events = review(read_lineage(lineage, voxel))
-    shown = events[["event", "confidence", "id", "t", "z", "y", "x", "parent"]].head(top)
-    click.echo(shown.to_string(index=False, float_format="%.2f").replace("<NA>", "    ") if len(shown) else "")
-    click.echo(f"{len(events):,} events, of which {(events['confidence'] < 0.9).sum():,} have a confidence under 0.9.")
-    if out:
-        write_table(events.round({"confidence": 6}), out)
+    click.echo(review(**given))
 
 
 # %% [markdown]
