@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['GateResult', 'Promotion', 'run_gates']
 
-# %% ../../nbs/evidence/03_gates.ipynb #bf5644c4
+# %% ../../nbs/evidence/03_gates.ipynb #1e2816d2
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from html import escape
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import first_few
 from cellmri.evidence.provenance import Grade
-from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, paired_bootstrap
+from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, Verdict, paired_bootstrap
 
 ROUNDING = 1e-12  # A difference of two equal scores can be this far from zero.
 
@@ -108,7 +108,7 @@ def no_loser_gate(change: Change, unit: str, most_lost: float) -> GateResult:
     reason = f"The score falls in {unit} {first_few(losers)}." if len(losers) else f"No {unit} of {len(gains)} loses."
     return GateResult(len(gains) > 0 and not len(losers), float(gains.min()), f">= {0 - most_lost:g}", reason)
 
-# %% ../../nbs/evidence/03_gates.ipynb #b5e7fb0d
+# %% ../../nbs/evidence/03_gates.ipynb #8325cb93
 def spread_gate(change: Change, dropped: int, least_kept: float) -> GateResult:
     """The gain must survive the loss of the cases that contribute most."""
     count = len(change.cases)
@@ -132,6 +132,14 @@ def bootstrap_gate(change: Change, rng: np.random.Generator, resamples: int) -> 
     enough = found.groups >= FEWEST_GROUPS
     reason = f"The gain is {found}." + ("" if enough else f" It takes {FEWEST_GROUPS} to rule out chance.")
     return GateResult(enough and found.low > ROUNDING, found.low, "> 0", reason)
+
+
+def verdict_gate(verdict: Verdict) -> GateResult:
+    """Between two trained runs, the gain must also outlast training noise and choosing."""
+    low = verdict.difference.low if verdict.difference else np.nan
+    return GateResult(
+        verdict.outcome == "better", low, "> 0", f"The verdict is {verdict.outcome}. {verdict.reason.splitlines()[0]}"
+    )
 
 
 def sign_gate(change: Change, least_share: float) -> GateResult:

@@ -3,13 +3,14 @@
 # %% auto #0
 __all__ = ['consult', 'list_panels', 'Experiment', 'open_experiment', 'close_experiment', 'list_experiments']
 
-# %% ../../nbs/evidence/07_ledger.ipynb #650f174e
+# %% ../../nbs/evidence/07_ledger.ipynb #ef9ca40d
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from platformdirs import user_data_path
@@ -31,7 +32,25 @@ def _folder() -> Path:
 def _now() -> str:
     return datetime.now(UTC).isoformat()
 
-# %% ../../nbs/evidence/07_ledger.ipynb #18738838
+# %% ../../nbs/evidence/07_ledger.ipynb #c77a2a46
+@dataclass(frozen=True)
+class Panel:
+    """A set of labels as the ledger knows it: a name to list it by, and a hash of each part."""
+
+    name: str
+    keys: Sequence[str]
+
+
+def panel_of(reference: Reference) -> Panel:
+    columns = (reference.labels[finding].dropna() for finding in reference.labels)
+    keys = [fingerprint([column.index.tolist(), column.tolist()]) for column in columns if column.nunique() > 1]
+    return Panel(Path(reference.name).name, keys)
+
+
+def _looks(keys: Sequence[str]) -> list[Path]:
+    return [look for key in keys for look in (_folder() / "panels" / key[:24]).glob("*.json")]
+
+
 def count_looks(panel: str, keys: Sequence[str], predictions: Sequence[str]) -> int | None:
     """Record that these predictions (hashes) met the parts (hashes) of a panel. Returns how many ever have, if known."""
     folders = [_folder() / "panels" / key[:24] for key in keys]
@@ -42,7 +61,7 @@ def count_looks(panel: str, keys: Sequence[str], predictions: Sequence[str]) -> 
     except OSError as error:
         warn(f"The ledger {_folder()} cannot be written ({error.strerror}). Set CELLMRI_LEDGER to another folder.")
         return None
-    return len({look.name for folder in folders for look in folder.glob("*.json")})
+    return len({look.name for look in _looks(keys)})
 
 
 def looks_note(looks: int | None) -> str:
@@ -50,12 +69,11 @@ def looks_note(looks: int | None) -> str:
         return "Ledger: looks at this reference are not being counted."
     return f"Ledger: this reference has been consulted {looks:,} time{'' if looks == 1 else 's'}, this included."
 
-# %% ../../nbs/evidence/07_ledger.ipynb #a82916a4
+# %% ../../nbs/evidence/07_ledger.ipynb #68084891
 def consult(reference: Reference, *predictions: Predictions) -> int | None:
     """Enter these predictions as looks at a reference, and return its count. Scoring and comparing call this."""
-    columns = (reference.labels[finding].dropna() for finding in reference.labels)
-    keys = [fingerprint([column.index.tolist(), column.tolist()]) for column in columns if column.nunique() > 1]
-    return count_looks(Path(reference.name).name, keys, [table.hash for table in predictions])
+    panel = panel_of(reference)
+    return count_looks(panel.name, panel.keys, [table.hash for table in predictions])
 
 
 def list_panels() -> pd.DataFrame:
@@ -144,3 +162,51 @@ def close_experiment(name: str, verdict: Verdict, candidate: str | Path | None =
 def list_experiments() -> list[Experiment]:
     """Every experiment, oldest first."""
     return sorted(map(_read, (_folder() / "experiments").glob("*.json")), key=lambda experiment: experiment.opened)
+
+# %% ../../nbs/evidence/07_ledger.ipynb #19eb840e
+@dataclass(frozen=True)
+class Choice:
+    """How many `candidates` a comparison is one of, and the lines that say why."""
+
+    candidates: int = 1
+    notes: tuple[str, ...] = ()
+
+
+def _planned(panel: Panel, a: Sequence[str], b: Sequence[str], experiment: str | None) -> dict[str, Any] | None:
+    """The record of a pair that was planned beforehand. Call it before the pair is entered as looks."""
+    file = _folder() / "planned" / f"{fingerprint([sorted(panel.keys), sorted([sorted(a), sorted(b)])])[:24]}.json"
+    if experiment and not file.exists():
+        opened, first_seen = pending(experiment).opened, dict[str, str]()
+        for when, look in sorted((read_record(look, "look")["when"], look.stem) for look in _looks(panel.keys)):
+            first_seen.setdefault(look, when)
+        seen = [first_seen[hashed[:24]] for hashed in b if hashed[:24] in first_seen]
+        if all(when > opened for when in seen):
+            since = {look for look, when in first_seen.items() if when > opened} - {hashed[:24] for hashed in (*a, *b)}
+            write_record(file, "planned pair", {"experiment": experiment, "candidates": 1 + len(since) * bool(seen)})
+    return read_record(file, "planned pair") if file.exists() else None
+
+
+def price_choices(
+    panel: Panel,
+    pairs: Sequence[tuple[Sequence[str], Sequence[str]]],
+    experiment: str | None = None,
+    at_least: int = 1,
+    paid_for: Sequence[str] = (),
+) -> list[Choice]:
+    """Enter pairs of sides, each the hashes of its seeds, and price each pair. Choices among `paid_for` were nested."""
+    if experiment and len(pairs) > 1:
+        raise InputError(f"An experiment is closed by one verdict, and here are {len(pairs)}. Give one candidate.")
+    plan = _planned(panel, *pairs[0], experiment) if len(pairs) == 1 else None
+    looks = count_looks(panel.name, panel.keys, [*paid_for, *(hashed for a, b in pairs for hashed in (*a, *b))])
+    choices = []
+    for a, b in pairs:
+        count = plan["candidates"] if plan else max(len(pairs), at_least, 1 + (looks or 0) - len({*a, *b, *paid_for}))
+        notes = [looks_note(looks)]
+        if plan:
+            notes += [f"Planned beforehand as '{plan['experiment']}', so not adjusted for earlier looks."]
+        elif experiment:
+            notes += [f"The candidate had been scored before '{experiment}' was planned, so the plan excuses nothing."]
+        if count > 1:
+            notes += [f"Adjusted for choosing among {count:,} comparisons on this reference (Bonferroni)."]
+        choices.append(Choice(count, tuple(notes)))
+    return choices

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import first_few
 from cellmri.evidence.provenance import Grade
-from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, paired_bootstrap
+from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, Verdict, paired_bootstrap
 
 ROUNDING = 1e-12  # A difference of two equal scores can be this far from zero.
 
@@ -167,6 +167,14 @@ def bootstrap_gate(change: Change, rng: np.random.Generator, resamples: int) -> 
     return GateResult(enough and found.low > ROUNDING, found.low, "> 0", reason)
 
 
+def verdict_gate(verdict: Verdict) -> GateResult:
+    """Between two trained runs, the gain must also outlast training noise and choosing."""
+    low = verdict.difference.low if verdict.difference else np.nan
+    return GateResult(
+        verdict.outcome == "better", low, "> 0", f"The verdict is {verdict.outcome}. {verdict.reason.splitlines()[0]}"
+    )
+
+
 def sign_gate(change: Change, least_share: float) -> GateResult:
     """Most of the cases that change must change for the better."""
     gains = change.gain_by(change.unit)
@@ -195,7 +203,7 @@ def separation_gate(grade: Grade, rounds: Sequence[Mapping[str, Sequence[str]]])
 
 
 # %% [markdown]
-# Twelve videos of two embryos. The mean gain is positive, but it is all in one video, and the second embryo loses a little.
+# Twelve **simulated** videos of two embryos. The mean gain is positive, but it is all in one video, and the second embryo loses a little.
 
 # %%
 cases = pd.DataFrame({"embryo": list("aaaaaabbbbbb"), "video": [f"v{number}" for number in range(12)]})

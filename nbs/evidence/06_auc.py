@@ -72,6 +72,25 @@ assert auc([1, 0, np.nan], [0.5, 0.5, 0.9]) == 0.5
 assert np.isnan(auc([0, 0], [0.1, 0.9]))
 
 # %% [markdown]
+# Here are the pairs of one finding in the [sample](05_sample.ipynb), with both classes sorted by score. Each cell is one pair, shaded if it is in the right
+# order. The edge of the shading is the ROC curve, and the AUC is the shaded share. We draw only the 40 highest negatives, since nearly all the other pairs are right.
+
+# %%
+from cellmri.base.figures import figure
+from cellmri.evidence.sample import sample
+
+reference, (first, second) = sample("models/model_1", "models/model_date_order")
+truth, scores = reference.labels["1dAVb"], first.values["1dAVb"]
+positives, negatives = (np.sort(scores[truth == label])[::-1] for label in (1, 0))
+credit = (np.sign(positives[:, None] - negatives) + 1) / 2
+assert np.isclose(credit.mean(), auc(truth, scores))
+with figure(size=(5.5, 3.8)) as (drawn, axes):
+    axes.pcolormesh(credit[:, :40], cmap="Blues", vmin=-0.1, vmax=2, edgecolors="white", linewidth=0.4)
+    axes.set(xlabel=f"negatives, highest first (of {len(negatives)})", ylabel="positives, highest first", aspect=1)
+    axes.set_title(f"{(1 - credit).sum():g} of {credit.size:,} pairs are wrong: AUC {credit.mean():.4f}")
+drawn
+
+# %% [markdown]
 # ## Soft labels
 #
 # A label read from a report is a probability $q$. Instead of thresholding it, SoftAUC lets each pair of different cases count as much as it
@@ -230,22 +249,27 @@ def auc_difference(
 
 
 # %% [markdown]
-# Here are 120 simulated studies with a common finding, a rare one and one that never occurs.
+# The sample's findings have 13 to 37 positives each, so a resample hardly ever loses one.
 
 # %%
-rng = np.random.default_rng(1)
-labels = pd.DataFrame({"Effusion": rng.random(120) < 0.4, "MCL": np.arange(120) < 3, "Fracture": False}).astype(float)
-old = labels + rng.normal(size=labels.shape)
-table = auc_table(old, labels)
-assert table.loc["MCL", "lost"] == table.loc["macro", "lost"] > 0 and np.isnan(table.loc["Fracture", "auc"])
-assert np.isclose(table.loc["macro", "auc"], macro_auc(old, labels))
-table.round(3)
+table = auc_table(first.values, reference.labels)
+assert np.isclose(table.loc["macro", "auc"], macro_auc(first.values, reference.labels))
+table.round(4)
 
 # %% [markdown]
-# A second model makes the same errors with a little more signal. The two separate intervals overlap almost wholly, yet the paired one is
-# clear of zero.
+# These are the resamples behind such intervals, for two networks. On the left each has its own spread. On the right is their difference on the same resamples, which is
+# what a comparison reads.
 
 # %%
-gain = auc_difference(old, old + 0.2 * labels, labels)
-assert gain.loc["Effusion", "low"] > 0 and gain.loc["Effusion", "b"] < table.loc["Effusion", "high"]
-gain.round(3)
+_, draws, _ = bootstrap_aucs([first.values, second.values], reference.labels, None, None, 5000)
+gain = auc_difference(first.values, second.values, reference.labels).loc["macro"]
+assert gain["low"] < gain["delta"] < gain["high"]
+with figure(1, 2, size=(8.5, 2.8)) as (drawn, (apart, paired)):
+    apart.hist(draws[:, :, -1], 60, histtype="step", label=[first.name, second.name])
+    apart.set(xlabel="macro AUC", ylabel="resamples")
+    apart.legend(loc="upper left")
+    paired.hist(draws[:, 1, -1] - draws[:, 0, -1], 60, color="0.6")
+    paired.axvspan(gain["low"], gain["high"], color="C2", alpha=0.2)
+    paired.axvline(0, color="black", linewidth=1)
+    paired.set(xlabel="second minus first, and its 95% interval")
+drawn

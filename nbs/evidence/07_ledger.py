@@ -2,7 +2,7 @@
 # # The ledger
 #
 # A panel of labels wears out. Each time a score on it changes what we try next, a little of it leaks into the model, though no label
-# ever reaches a loss. No interval shows that, and nobody remembers how many looks there were. So the ledger counts them. It also holds a
+# ever reaches a loss. Nobody remembers how many looks there were, so the ledger counts them, and comparisons pay for them. It also holds a
 # short record of each experiment, written while the outcome is still unknown.
 #
 # The ledger is a folder of small JSON files: `CELLMRI_LEDGER`, or else `cellmri/ledger` in the user's data folder.
@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from platformdirs import user_data_path
@@ -50,6 +51,24 @@ def _now() -> str:
 
 # %%
 #| exporti
+@dataclass(frozen=True)
+class Panel:
+    """A set of labels as the ledger knows it: a name to list it by, and a hash of each part."""
+
+    name: str
+    keys: Sequence[str]
+
+
+def panel_of(reference: Reference) -> Panel:
+    columns = (reference.labels[finding].dropna() for finding in reference.labels)
+    keys = [fingerprint([column.index.tolist(), column.tolist()]) for column in columns if column.nunique() > 1]
+    return Panel(Path(reference.name).name, keys)
+
+
+def _looks(keys: Sequence[str]) -> list[Path]:
+    return [look for key in keys for look in (_folder() / "panels" / key[:24]).glob("*.json")]
+
+
 def count_looks(panel: str, keys: Sequence[str], predictions: Sequence[str]) -> int | None:
     """Record that these predictions (hashes) met the parts (hashes) of a panel. Returns how many ever have, if known."""
     folders = [_folder() / "panels" / key[:24] for key in keys]
@@ -60,7 +79,7 @@ def count_looks(panel: str, keys: Sequence[str], predictions: Sequence[str]) -> 
     except OSError as error:
         warn(f"The ledger {_folder()} cannot be written ({error.strerror}). Set CELLMRI_LEDGER to another folder.")
         return None
-    return len({look.name for folder in folders for look in folder.glob("*.json")})
+    return len({look.name for look in _looks(keys)})
 
 
 def looks_note(looks: int | None) -> str:
@@ -73,9 +92,8 @@ def looks_note(looks: int | None) -> str:
 #| export
 def consult(reference: Reference, *predictions: Predictions) -> int | None:
     """Enter these predictions as looks at a reference, and return its count. Scoring and comparing call this."""
-    columns = (reference.labels[finding].dropna() for finding in reference.labels)
-    keys = [fingerprint([column.index.tolist(), column.tolist()]) for column in columns if column.nunique() > 1]
-    return count_looks(Path(reference.name).name, keys, [table.hash for table in predictions])
+    panel = panel_of(reference)
+    return count_looks(panel.name, panel.keys, [table.hash for table in predictions])
 
 
 def list_panels() -> pd.DataFrame:
@@ -193,8 +211,6 @@ def list_experiments() -> list[Experiment]:
 
 
 # %%
-import pytest
-
 from cellmri.evidence.provenance import Grade
 from cellmri.evidence.verdict import Difference, judge
 
@@ -212,5 +228,81 @@ open_experiment(
 small = Difference(a=0.912, b=0.916, low=-0.006, high=0.014, groups=58, unit="patient", resamples=5000, undefined=0)
 verdict = judge(small, (Grade("sealed", "patient"),) * 2)
 assert str(close_experiment("wider-crop", verdict)).endswith("Next, as planned: One more seed, then drop")
-with pytest.raises(InputError, match="was closed as unresolved"):
-    close_experiment("wider-crop", verdict)
+print(list_experiments()[0])
+
+# %% [markdown]
+# ## Paying for a choice
+#
+# The best of twenty equal models beats their baseline by luck about one time in five. So a comparison counts as one of $m$, where $m$ is its own
+# candidate and every other set of predictions that has met the panel. Scoring with `auc` counts too, since that is how most choosing is done.
+#
+# A plan that was written before its candidate first met the panel owes nothing for earlier looks. If the comparison is that first meeting, it owes nothing at all.
+# Otherwise it pays for the candidates that came since the plan, any of which might have been picked to close it. The ledger keeps that price, so the
+# pair gets the same verdict when it is compared again.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True)
+class Choice:
+    """How many `candidates` a comparison is one of, and the lines that say why."""
+
+    candidates: int = 1
+    notes: tuple[str, ...] = ()
+
+
+def _planned(panel: Panel, a: Sequence[str], b: Sequence[str], experiment: str | None) -> dict[str, Any] | None:
+    """The record of a pair that was planned beforehand. Call it before the pair is entered as looks."""
+    file = _folder() / "planned" / f"{fingerprint([sorted(panel.keys), sorted([sorted(a), sorted(b)])])[:24]}.json"
+    if experiment and not file.exists():
+        opened, first_seen = pending(experiment).opened, dict[str, str]()
+        for when, look in sorted((read_record(look, "look")["when"], look.stem) for look in _looks(panel.keys)):
+            first_seen.setdefault(look, when)
+        seen = [first_seen[hashed[:24]] for hashed in b if hashed[:24] in first_seen]
+        if all(when > opened for when in seen):
+            since = {look for look, when in first_seen.items() if when > opened} - {hashed[:24] for hashed in (*a, *b)}
+            write_record(file, "planned pair", {"experiment": experiment, "candidates": 1 + len(since) * bool(seen)})
+    return read_record(file, "planned pair") if file.exists() else None
+
+
+def price_choices(
+    panel: Panel,
+    pairs: Sequence[tuple[Sequence[str], Sequence[str]]],
+    experiment: str | None = None,
+    at_least: int = 1,
+    paid_for: Sequence[str] = (),
+) -> list[Choice]:
+    """Enter pairs of sides, each the hashes of its seeds, and price each pair. Choices among `paid_for` were nested."""
+    if experiment and len(pairs) > 1:
+        raise InputError(f"An experiment is closed by one verdict, and here are {len(pairs)}. Give one candidate.")
+    plan = _planned(panel, *pairs[0], experiment) if len(pairs) == 1 else None
+    looks = count_looks(panel.name, panel.keys, [*paid_for, *(hashed for a, b in pairs for hashed in (*a, *b))])
+    choices = []
+    for a, b in pairs:
+        count = plan["candidates"] if plan else max(len(pairs), at_least, 1 + (looks or 0) - len({*a, *b, *paid_for}))
+        notes = [looks_note(looks)]
+        if plan:
+            notes += [f"Planned beforehand as '{plan['experiment']}', so not adjusted for earlier looks."]
+        elif experiment:
+            notes += [f"The candidate had been scored before '{experiment}' was planned, so the plan excuses nothing."]
+        if count > 1:
+            notes += [f"Adjusted for choosing among {count:,} comparisons on this reference (Bonferroni)."]
+        choices.append(Choice(count, tuple(notes)))
+    return choices
+
+
+# %% [markdown]
+# Three candidates meet one baseline in turn, and the last is compared twice. A fourth was planned.
+
+# %%
+
+
+def price(candidate, experiment=None):
+    (choice,) = price_choices(Panel("panel", ["labels"]), [(["baseline"], [candidate])], experiment)
+    return choice
+
+
+assert [price(candidate).candidates for candidate in ("first", "second", "third", "third")] == [1, 2, 3, 3]
+open_experiment(replace(list_experiments()[0], name="taller-crop"))
+assert price("fourth", "taller-crop").candidates == price("fourth").candidates == 1
+print(*price("first").notes, *price("fourth").notes, sep="\n")

@@ -10,21 +10,24 @@
 # %%
 #| exporti
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from html import escape
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from cellmri.base.errors import first_few
 from cellmri.base.tables import name_key
-from cellmri.evidence.auc import MACRO, Floats, auc_difference, auc_table, is_soft, soft_auc
-from cellmri.evidence.ledger import consult, looks_note
+from cellmri.evidence.auc import MACRO, auc_statistic, auc_table, is_soft, macro_auc, soft_auc
+from cellmri.evidence.comparison import Arm, Verdicts, differences, noise_note, pair_up
+from cellmri.evidence.ledger import Choice, consult, looks_note, panel_of
+from cellmri.evidence.mistakes import mistakes
 from cellmri.evidence.predictions import Predictions, counted
 from cellmri.evidence.provenance import Grade, worst
+from cellmri.evidence.readers import is_reader, matched_sensitivity, reader_points
 from cellmri.evidence.reference import Reference, scores_for, unscored
-from cellmri.evidence.verdict import Difference, Verdict, judge
+from cellmri.evidence.verdict import Statistic, Verdict, judge
 
 # %% [markdown]
 # ## When the interval is too narrow
@@ -36,6 +39,9 @@ from cellmri.evidence.verdict import Difference, Verdict, judge
 # %%
 #| exporti
 _FEW_CASES, _FEW_GROUPS, _NEAR_ONE = 20, 30, 0.97
+_ONE_POINT = (
+    "A table of yes and no is one operating point. Its AUC is the mean of sensitivity and specificity, not a curve's."
+)
 
 
 def cautions(aucs: pd.Series, lost: pd.Series, reference: Reference, resamples: int) -> list[str]:
@@ -51,7 +57,6 @@ def cautions(aucs: pd.Series, lost: pd.Series, reference: Reference, resamples: 
         f"few positives (in under {_FEW_CASES} groups)": positives.index[positives < _FEW_CASES],
         f"few negatives (in under {_FEW_CASES} groups)": negatives.index[negatives < _FEW_CASES],
         "an AUC near 1": [finding for finding in defined if aucs[finding] > _NEAR_ONE],
-        "an AUC near 0": [finding for finding in defined if aucs[finding] < 1 - _NEAR_ONE],
         f"few groups (under {_FEW_GROUPS})": [f"{groups.nunique()} by {groups.name}"]
         * (groups.nunique() < _FEW_GROUPS),
     }
@@ -95,6 +100,9 @@ class Summary:
     context: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.reset_index()
+
     def __repr__(self) -> str:
         return "\n".join([*self.context, "", as_text(self.table).to_string(), "", *self.notes]).rstrip()
 
@@ -128,6 +136,28 @@ def split_groups(predictions: Predictions, reference: Reference) -> list[str]:
 
 
 # %% [markdown]
+# ## Names of groups
+#
+# Scores are broken down by columns that people typed. A field strength of `3.0` is the same as one of `3`, and `Leeds` as `LEEDS`.
+
+# %%
+#| exporti
+MISSING = "(missing)"
+
+
+def tags(column: pd.Series) -> pd.Series:
+    """A metadata column as names of groups."""
+
+    def tag(cell: str) -> str:
+        if re.fullmatch(r"[0-9]+[.,][0-9]+", cell):
+            return cell.replace(",", ".").rstrip("0").rstrip(".")
+        name = " ".join(cell.casefold().split()).rstrip(".")
+        return MISSING if name in ("", "nan", "na", "n/a", "none") else name
+
+    return column.astype(object).fillna("").astype(str).str.normalize("NFKC").str.strip().map(tag)
+
+
+# %% [markdown]
 # ## One table
 #
 # `score_predictions` is what `cellmri auc` prints. Its `to_frame` repeats the context in every row, so that a saved table keeps it too.
@@ -137,7 +167,7 @@ def split_groups(predictions: Predictions, reference: Reference) -> list[str]:
 #| export
 @dataclass(frozen=True, eq=False, repr=False)
 class AucScore:
-    """The AUCs of one prediction table, with all that is needed to read them. `looks` is the ledger's count."""
+    """The AUCs of one prediction table, with all that is needed to read them. `looks` is the ledger's count; `more` holds analyses that were asked for."""
 
     table: pd.DataFrame
     name: str
@@ -145,6 +175,7 @@ class AucScore:
     grade: Grade
     looks: int | None
     notes: tuple[str, ...]
+    more: tuple[Summary, ...] = ()
 
     @property
     def macro(self) -> float:
@@ -163,10 +194,10 @@ class AucScore:
         return Summary(shown, (*above, grade_note(self.grade), looks_note(self.looks)), self.notes)
 
     def __repr__(self) -> str:
-        return str(self._summary())
+        return "\n\n".join(map(str, [self._summary(), *self.more]))
 
     def _repr_html_(self) -> str:
-        return self._summary()._repr_html_()
+        return "".join(part._repr_html_() for part in (self._summary(), *self.more))
 
 
 def score_predictions(
@@ -177,71 +208,140 @@ def score_predictions(
     table = auc_table(scores_for(predictions, reference), reference.labels, groups, rng, resamples)
     method = f"95% intervals from {resamples:,} resamples by {groups.name} (n = {groups.nunique():,})."
     left_out, doubts = unscored(predictions, reference), cautions(table["auc"], table["lost"], reference, resamples)
-    notes = (method, *left_out, *doubts, *split_groups(predictions, reference))
+    notes = (
+        *mistakes(predictions, reference),
+        *[_ONE_POINT] * is_reader(predictions),
+        method,
+        *left_out,
+        *doubts,
+        *split_groups(predictions, reference),
+    )
     return AucScore(table, predictions.name, reference, predictions.grade, consult(reference, predictions), notes)
 
 
 # %% [markdown]
-# A simulated panel of 58 studies, one finding of which has nine positives.
+# One network of the [sample](05_sample.ipynb), with all that should be said about its score.
 
 # %%
 import os
 from tempfile import TemporaryDirectory
 
+from cellmri.evidence.sample import sample
+
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_LEDGER"] = scratch.name
 
-rng = np.random.default_rng(0)
-ids = pd.Index([f"s{number:02}" for number in range(58)], name="study")
-labels = pd.DataFrame({"Effusion": np.arange(58) % 2, "MCL": np.arange(58) < 9}, index=ids).astype(float)
-panel = Reference(labels, "expert", "panel")
-baseline = Predictions(labels + rng.normal(size=labels.shape), "baseline")
+panel, (baseline, candidate, students) = sample("models/model_1", "models/model_2", "readers/medical_students")
 score = score_predictions(baseline, panel)
-assert score.looks == 1 and any("few positives" in note and "MCL" in note for note in score.notes)
+assert score.looks == 1 and any("AUC near 1" in note for note in score.notes)
 score
 
 # %% [markdown]
-# ## Two tables
+# ## Tables as arms
 #
-# The verdict is on the macro AUC. Findings are listed beneath it, but among twelve intervals one will often miss zero by chance. Tables
+# A side is one table, or one for each seed. Its folds come from its record or its `fold` column, and give its [training noise](08_comparison.ipynb). Against a
+# [reader](08_readers.ipynb) the score is the sensitivity at the reader's number of calls. Two readers have no curve between them, and are compared by balanced accuracy.
+
+# %%
+#| exporti
+Seeds = Predictions | Sequence[Predictions]
+
+
+def seeds_of(side: Seeds) -> list[Predictions]:
+    return [side] if isinstance(side, Predictions) else list(side)
+
+
+def arm_name(seeds: Sequence[Predictions]) -> str:
+    return seeds[0].name + f" (mean of {len(seeds)} seeds)" * (len(seeds) > 1)
+
+
+def _arm(seeds: Sequence[Predictions], reader: Predictions | None, reference: Reference) -> Arm:
+    def statistic(table: Predictions) -> Statistic:
+        if reader:
+            return matched_sensitivity(table, reader, reference)
+        return auc_statistic([scores_for(table, reference)], reference.labels, reference.grouping)
+
+    first, groups = seeds[0], reference.grouping
+    scores, folds = [statistic(table) for table in seeds], first.folds
+    fold_of_group = None if folds is None else folds[groups.index].groupby(groups).first()
+    return Arm(
+        arm_name(seeds), worst(table.grade for table in seeds), scores, folds=fold_of_group, trained=first is not reader
+    )
+
+
+def _metric(a: Predictions, b: Predictions, reference: Reference) -> tuple[str, Predictions | None, list[str]]:
+    """The name of the score, the reader whose calls set it, and what to say about that."""
+    readers = [table for table in (a, b) if is_reader(table)]
+    if len(readers) == 1:
+        said = f"{readers[0].name} is one operating point, so the other side is given as many positive calls. "
+        return "sensitivity", readers[0], [f"{said}A higher sensitivity is then also a higher specificity."]
+    said = "Both sides are single operating points. Balanced accuracy weighs sensitivity and specificity alike."
+    return ("balanced accuracy", None, [said]) if readers else (metric_of(reference), None, [])
+
+
+# %% [markdown]
+# ## The verdict on two tables
+#
+# The verdict is on the macro. Findings are listed beneath it, but among twelve intervals one will often miss zero by chance. Tables
 # with no record cannot be grounds for a decision, so the verdict is `invalid`, and says what it would be on the user's word.
 
 
 # %%
-#| export
-def compare_predictions(
-    a: Predictions, b: Predictions, reference: Reference, rng: np.random.Generator | None = None, resamples: int = 5000
-) -> Verdict:
-    """Whether `b` has a higher macro AUC than `a`, by a paired bootstrap over the reference's groups."""
-    groups = reference.grouping
-    table = auc_difference(scores_for(a, reference), scores_for(b, reference), reference.labels, groups, rng, resamples)
-    macro = table.loc[MACRO]
-    ends = {key: float(macro[key]) for key in ("a", "b", "low", "high")}
-    difference = Difference(
-        **ends, groups=groups.nunique(), unit=str(groups.name), resamples=resamples, undefined=int(macro["lost"])
+#| exporti
+def judge_tables(a: Sequence[Predictions], b: Sequence[Predictions], reference: Reference, choice: Choice) -> Verdict:
+    """Whether the seeds `b` beat the seeds `a`, as one of the comparisons that `choice` counts."""
+    (metric, reader, remarks), groups, tables = _metric(a[0], b[0], reference), reference.grouping, [*a, *b]
+    first, second = _arm(a, reader, reference), _arm(b, reader, reference)
+    *parts, macro = differences(first, second, groups.drop_duplicates().sort_values(), choice.candidates)
+    rows = pd.DataFrame([asdict(part) | {"delta": part.delta} for part in (*parts, macro)], [*reference.labels, MACRO])
+    notes = [noise_note(first, second), *remarks, f"Reference: {reference}", *choice.notes]
+    notes += dict.fromkeys(
+        note for table in tables for note in (*unscored(table, reference), *split_groups(table, reference))
     )
-    notes = [
-        *as_text(table.drop(index=MACRO, columns="lost")).to_string().splitlines(),
-        f"Reference: {reference}",
-        looks_note(consult(reference, a, b)),
-        *dict.fromkeys([*unscored(a, reference), *unscored(b, reference)]),
-        *cautions(table[["a", "b"]].max(axis=1), table["lost"], reference, resamples),
-        *split_groups(a, reference),
-        *split_groups(b, reference),
-    ]
-    verdict = judge(difference, (a.grade, b.grade), (a.name, b.name), f"macro {metric_of(reference)}", notes=notes)
-    vouched = judge(difference, (a.declared().grade, b.declared().grade)).outcome
-    if vouched != verdict.outcome:
+    notes += cautions(
+        rows[["a", "b"]].max(axis=1).clip(upper=0 if reader else 1), rows["undefined"], reference, macro.resamples
+    )
+    mistake = "\n".join(note for table in (a[0], b[0]) for note in mistakes(table, reference))
+    names = first.name, second.name
+    verdict = judge(macro, (first.grade, second.grade), names, f"macro {metric}", mistake, notes, len(groups))
+    shown = rows.drop(index=MACRO)[["a", "b", "delta", "low", "high"]].rename_axis("finding")
+    shown = shown.assign(reader_specificity=reader_points(reader, reference)["specificity"]) if reader else shown
+    on_their_word = worst(table.declared().grade for table in tables)
+    if (vouched := judge(macro, (on_their_word, on_their_word), mismatch=mistake).outcome) != verdict.outcome:
         remedy = f"If you know that both are held out, say so with --held-out: the verdict is then '{vouched}'."
-        return replace(verdict, reason=f"{verdict.reason}\n{remedy}")
-    return verdict
+        verdict = replace(verdict, reason=f"{verdict.reason}\n{remedy}")
+    return replace(verdict, parts=shown)
 
+
+def compare_tables(
+    sides: Sequence[Seeds],
+    reference: Reference,
+    *,
+    experiment: str | None = None,
+    against_best: bool = False,
+    paid_for: Sequence[Predictions] = (),
+) -> Verdicts:
+    """Each side against the first, or against the best. The choice among the tables `paid_for` was nested."""
+    arms = [seeds_of(side) for side in sides]
+    scores = [np.mean([macro_auc(scores_for(one, reference), reference.labels) for one in arm]) for arm in arms]
+    scores = [score if arm[0].grade.held_out else np.nan for score, arm in zip(scores, arms, strict=True)]
+    hashes, nested = [[table.hash for table in arm] for arm in arms], [table.hash for table in paid_for]
+    pairs = pair_up(hashes, scores if against_best else None, panel_of(reference), experiment, nested)
+    return Verdicts([judge_tables(arms[a], arms[b], reference, choice) for a, b, choice in pairs])
+
+
+def compare_predictions(a: Seeds, b: Seeds, reference: Reference) -> Verdict:
+    """Whether `b` has a higher macro AUC than `a`. Each is one table, or one for each seed."""
+    return compare_tables([a, b], reference)[0]
+
+
+# %% [markdown]
+# Two seeds of one network cannot be told apart. Against the students, the verdict is on sensitivity, and pays for the second look.
 
 # %%
-candidate = Predictions(baseline.values + 0.5 * labels, "candidate")
-assert compare_predictions(baseline, candidate, panel).outcome == "invalid"
-verdict = compare_predictions(baseline.declared(), candidate.declared(), panel)
-assert verdict.outcome == "better"
+assert compare_predictions(baseline, candidate, panel).outcome == "unresolved"
+verdict = compare_predictions(students, baseline, panel)
+assert verdict.metric == "macro sensitivity" and verdict.difference.candidates == 2
 print(verdict)
 
 # %% [markdown]
@@ -268,68 +368,15 @@ def disagreement(first: Reference, second: Reference) -> str | None:
 
 
 # %%
-assert disagreement(panel, Reference(labels[::-1])) is None
-assert "only one has 1 id (s57)" in disagreement(panel, Reference(labels[:-1]))
+assert disagreement(panel, Reference(panel.labels[::-1])) is None
+assert "only one has 1 id (e826)" in disagreement(panel, Reference(panel.labels[:-1]))
 
 # %% [markdown]
-# ## Pooled and within-site AUC
-#
-# Radiologists at one hospital mention a mild finding that those at another pass over. Let a report record a finding with probability $a_s$
-# when it is absent and $b_s$ when it is present. A case with disease probability $\eta$ is then reported with probability
-#
-# $$a_s + (b_s - a_s)\,\eta$$
-#
-# Within a site this keeps the order of cases. Across sites it need not.
-
-# %%
-#| exporti
-
-
-MISSING = "(missing)"
-
-
-# %%
-#| export
-def report_probability(disease: ArrayLike, *, if_absent: ArrayLike, if_present: ArrayLike) -> Floats:
-    """The chance that a report records a finding, given the chance of disease and a site's two reporting rates."""
-    disease = np.asarray(disease, dtype=float)
-    return np.asarray(np.multiply(if_absent, 1 - disease) + np.multiply(if_present, disease))
-
-
-# %% [markdown]
-# The sicker of these two patients is at the more reticent site, and is the less likely to be reported. A model that recognises the scanner
-# can learn that, and a reference made from reports will reward it.
-
-# %%
-sicker = report_probability(0.70, if_absent=0.05, if_present=0.55)
-healthier = report_probability(0.40, if_absent=0.20, if_present=0.95)
-assert np.allclose([sicker, healthier], [0.40, 0.50])
-
-# %% [markdown]
-# ## Taking the pooled score apart
-#
-# Every pair has its positive at some site $s$ and its negative at some site $t$. With $\pi^+_s$ and $\pi^-_t$ the sites' shares of the
-# positives and negatives,
-#
-# $$\text{AUC}_\text{pooled} = \sum_{s,t} \pi^+_s \pi^-_t A_{s,t}$$
-#
-# A case whose site is not known goes to a site of its own. A field strength of `3.0` is the same as one of `3`, and `Leeds` as `LEEDS`.
+# ## MOVING
 
 
 # %%
 #| exporti
-def tags(column: pd.Series) -> pd.Series:
-    """A metadata column as names of groups."""
-
-    def tag(cell: str) -> str:
-        if re.fullmatch(r"[0-9]+[.,][0-9]+", cell):
-            return cell.replace(",", ".").rstrip("0").rstrip(".")
-        name = " ".join(cell.casefold().split()).rstrip(".")
-        return MISSING if name in ("", "nan", "na", "n/a", "none") else name
-
-    return column.astype(object).fillna("").astype(str).str.normalize("NFKC").str.strip().map(tag)
-
-
 def _site_pairs(labels: pd.Series, scores: pd.Series, sites: pd.Series) -> pd.DataFrame:
     """One finding's `share` of all pairs and `auc`, by the site of the positive and of the negative."""
     known = labels.notna()
@@ -383,35 +430,3 @@ def within_site_auc(predictions: Predictions, reference: Reference, site: str = 
     notes = (f"{counted(names, 'group')}. A group without both classes has no AUC of its own, and counts only across.",)
     title = f"{metric_of(reference)} of {predictions.name}, pooled and within {site}"
     return Summary(table.rename_axis("finding"), (title, *found.context[1:]), notes)
-
-
-# %% [markdown]
-# Here are 2,000 simulated cases from the two sites above, scored against their reports. One model sees only the disease. The other also adds an
-# offset for the site, which raises the pooled score and cannot change the order within a site.
-
-# %%
-import os
-from tempfile import TemporaryDirectory
-
-scratch = TemporaryDirectory()
-os.environ["CELLMRI_LEDGER"] = scratch.name
-
-rng = np.random.default_rng(0)
-disease, eager = rng.beta(1, 2, 2000), rng.random(2000) < 0.5
-chance = report_probability(disease, if_absent=np.where(eager, 0.20, 0.05), if_present=np.where(eager, 0.95, 0.55))
-sites = pd.DataFrame({"site": np.where(eager, "eager", "reticent")})
-reports = Reference(pd.DataFrame({"PF OA": rng.random(2000) < chance}), "report-derived", "reports", metadata=sites)
-honest = Predictions(pd.DataFrame({"PF OA": disease}), "disease only")
-shortcut = Predictions(pd.DataFrame({"PF OA": disease + 0.4 * eager}), "disease and site")
-
-before, after = (within_site_auc(model, reports).table.loc["macro"] for model in (honest, shortcut))
-assert after["pooled"] > before["pooled"] + 0.03 and np.isclose(after["within"], before["within"])
-within_site_auc(shortcut, reports)
-
-# %% [markdown]
-# The decomposition shows where the gain comes from, and adds up to the pooled score.
-
-# %%
-parts = site_pairs(shortcut, reports)
-assert np.isclose(parts.table["share"] @ parts.table["auc"], after["pooled"])
-parts

@@ -14,21 +14,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from html import escape
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.workers import progress
 from cellmri.evidence.auc import bootstrap_aucs
 from cellmri.evidence.bank import Member, cohort_of, default_mean, duplicates, joint_cost
 from cellmri.evidence.corrections import Correction, PriorSubtraction
-from cellmri.evidence.crossfit import Folds, cross_fitted, exposure_to, outer_folds, restricted
+from cellmri.evidence.crossfit import Folds, cases_of, cross_fit_tables, leave_folds_out, outer_folds, restricted
+from cellmri.evidence.folds import Round
 from cellmri.evidence.ledger import consult
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.provenance import Provenance
+from cellmri.evidence.provenance import Exposure, Provenance
 from cellmri.evidence.reference import Reference, scores_for
-from cellmri.evidence.scores import Summary, compare_predictions, context, metric_of, split_groups
+from cellmri.evidence.scores import Summary, compare_tables, context, metric_of, split_groups
 from cellmri.evidence.selection import Composition, Search, Searcher, Source, warn_of_cohort
 from cellmri.evidence.trees import Mean, evaluate, means_in
 from cellmri.evidence.verdict import Verdict, interval
@@ -92,7 +94,6 @@ def _evened(members: Sequence[Member], like: Mean, findings: Sequence[str]) -> M
 @dataclass(frozen=True, eq=False)
 class _Fit:
     composition: Composition
-    provenance: Provenance
     uncorrected: pd.DataFrame
     values: pd.DataFrame
 
@@ -105,41 +106,45 @@ class _Fitter:
     corrections: Sequence[Correction] = ()
     reports: Reference | None = None
 
-    def without(self, left_out: pd.Index) -> _Fit:
-        """Fit on all cases but these, and predict the whole cohort."""
-        training = restricted(self.reference, self.reference.labels.index.drop(left_out))
-        reports = self._reports(left_out)
-        tree = self.choose if isinstance(self.choose, Mean) else self.choose(training.labels)
+    def fit(self, roles: Round) -> _Fit:
+        """Fit on one round's cases, and predict the whole cohort."""
+        ids, reports = roles.calibration.index, self._reports(roles)
+        tree = self.choose if isinstance(self.choose, Mean) else self.choose(self.reference.labels.loc[ids])
         values = uncorrected = evaluate(tree, cohort_of(self.members, self.reference))
         fitted = []
         for correction in self.corrections:
-            fitted.append(correction.fit(values.loc[training.labels.index], training, reports))
+            fitted.append(correction.fit(values.loc[ids], restricted(self.reference, ids), reports))
             values = fitted[-1].apply(values, self.reference.metadata)
-        exposures = [exposure_to(training, "selection")] * (not isinstance(self.choose, Mean) or bool(fitted))
-        if reports and any(isinstance(correction, PriorSubtraction) for correction in fitted):
-            exposures += [
-                exposure_to(replace(reports, labels=reports.labels.rename_axis(values.index.name)), "calibration")
-            ]
         used = tree.coefficients(list(values)).any(axis=1)
         sources = {member.name: Source(member.scale, member.cost) for member in self.members if used.get(member.name)}
         composition = Composition(tree, tuple(values), sources, tuple(fitted))
-        return _Fit(composition, Provenance("blend", tuple(exposures)), uncorrected, values)
+        return _Fit(composition, uncorrected, values)
 
-    def _reports(self, left_out: pd.Index) -> Reference | None:
-        if self.reports is None:
+    def _reports(self, roles: Round) -> Reference | None:
+        if self.reports is None or not any(isinstance(step, PriorSubtraction) for step in self.corrections):
             return None
-        groups = self.reports.grouping
+        groups, left_out = self.reports.grouping, roles.evaluation.index
         barred = {*groups[groups.index.isin(left_out)], *self.reference.grouping[left_out]}
         return restricted(self.reports, groups.index[~groups.isin(barred)])
 
-    def nested(self, folds: pd.Series, name: str) -> tuple[Predictions, dict[int, _Fit]]:
-        """Each case as predicted by the fit that left out its fold."""
-        fits = {fold: self.without(folds.index[folds == fold]) for fold in progress(sorted(set(folds)), "Folds")}
+    def _reports_read(self, roles: Round) -> list[Exposure]:
+        if (reports := self._reports(roles)) is None:
+            return []
+        cases = cases_of(replace(reports, labels=reports.labels.rename_axis(self.reference.labels.index.name)))
+        return [Exposure.to(cases, "calibration", Path(reports.name).name, reports.kind or "reference")]
+
+    def nested(self, folds: pd.Series, name: str) -> tuple[Predictions, dict[int, _Fit], _Fit, Provenance]:
+        """Each case as predicted by the fit that left out its fold; those fits; and the fit on all cases, with its record."""
+        cases = cases_of(self.reference)
+        rounds = [*leave_folds_out(cases, folds), Round(cases[:0], cases, cases[:0])]
+        if isinstance(self.choose, Mean) and not self.corrections:  # A tree as written reads no label.
+            rounds = [replace(roles, calibration=cases[:0]) for roles in rounds]
+        tables = [member.predictions for member in self.members]
+        found = cross_fit_tables("blend", self.fit, rounds, tables, self.reference, self._reports_read)
+        fits = dict(zip(sorted(set(folds)), found.fitted, strict=False))
         values = pd.concat([fit.values[folds == fold] for fold, fit in fits.items()]).loc[folds.index]
-        used = {member for fit in fits.values() for member in fit.composition.sources}
-        tables = [member.predictions for member in self.members if member.name in used]
-        origin = cross_fitted(self.reference, folds, {fold: fit.provenance for fold, fit in fits.items()}, tables)
-        return Predictions(values, name, origin), fits
+        deployed = replace(found.provenances[-1], fitted_on=())
+        return Predictions(values, name, found.origin), fits, found.fitted[-1], deployed
 
 
 # %% [markdown]
@@ -166,6 +171,13 @@ class Blend:
     def __repr__(self) -> str:
         return f"{self.composition}\n\n{self.scores}\n\n{self.verdict}"
 
+    def _repr_html_(self) -> str:
+        return f"{self.verdict._repr_html_()}{self.scores._repr_html_()}<pre>{escape(str(self.composition))}</pre>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The nested, in-sample and plain scores, each with its interval and its gain over the plain mean."""
+        return self.scores.to_frame()
+
 
 # %%
 #| exporti
@@ -180,9 +192,9 @@ def _side_by_side(rows: dict[str, pd.DataFrame], reference: Reference) -> pd.Dat
     return pd.DataFrame(table, pd.Index(rows, name="score"), ["auc", "low", "high", "gain", "gain_low", "gain_high"])
 
 
-def _remarks(final: _Fit, members: Sequence[Member], reference: Reference) -> list[str]:
-    remarks = ["gain is over the plain mean, paired. Intervals are 95%."]
-    if final.provenance.exposures:
+def _remarks(fitted: bool, members: Sequence[Member], reference: Reference) -> list[str]:
+    remarks = ["gain is over the plain mean, paired. These 95% intervals are over cases alone."]
+    if fitted:
         remarks += ["Report the nested score. The in-sample one was fitted to these cases, and is optimistic."]
     if np.isfinite(seconds := joint_cost(member.cost for member in members)):
         remarks += [f"The plain mean would cost {seconds:.3g} s a case."]
@@ -226,28 +238,28 @@ def blend(
             scores_for(member.predictions, reference)
         searcher = Searcher(members, reference.labels, how)
         choose, plain = searcher.best, Mean(searcher.mean, tuple(member.name for member in members), clip=how.clip)
-        alone, _ = _Fitter(members, reference, partial(searcher.best, alone=True)).nested(fold_of, "best member")
+        alone, *_ = _Fitter(members, reference, partial(searcher.best, alone=True)).nested(fold_of, "best member")
         others = {"best member, nested": alone.values}
         consult(reference, *(member.predictions for member in members))
 
     fitter = _Fitter(members, reference, choose, corrections, reports)
-    (nested, fits), final = fitter.nested(fold_of, "blend"), fitter.without(fold_of.index[:0])
-    baseline, _ = _Fitter(members, reference, plain).nested(fold_of, "plain mean")
+    nested, fits, final, provenance = fitter.nested(fold_of, "blend")
+    baseline, *_ = _Fitter(members, reference, plain).nested(fold_of, "plain mean")
     warn_of_cohort(final.composition, len(fold_of))
 
     rows = (
-        {"nested": nested.values, "in-sample": final.values}
-        if final.provenance.exposures
-        else {"as written": nested.values}
+        {"nested": nested.values, "in-sample": final.values} if provenance.exposures else {"as written": nested.values}
     )
     if corrections:
         rows["uncorrected, nested"] = pd.concat([fit.uncorrected[fold_of == fold] for fold, fit in fits.items()])
     table = _side_by_side(rows | {"plain mean": baseline.values} | others, reference)
-    verdict = compare_predictions(baseline, nested, reference)
+    (verdict,) = compare_tables([baseline, nested], reference, paid_for=[member.predictions for member in members])
     title = f"Macro {metric_of(reference)} of a blend from {len(members)} members, in {len(fits)} folds by {reference.grouping.name}"
-    scores = Summary(table, context(title, reference, nested), (*_remarks(final, members, reference), *notes))
+    scores = Summary(
+        table, context(title, reference, nested), (*_remarks(bool(provenance.exposures), members, reference), *notes)
+    )
     by_fold = {fold: fit.composition for fold, fit in fits.items()}
-    return Blend(final.composition, nested, scores, verdict, fold_of, by_fold, final.provenance)
+    return Blend(final.composition, nested, scores, verdict, fold_of, by_fold, provenance)
 
 
 # %% [markdown]

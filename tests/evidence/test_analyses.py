@@ -12,12 +12,13 @@ from cellmri.app.kaggle.submissions import constant_probe, inverted_probe
 from cellmri.base.errors import InputError
 from cellmri.evidence.auc import macro_auc, soft_auc
 from cellmri.evidence.bank import Member
-from cellmri.evidence.crossfit import operating_points
 from cellmri.evidence.pairs import contribution
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.reference import Reference
 from cellmri.evidence.repeats import half_splits, interaction, leave_one_out, rank_agreement, seed_difference
-from cellmri.evidence.scores import site_pairs, tags, within_site_auc
+from cellmri.evidence.scores import tags
+from cellmri.evidence.sites import site_pairs, within_site_auc
+from cellmri.evidence.thresholds import operating_points
 
 
 @given(

@@ -26,7 +26,7 @@ folds_option = click.option(
     "--folds", metavar="K|FILE.csv", help="Folds for what is fitted. Default: the tables' own, or 5."
 )
 
-# %% ../../../nbs/app/09_commands/07_evidence.ipynb #f9e0c590
+# %% ../../../nbs/app/09_commands/07_evidence.ipynb #a653272a
 @click.command("auc")
 @click.argument("pred", type=EXISTING)
 @click.argument("truth", type=EXISTING)
@@ -53,7 +53,8 @@ def _auc(
     from cellmri.base.tables import write_table
     from cellmri.evidence.predictions import read_predictions
     from cellmri.evidence.reference import read_reference
-    from cellmri.evidence.scores import score_predictions, within_site_auc
+    from cellmri.evidence.scores import score_predictions
+    from cellmri.evidence.sites import within_site_auc
 
     refuse_overwriting(table, pred, truth, reading["metadata"])
     predictions, reference = read_predictions(pred), read_reference(truth, **reading)
@@ -65,7 +66,7 @@ def _auc(
     if site:
         click.echo(f"\n{within_site_auc(predictions, reference, site)}")
     if threshold:
-        from cellmri.evidence.crossfit import operating_points
+        from cellmri.evidence.thresholds import operating_points
 
         click.echo(f"\n{operating_points(predictions, reference, threshold, folds=folds)}")
 
