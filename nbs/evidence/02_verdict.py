@@ -130,8 +130,8 @@ def paired_bootstrap(
 
 
 # %% [markdown]
-# Twenty **simulated** videos differ widely in difficulty, and the second method is 0.01 better on each, give or take. The two scores' resamples overlap almost wholly.
-# But they rise and fall together, so their difference is sharp.
+# Twenty **simulated** videos differ widely in difficulty, and the second method is 0.01 better on each, give or take. The two scores' resamples overlap
+# almost wholly. But they rise and fall together, so their difference is sharp.
 
 # %%
 from cellmri.base.figures import figure
@@ -242,7 +242,8 @@ def _interval_svg(difference: Difference, colour: str) -> str:
 # ## What `unresolved` means
 #
 # It does not mean equal. So the verdict says how large a gain this data could have shown, and what the observed one would need. A standard error falls
-# with the root of the sample, so that is $n\,(\text{detectable}/\text{observed})^2$. The observed difference is itself noisy, so we give two figures and no more.
+# with the root of the sample, so that is $n\,(\text{detectable}/\text{observed})^2$. The observed difference is itself noisy, so we give two figures and
+# no more.
 
 
 # %%

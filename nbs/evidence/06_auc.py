@@ -73,7 +73,8 @@ assert np.isnan(auc([0, 0], [0.1, 0.9]))
 
 # %% [markdown]
 # Here are the pairs of one finding in the [sample](05_sample.ipynb), with both classes sorted by score. Each cell is one pair, shaded if it is in the right
-# order. The edge of the shading is the ROC curve, and the AUC is the shaded share. We draw only the 40 highest negatives, since nearly all the other pairs are right.
+# order. The edge of the shading is the ROC curve, and the AUC is the shaded share. We draw only the 40 highest negatives, since nearly all the other
+# pairs are right.
 
 # %%
 from cellmri.base.figures import figure
@@ -257,8 +258,8 @@ assert np.isclose(table.loc["macro", "auc"], macro_auc(first.values, reference.l
 table.round(4)
 
 # %% [markdown]
-# These are the resamples behind such intervals, for two networks. On the left each has its own spread. On the right is their difference on the same resamples, which is
-# what a comparison reads.
+# These are the resamples behind such intervals, for two networks. On the left each has its own spread. On the right is their difference on the same
+# resamples, which is what a comparison reads.
 
 # %%
 _, draws, _ = bootstrap_aucs([first.values, second.values], reference.labels, None, None, 5000)

@@ -1,8 +1,9 @@
 # %% [markdown]
 # # DeLong's test
 #
-# Journals ask for it by name. It needs no resampling: an AUC is a mean over pairs, so its variance follows from each case's *placement*, the share of the other class
-# that it is ordered rightly against. For two models on the same cases, the placements are subtracted first (DeLong, DeLong and Clarke-Pearson 1988).
+# Journals ask for it by name. It needs no resampling: an AUC is a mean over pairs, so its variance follows from each case's *placement*, the share of the
+# other class that it is ordered rightly against. For two models on the same cases, the placements are subtracted first (DeLong, DeLong and Clarke-Pearson
+# 1988).
 
 # %%
 #| default_exp evidence.delong
@@ -36,12 +37,13 @@ assert _placements(pd.Series([True, True, False, False]), pd.Series([0.9, 0.4, 0
 # %% [markdown]
 # ## Two knees of one patient
 #
-# The original test takes cases to be independent. Obuchowski's form (1997) sums the centred placements within each group first: $u_g$ over its positives, divided by $n_+$, and $v_g$ over
-# its negatives, divided by $n_-$. With $G_+$ groups that hold a positive, $G_-$ that hold a negative and $G$ in all,
+# The original test takes cases to be independent. Obuchowski's form (1997) sums the centred placements within each group first: $u_g$ over its positives,
+# divided by $n_+$, and $v_g$ over its negatives, divided by $n_-$. With $G_+$ groups that hold a positive, $G_-$ that hold a negative and $G$ in all,
 #
 # $$\operatorname{Var} = \frac{G_+}{G_+ - 1}\sum u_g^2 + \frac{G_-}{G_- - 1}\sum v_g^2 + \frac{2G}{G - 1}\sum u_g v_g$$
 #
-# With one case a group the last term vanishes, and this is DeLong's. Like the bootstrap over cases, it knows nothing of training or choosing, so it stands beside the verdict and never decides it.
+# With one case a group the last term vanishes, and this is DeLong's. Like the bootstrap over cases, it knows nothing of training or choosing, so it
+# stands beside the verdict and never decides it.
 
 
 # %%

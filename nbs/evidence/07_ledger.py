@@ -236,9 +236,9 @@ print(list_experiments()[0])
 # The best of twenty equal models beats their baseline by luck about one time in five. So a comparison counts as one of $m$, where $m$ is its own
 # candidate and every other set of predictions that has met the panel. Scoring with `auc` counts too, since that is how most choosing is done.
 #
-# A plan that was written before its candidate first met the panel owes nothing for earlier looks. If the comparison is that first meeting, it owes nothing at all.
-# Otherwise it pays for the candidates that came since the plan, any of which might have been picked to close it. The ledger keeps that price, so the
-# pair gets the same verdict when it is compared again.
+# A plan that was written before its candidate first met the panel owes nothing for earlier looks. If the comparison is that first meeting, it owes
+# nothing at all. Otherwise it pays for the candidates that came since the plan, any of which might have been picked to close it. The ledger keeps that
+# price, so the pair gets the same verdict when it is compared again.
 
 
 # %%

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # An interval that covers training and choosing
 #
-# The bootstrap asks what these two models would do on other patients. A researcher asks more: would the *recipe* win again if it were trained again, and would it
-# look so good had it not been picked from twenty? This notebook puts both into the interval, for knees and cells alike.
+# The bootstrap asks what these two models would do on other patients. A researcher asks more: would the *recipe* win again if it were trained again, and
+# would it look so good had it not been picked from twenty? This notebook puts both into the interval, for knees and cells alike.
 
 # %%
 #| default_exp evidence.comparison
@@ -104,8 +104,9 @@ def _fold_noise(gain: Statistic, arms: Sequence[Arm], over_cases: Floats) -> tup
 # %% [markdown]
 # ## Training noise from seeds
 #
-# With $N$ seeds, an arm's mean score has the further variance $s^2/N$, which is added to that over cases, with Welch's degrees of freedom. Seeds are not paired, so the arms may have different numbers of them. On one fixed panel $s^2$ also holds
-# some case noise, so it errs on the large side. A trained arm with one seed is taken to be as noisy as the other.
+# With $N$ seeds, an arm's mean score has the further variance $s^2/N$, which is added to that over cases, with Welch's degrees of freedom. Seeds are not
+# paired, so the arms may have different numbers of them. On one fixed panel $s^2$ also holds some case noise, so it errs on the large side. A trained arm
+# with one seed is taken to be as noisy as the other.
 
 
 # %%
@@ -129,9 +130,9 @@ def _by_folds(a: Arm, b: Arm) -> list[Arm]:
 # %% [markdown]
 # ## The widest interval
 #
-# Each source gives an interval: the bootstrap's percentiles, Student's $t$ on its standard error, the folds, and the seeds. We keep their union. So five folds that happen to agree
-# cannot narrow what the cases allow, and six embryos, whose resamples cannot leave the range of the six, still get the tails of $t$. One of $m$ comparisons is read at the level $1 - 0.05/m$,
-# so that all $m$ hold together 95% of the time, however the candidates are correlated.
+# Each source gives an interval: the bootstrap's percentiles, Student's $t$ on its standard error, the folds, and the seeds. We keep their union. So five
+# folds that happen to agree cannot narrow what the cases allow, and six embryos, whose resamples cannot leave the range of the six, still get the tails
+# of $t$. One of $m$ comparisons is read at the level $1 - 0.05/m$, so that all $m$ hold together 95% of the time, however the candidates are correlated.
 
 
 # %%
@@ -203,8 +204,8 @@ def judge_arms(
 
 
 # %% [markdown]
-# One **simulated** recipe, trained twice in five folds, with a hundred cases a fold. Each model has luck of its own. Over cases alone the second run looks better;
-# its folds disagree too much for that to stand.
+# One **simulated** recipe, trained twice in five folds, with a hundred cases a fold. Each model has luck of its own. Over cases alone the second run
+# looks better; its folds disagree too much for that to stand.
 
 # %%
 from dataclasses import replace
@@ -244,8 +245,8 @@ views["and the folds' models"]
 # %% [markdown]
 # ## Many candidates
 #
-# Several arms are each compared with the first. With no baseline, as in a bank or a sweep, each is compared with the held-out one that scored best. The data picked
-# that one, so any pair might have been looked at, and all pairs are paid for.
+# Several arms are each compared with the first. With no baseline, as in a bank or a sweep, each is compared with the held-out one that scored best. The
+# data picked that one, so any pair might have been looked at, and all pairs are paid for.
 
 
 # %%

@@ -26,8 +26,8 @@ from cellmri.evidence.reference import Reference, scores_for
 # %% [markdown]
 # ## Every column against every finding
 #
-# The AUC is linear in the ranks of the scores, so one ranking of the table gives a finding's AUC for all columns. A soft label counts as the nearer class. Beside it goes the standard error
-# of an AUC by chance, $\sqrt{(n + 1) / 12\,n_+ n_-}$, widened as if the cases of one group were copies.
+# The AUC is linear in the ranks of the scores, so one ranking of the table gives a finding's AUC for all columns. A soft label counts as the nearer
+# class. Beside it goes the standard error of an AUC by chance, $\sqrt{(n + 1) / 12\,n_+ n_-}$, widened as if the cases of one group were copies.
 
 
 # %%
@@ -47,9 +47,10 @@ def crossed_aucs(scores: pd.DataFrame, reference: Reference) -> tuple[pd.DataFra
 # %% [markdown]
 # ## Beyond chance
 #
-# A model that has learned nothing must not be accused. So a finding is inverted only if its AUC is under 0.4, and further below a half than chance would put any of the
-# findings once in 200 tables. For swaps we find the best one-to-one match of columns to findings, whichever way up. A cycle in it counts if each of its findings is clearly predicted by its new column, and
-# together they gain beyond doubt by DeLong's test: related findings predict each other too, but not better than themselves.
+# A model that has learned nothing must not be accused. So a finding is inverted only if its AUC is under 0.4, and further below a half than chance would
+# put any of the findings once in 200 tables. For swaps we find the best one-to-one match of columns to findings, whichever way up. A cycle in it counts
+# if each of its findings is clearly predicted by its new column, and together they gain beyond doubt by DeLong's test: related findings predict each
+# other too, but not better than themselves.
 
 
 # %%

@@ -1,8 +1,9 @@
 # %% [markdown]
 # # A reader is one operating point
 #
-# A radiologist says yes or no. That is one point in ROC space, and its "AUC" is the area under two straight lines, $(\text{sensitivity} + \text{specificity})/2$.
-# Any smooth curve through the point has more area, so by AUC a model beats even its own calls. The fair question is whether the model's curve passes *above* the point.
+# A radiologist says yes or no. That is one point in ROC space, and its "AUC" is the area under two straight lines, $(\text{sensitivity} +
+# \text{specificity})/2$. Any smooth curve through the point has more area, so by AUC a model beats even its own calls. The fair question is whether the
+# model's curve passes *above* the point.
 
 # %%
 #| default_exp evidence.readers
@@ -46,9 +47,9 @@ def reader_points(reader: Predictions, reference: Reference) -> pd.DataFrame:
 # %% [markdown]
 # ## As many calls as the reader made
 #
-# Let the model call its highest scores positive, as many as the reader did. With equal calls, each further true positive is also one false positive fewer. So a higher
-# sensitivity here means that the model has both the higher sensitivity and the higher specificity, which is just when its curve passes above the reader. Matching specificity instead
-# would set the threshold by the labels, and at a specificity near 1 by a single negative.
+# Let the model call its highest scores positive, as many as the reader did. With equal calls, each further true positive is also one false positive
+# fewer. So a higher sensitivity here means that the model has both the higher sensitivity and the higher specificity, which is just when its curve passes
+# above the reader. Matching specificity instead would set the threshold by the labels, and at a specificity near 1 by a single negative.
 #
 # The reader's count is taken afresh in each resample, so its uncertainty is in the interval. Cases that tie at the threshold share the calls that are left.
 
@@ -93,7 +94,8 @@ def matched_sensitivity(predictions: Predictions, reader: Predictions, reference
 
 
 # %% [markdown]
-# A network of the [sample](05_sample.ipynb), its own calls at 0.5, and the medical students. By AUC the network is far ahead of its own calls. At the same number of calls the two are one.
+# A network of the [sample](05_sample.ipynb), its own calls at 0.5, and the medical students. By AUC the network is far ahead of its own calls. At the
+# same number of calls the two are one.
 
 # %%
 from sklearn.metrics import roc_curve

@@ -240,7 +240,8 @@ score
 # ## Tables as arms
 #
 # A side is one table, or one for each seed. Its folds come from its record or its `fold` column, and give its [training noise](08_comparison.ipynb). Against a
-# [reader](08_readers.ipynb) the score is the sensitivity at the reader's number of calls. Two readers have no curve between them, and are compared by balanced accuracy.
+# [reader](08_readers.ipynb) the score is the sensitivity at the reader's number of calls. Two readers have no curve between them, and are compared by
+# balanced accuracy.
 
 # %%
 #| exporti

@@ -1,7 +1,8 @@
 # %% [markdown]
 # # Seeds
 #
-# A verdict can only cover the training noise that the runs show. Two things make them show it: folds that are trained independently, and the same run again under other seeds.
+# A verdict can only cover the training noise that the runs show. Two things make them show it: folds that are trained independently, and the same run
+# again under other seeds.
 
 # %%
 #| default_exp evidence.seeds
@@ -18,8 +19,8 @@ from cellmri.base.runs import open_run
 # %% [markdown]
 # ## A seed for each fold
 #
-# Folds that start from the same weights share the luck of that start, and no comparison between folds can see what they share. So each fold draws its own seed from the recipe's.
-# The final model keeps the recipe's.
+# Folds that start from the same weights share the luck of that start, and no comparison between folds can see what they share. So each fold draws its own
+# seed from the recipe's. The final model keeps the recipe's.
 
 
 # %%
@@ -37,8 +38,9 @@ seeds
 # %% [markdown]
 # ## Further seeds of a run
 #
-# `oof --seeds 3` makes the run, and then the same run twice more in `seeds/1` and `seeds/2`, on the same folds and with no final model. Each is an ordinary run, so it resumes like one,
-# and more can be added after an `unresolved`. `compare` takes all that a run holds. It refuses an unfinished one, which would otherwise be dropped in silence.
+# `oof --seeds 3` makes the run, and then the same run twice more in `seeds/1` and `seeds/2`, on the same folds and with no final model. Each is an
+# ordinary run, so it resumes like one, and more can be added after an `unresolved`. `compare` takes all that a run holds. It refuses an unfinished one,
+# which would otherwise be dropped in silence.
 
 
 # %%

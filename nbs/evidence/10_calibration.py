@@ -1,8 +1,9 @@
 # %% [markdown]
 # # Do the probabilities mean what they say?
 #
-# An AUC sees only the order of the scores. A clinician who reads "0.9" wants nine of ten such cases to be positive. Two figures say whether they are. The **Brier score** is
-# the mean of $(p - y)^2$, to be read against $\bar y (1 - \bar y)$, which always answering the prevalence would score. The **calibration slope** is $\beta$ in
+# An AUC sees only the order of the scores. A clinician who reads "0.9" wants nine of ten such cases to be positive. Two figures say whether they are. The
+# **Brier score** is the mean of $(p - y)^2$, to be read against $\bar y (1 - \bar y)$, which always answering the prevalence would score. The
+# **calibration slope** is $\beta$ in
 #
 # $$\operatorname{logit} P(y = 1) = \alpha + \beta \operatorname{logit} p$$
 #
@@ -27,7 +28,8 @@ from cellmri.evidence.reference import Reference, scores_for
 # ## Estimates, with errors by group
 #
 # Each estimate is, to first order, a sum of one term for each case. Adding those terms within groups before squaring gives a standard error that allows for two
-# knees of one patient. A soft label enters the regression as that share of a positive. Where the classes do not overlap the slope is infinite, and we give none.
+# knees of one patient. A soft label enters the regression as that share of a positive. Where the classes do not overlap the slope is infinite, and we
+# give none.
 
 
 # %%

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Who was studied, and for whom it works
 #
-# A paper describes its patients, and shows that a result holds in women and in men, in the young and the old, at each site. Both come from the columns that stand
-# beside the labels. A report travels, so it holds aggregates only: no age of one person, and no category so small that it might name one.
+# A paper describes its patients, and shows that a result holds in women and in men, in the young and the old, at each site. Both come from the columns
+# that stand beside the labels. A report travels, so it holds aggregates only: no age of one person, and no category so small that it might name one.
 
 # %%
 #| default_exp evidence.subgroups
@@ -52,8 +52,8 @@ assert _years(pd.Series(["045Y", "006M", "61,5", "", "40-49"])).fillna(-1).tolis
 # %% [markdown]
 # ## Categories
 #
-# A column is a way to divide the cases if a few categories hold most of them. A category needs ten cases, of more than one group; smaller ones are pooled. Names, record
-# numbers and dates fail that test, so they never reach a page.
+# A column is a way to divide the cases if a few categories hold most of them. A category needs ten cases, of more than one group; smaller ones are
+# pooled. Names, record numbers and dates fail that test, so they never reach a page.
 
 
 # %%
@@ -102,7 +102,8 @@ def cohort_table(reference: Reference) -> pd.DataFrame:
 # %% [markdown]
 # ## AUC within each category
 #
-# Each subgroup is resampled by itself. A rare finding may have no positive in one, and its macro is then over fewer findings than its neighbours', so the table counts them.
+# Each subgroup is resampled by itself. A rare finding may have no positive in one, and its macro is then over fewer findings than its neighbours', so the
+# table counts them.
 
 
 # %%
@@ -119,7 +120,8 @@ def subgroup_aucs(predictions: Predictions, reference: Reference, resamples: int
 
 
 # %% [markdown]
-# The sample has no ages, so these 600 knees are **simulated**. The model is weaker in the oldest third. The names, and the site with three cases, are not shown.
+# The sample has no ages, so these 600 knees are **simulated**. The model is weaker in the oldest third. The names, and the site with three cases, are not
+# shown.
 
 # %%
 rng = np.random.default_rng(0)

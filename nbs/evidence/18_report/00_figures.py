@@ -31,8 +31,8 @@ from cellmri.evidence.reference import Reference, scores_for
 # %% [markdown]
 # ## Estimates with intervals
 #
-# A forest plot has a row for each estimate, with its figures beside it. Several models share the rows, in colours of their own. The line marks "no skill" or "no
-# difference", and is left out where every interval is so far from it that showing it would squeeze them to dots.
+# A forest plot has a row for each estimate, with its figures beside it. Several models share the rows, in colours of their own. The line marks "no skill"
+# or "no difference", and is left out where every interval is so far from it that showing it would squeeze them to dots.
 
 
 # %%
@@ -146,7 +146,8 @@ plot_flow(
 # %% [markdown]
 # ## Curves, one panel a finding
 #
-# A model is a curve and a [reader](../08_readers.ipynb) a point. A soft label counts as that share of a positive. When every curve hugs the corner, the panels show the corner.
+# A model is a curve and a [reader](../08_readers.ipynb) a point. A soft label counts as that share of a positive. When every curve hugs the corner, the
+# panels show the corner.
 
 
 # %%
@@ -211,8 +212,9 @@ def plot_roc(tables: Sequence[Predictions], reference: Reference) -> Figure:
 plot_roc([model, *readers], reference)
 
 # %% [markdown]
-# For calibration, cases are sorted into bins by their probability, and each bin's rate of positives has a 95% Jeffreys interval. Bins of equal width would leave some with one
-# case, and bins of equal size would put every positive of a rare finding in the last. So each bin holds an equal share of the cases and the probability together.
+# For calibration, cases are sorted into bins by their probability, and each bin's rate of positives has a 95% Jeffreys interval. Bins of equal width
+# would leave some with one case, and bins of equal size would put every positive of a rare finding in the last. So each bin holds an equal share of the
+# cases and the probability together.
 
 
 # %%

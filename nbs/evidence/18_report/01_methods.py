@@ -28,7 +28,7 @@ from cellmri.evidence.verdict import Verdict
 _LABELS = {"expert": "expert labels", "report-derived": "labels derived from reports", "external": "external labels"}
 _SEPARATION = {
     "sealed": "No model, target or calibration behind a prediction had seen its {unit}, as the recorded provenance shows.",
-    "cross-fitted": "No model had been trained on the {unit} that it predicted; a second-stage model was fitted to the out-of-fold predictions of the other folds.",
+    "cross-fitted": "No model was trained on the {unit} that it predicted; a second stage was fitted to out-of-fold predictions of other folds.",
     "declared": "The predictions were declared to be held out; their provenance was not recorded.",
     "unknown": "Whether the predictions are held out is not known.",
     "seen": "The predictions are not held out: the scored cases were used in fitting.",

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # The report
 #
-# A report opens on its answer: the verdict, and one plot of the findings with their intervals. What a journal asks for follows, in the order of a results section, and ends in
-# the methods. It names no case. The same page serves a knee run and anyone's tables.
+# A report opens on its answer: the verdict, and one plot of the findings with their intervals. What a journal asks for follows, in the order of a results
+# section, and ends in the methods. It names no case. The same page serves a knee run and anyone's tables.
 
 # %%
 #| default_exp evidence.report.page
@@ -262,7 +262,8 @@ def _results(
 # %% [markdown]
 # ## The report of one table
 #
-# With nothing to compare, the question is whether the predictions beat chance. A grade's chain and some notes name cases, so the page gives the grade alone, and only the warnings.
+# With nothing to compare, the question is whether the predictions beat chance. A grade's chain and some notes name cases, so the page gives the grade
+# alone, and only the warnings.
 
 
 # %%
@@ -310,7 +311,8 @@ def auc_report(
 # %% [markdown]
 # ## The report of a comparison
 #
-# One candidate is plotted finding by finding, and several by their macro. The results that follow are of the baseline and the leading candidate, each by its first seed.
+# One candidate is plotted finding by finding, and several by their macro. The results that follow are of the baseline and the leading candidate, each by
+# its first seed.
 
 
 # %%

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # A knee run's report
 #
-# The [report](../../evidence/18_report/02_page.ipynb) is the same for any table. A run can add what a table does not know: which studies never reached the model,
-# and how the model was trained. Both are read from the run's own folder, so they cannot drift from what was done.
+# The [report](../../evidence/18_report/02_page.ipynb) is the same for any table. A run can add what a table does not know: which studies never reached
+# the model, and how the model was trained. Both are read from the run's own folder, so they cannot drift from what was done.
 
 # %%
 #| default_exp knee.analysis.report
@@ -22,8 +22,8 @@ from cellmri.knee.runs import KneeRun
 # %% [markdown]
 # ## The cohort's stages
 #
-# The reason for leaving out a study is a message to the user, with particulars and a remedy. The diagram keeps its first clause, without anything in brackets or
-# quotes and without numbers, so that like reasons are counted together and none names a study.
+# The reason for leaving out a study is a message to the user, with particulars and a remedy. The diagram keeps its first clause, without anything in
+# brackets or quotes and without numbers, so that like reasons are counted together and none names a study.
 
 
 # %%
