@@ -33,7 +33,14 @@ from cellmri.knee.preprocess import cache
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
 
-OPTIONS = ("--folds=2", "--no-final", "--workers=1", "--set=knee.train.epochs=4", "--set=knee.views.pixels=16")
+OPTIONS = (
+    "--recipe=knee-phantom",
+    "--folds=2",
+    "--no-final",
+    "--workers=1",
+    "--set=knee-phantom.train.epochs=4",
+    "--set=knee-phantom.views.pixels=16",
+)
 CELLMRI = (sys.executable, "-c", "from cellmri.app.cli import main; main()")
 
 
@@ -86,24 +93,21 @@ def driver(*arguments, **options):
 
 
 @pytest.fixture
-def without_kernels(monkeypatch):
-    """Knee folds run in this process, and reports only gather them. Returns the folds that were trained."""
-    trained = []
+def trained(no_kernels, monkeypatch):
+    """The folds that were trained in this process. A rate above 1 stands for one that diverges."""
+    folds, fit = [], KneeRun.fit
 
-    def execute(notebook, out, parameters, *_):
-        knee = KneeRun(parameters["run"])
-        if notebook == "knee_report":
-            return knee.out_of_fold()
+    def noting(knee, fold):
         if knee.recipe.train.rate > 1:
-            raise InputError(f"Diverged. The executed notebook is {out}.")
-        trained.append(knee.fit(parameters["fold"]) and parameters["fold"])
+            raise InputError("Diverged.")
+        folds.append(fold)
+        return fit(knee, fold)
 
-    monkeypatch.setattr(batch, "_execute", execute)
-    monkeypatch.setattr(batch, "render_html", lambda *_: None)
-    return trained
+    monkeypatch.setattr(KneeRun, "fit", noting)
+    return folds
 
 
-def test_a_killed_driver_resumes_to_the_result_of_an_unbroken_sweep(cli, data, without_kernels, tmp_path, monkeypatch):
+def test_a_killed_driver_resumes_to_the_result_of_an_unbroken_sweep(cli, data, trained, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
     run, bank = tmp_path / "run", tmp_path / "bank"
     command = ("knee", "oof", data, "--out", run, *OPTIONS)
@@ -118,16 +122,16 @@ def test_a_killed_driver_resumes_to_the_result_of_an_unbroken_sweep(cli, data, w
         kernel.kill()
     assert not (run / "fold_1/done.json").exists()
     cli(*command)
-    assert without_kernels == [0, 1] and sha256(run / "fold_0") == first and not list(run.rglob(".partial-*"))
+    assert trained == [0, 1] and sha256(run / "fold_0") == first and not list(run.rglob(".partial-*"))
 
     sweep = ("sweep", "knee", data, "--out", bank, *OPTIONS)
     assert "2 of the folds failed" in cli(*sweep, "--vary=train.rate=9,0.005", fails=True)
-    unbroken = KneeRun(bank / "runs/knee_train.rate-0.005_seed0").out_of_fold().values
+    unbroken = KneeRun(bank / "runs/knee-phantom_train.rate-0.005_seed0").out_of_fold().values
     assert unbroken.equals(KneeRun(run).out_of_fold().values)
 
-    without_kernels.clear()
+    trained.clear()
     assert "sealed" in cli(*sweep, "--vary=train.rate=0.005", "--seeds=0,1")
-    assert without_kernels == [0, 1] and pd.read_csv(bank / "sweep.csv")["seed"].tolist() == [0, 1]
+    assert trained == [0, 1] and pd.read_csv(bank / "sweep.csv")["seed"].tolist() == [0, 1]
     assert [member.clean for member in read_bank(bank)] == [True, True]
 
 
@@ -204,6 +208,7 @@ def test_each_local_worker_has_its_own_gpu(monkeypatch):
         return [environment["CUDA_VISIBLE_DEVICES"] for environment in batch._environments(*arguments)]
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,5")
+    monkeypatch.setattr(batch, "version", lambda _: "2.10.0")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
     assert shown([], None) == ["2", "3", "5"] and shown(["0", "2"], 4) == ["2", "5", "2", "5"]
     assert shown(["cpu"], 2) == ["", ""]
@@ -250,7 +255,7 @@ with claim_run(*{claim}) as run:
 
 
 def test_a_rerun_waits_for_a_step_that_a_worker_is_still_finishing(embryos, tmp_path, monkeypatch):
-    step, executed = batch.Step(cells_oof(embryos, tmp_path / "run", workers=0).run, 0), []
+    step, executed = cells_oof(embryos, tmp_path / "run", workers=0).run.step(0), []
     monkeypatch.setattr(batch, "_execute", lambda *arguments: executed.append(arguments))
     with ThreadPoolExecutor(1) as pool, FileLock(step.folder / "step.lock"):
         rerun = pool.submit(batch.run_steps, [step], 1, ["cpu"])

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['sweep']
 
-# %% ../../nbs/app/06_sweep.ipynb #92140931
+# %% ../../nbs/app/06_sweep.ipynb #3d768482
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -19,7 +19,8 @@ from cellmri.app.batch import report_run, run_steps, steps_of
 from cellmri.app.cells_oof import cells_oof
 from cellmri.app.knee_oof import knee_oof
 from cellmri.base.errors import InputError, warn
-from cellmri.base.files import fingerprint, read_record, write_record
+from cellmri.base.files import fingerprint, read_record, write_record, writing
+from cellmri.base.kernels import kernel_pool
 from cellmri.base.limits import SWEEP_RUNS
 from cellmri.base.runs import Run, locked, open_run
 from cellmri.base.settings import flatten, overrides_for
@@ -110,7 +111,7 @@ def _harvest(bank: Path, points: Sequence[_Point], runs: Sequence[Run]) -> pd.Da
     write_table(table, bank / "sweep.csv")
     return table.reset_index(drop=True)
 
-# %% ../../nbs/app/06_sweep.ipynb #7614298a
+# %% ../../nbs/app/06_sweep.ipynb #a9e610a4
 def sweep(
     task: Literal["cells", "knee"],
     data: str | Path,
@@ -125,6 +126,7 @@ def sweep(
     workers: int | None = None,
     devices: Sequence[str] = (),
     scheduler: str | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Run every combination of recipe, varied setting and seed into a bank, and list its runs. A second call resumes.
@@ -133,8 +135,11 @@ def sweep(
     """
     bank, (default, _, oof) = Path(out), _TASKS[task]
     points = _grid(task, recipes or [default], vary or {}, seeds, settings, overrides)
-    start_bank(bank)
-    with cluster(scheduler), locked(bank), ExitStack() as claims:
+    with ExitStack() as claims:
+        claims.enter_context(writing(bank / "sweep.csv", inputs=[data, settings], overwrite=overwrite))
+        start_bank(bank)
+        for held in (cluster(scheduler), kernel_pool(), locked(bank)):
+            claims.enter_context(held)
         runs = []
         for point in points:
             folder = (bank / "runs" / point.name).absolute()

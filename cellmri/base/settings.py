@@ -95,11 +95,16 @@ def overrides_for(recipe: str, file: str | Path | None, overrides: Sequence[str]
     chain = _ancestry(recipe, _sections(file, overrides))
     return [override for override in overrides if override.strip().partition(".")[0] in chain]
 
-# %% ../../nbs/base/04_settings.ipynb #add89446
+# %% ../../nbs/base/04_settings.ipynb #fe67e553
 def load_settings(
-    defaults: Settings, task: str, recipe: str, file: str | Path | None = None, overrides: Sequence[str] = ()
+    defaults: Settings,
+    task: str,
+    recipe: str,
+    file: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    group: str = "",
 ) -> Settings:
-    """`defaults` with a recipe's values laid over them."""
+    """`defaults` with a recipe's values laid over them. With a `group`, such as `views`, they are just that part of it."""
     sections = _sections(file, overrides)
     chain, source = _ancestry(recipe, sections), f"{file or 'settings.ini'} [{recipe}]"
     for override in overrides:
@@ -108,10 +113,10 @@ def load_settings(
     values = {key: value for name in reversed(chain) for key, value in sections[name].items() if key != "extends"}
     if (its_task := values.pop("task", task)) != task:
         raise InputError(f"{source} is a recipe for {its_task}, not for {task}. Choose another with --recipe.")
-    known = flatten(defaults)
-    for key in sorted(values.keys() - known.keys()):
+    known = flatten(defaults, prefix := group and f"{group}.")
+    for key in sorted(key for key in values if key.startswith(prefix) and key not in known):
         raise InputError(f"{source}: there is no setting '{key}'. {did_you_mean(key, known)}")
-    settings: Settings = _updated(defaults, values, source)
+    settings: Settings = _updated(defaults, values, source, prefix)
     return settings
 
 

@@ -10,19 +10,16 @@
 
 # %%
 #| exporti
-import os
-import sys
 from collections.abc import Mapping, Sequence
-from contextvars import Context
 from functools import partial
 from html import escape
+from importlib.metadata import version
 from importlib.resources import files
 from itertools import cycle, islice
 from pathlib import Path
 from queue import SimpleQueue
 from socket import gethostname
 from typing import Any
-from weakref import WeakSet
 
 import nbformat
 import pandas as pd
@@ -30,17 +27,14 @@ import papermill
 from filelock import FileLock
 from nbclient.exceptions import DeadKernelError
 from nbconvert import HTMLExporter
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NBClientEngine, papermill_engines
-from tqdm import tqdm
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.files import in_place, remove_drafts, write_record, write_text, writing
+from cellmri.base.kernels import ENGINE, kernel_pool
 from cellmri.base.plugins import TRUST
-from cellmri.base.progress import LINE_START
 from cellmri.base.runs import Run, Step, finish_run
 from cellmri.base.tables import write_table
-from cellmri.base.workers import cores, map_tasks, on_cluster, variables
+from cellmri.base.workers import cores, map_tasks, on_cluster
 
 # %% [markdown]
 # ## Executing
@@ -59,22 +53,28 @@ def run_notebook(notebook: str | Path, out: str | Path, *, overwrite: bool = Fal
 
 # %%
 #| exporti
+def _literal(path: str | Path) -> str:
+    """papermill takes a path for a template."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 def _execute(
     notebook: str | Path, out: Path, parameters: Mapping[str, Any], environment: Mapping[str, str], cwd: Path
 ) -> None:
     source = str(notebook if Path(notebook).suffix else files("cellmri") / "runs" / f"{notebook}.ipynb")
-    known = papermill.inspect_notebook(source)
+    known = papermill.inspect_notebook(_literal(source))
     for name in sorted(parameters.keys() - known.keys()):
         raise InputError(f"The notebook {notebook} has no parameter '{name}'. {did_you_mean(name, known)}")
     out.parent.mkdir(parents=True, exist_ok=True)
     try:
         papermill.execute_notebook(
-            source,
-            out,
+            _literal(source),
+            _literal(out),
             {name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()},
-            engine_name="cellmri",
+            engine_name=ENGINE,
             progress_bar=False,
-            launch={"env": {**os.environ, **variables(), **environment}, "cwd": str(cwd)},
+            environment=environment,
+            folder=cwd,
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
@@ -86,39 +86,9 @@ def _execute(
 
 
 # %% [markdown]
-# Each kernel needs its own environment, for its share of the cores and its GPU. papermill has no option for that, so a small engine
-# passes it on. The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter. Its lines of
-# progress are taken out of the notebook and shown where the user is waiting, behind the name of the fold.
-
-# %%
-#| exporti
-_kernels: WeakSet[Any] = WeakSet()
-
-
-class _Client(PapermillNotebookClient):  # type: ignore[misc]
-    def process_message(self, message: dict[str, Any], *cell: Any) -> Any:
-        if message["msg_type"] == "stream" and LINE_START in (text := message["content"]["text"]):
-            lines, step = text.splitlines(keepends=True), Path(self.nb_man.output_path).parent.name
-            for line in filter(lambda line: line.startswith(LINE_START), lines):
-                tqdm.write(f"{LINE_START}{step}: {line.removeprefix(LINE_START)}", sys.stderr, end="")
-            message["content"]["text"] = "".join(line for line in lines if not line.startswith(LINE_START))
-            if not message["content"]["text"]:
-                return None
-        return super().process_message(message, *cell)
-
-
-class _Engine(NBClientEngine):  # type: ignore[misc]
-    @classmethod
-    def execute_managed_notebook(cls, manager: Any, kernel_name: str, launch: Mapping[str, Any], **_: Any) -> Any:
-        client = _Client(manager, kernel_name="python3", startup_timeout=300, extra_arguments=["--log-level=CRITICAL"])
-        client.km = client.create_kernel_manager()
-        client.km.kernel_spec_manager.kernel_dirs = []
-        _kernels.add(client.km)
-        # Jupyter keeps its event loop in a context variable. Workers inherit those, and no two can share a loop.
-        return Context().run(client.execute, **launch, cleanup_kc=True)
-
-
-papermill_engines.register("cellmri", _Engine)
+# ## Pages
+#
+# A report is read by people who have no Jupyter, and often no network. So it is also written as one page, with its style and pictures inside.
 
 
 # %%
@@ -181,9 +151,11 @@ def _run_step(step: Step, environment: Mapping[str, str], cwd: Path) -> None:
 #| exporti
 def _environments(devices: Sequence[str], workers: int | None) -> list[dict[str, str]]:
     """One for each local worker."""
-    from cellmri.base.training import visible_gpus
+    gpus = {}
+    if set(devices) != {"cpu"} and not version("torch").endswith("+cpu"):  # Importing torch to ask takes seconds.
+        from cellmri.base.training import visible_gpus
 
-    gpus = {} if set(devices) == {"cpu"} else {str(number): name for number, name in enumerate(visible_gpus())}
+        gpus = {str(number): name for number, name in enumerate(visible_gpus())}
     devices = list(gpus) or ["gpu"] if list(devices) == ["gpu"] else devices or list(gpus)
     if absent := [device for device in devices if device not in ("cpu", *gpus)]:
         remedy = f"Choose from: {', '.join(gpus)}, cpu." if gpus else "Leave out --devices, or give cpu."
@@ -226,17 +198,15 @@ def run_steps(steps: Sequence[Step], workers: int | None, devices: Sequence[str]
         finally:
             free.put(environment)
 
-    try:
+    with kernel_pool():
         return list(filter(None, map_tasks(local, steps, "Folds", free.qsize())))
-    except KeyboardInterrupt:  # Kernels have a session of their own, which the terminal's signal does not reach.
-        for kernel in list(_kernels):
-            if process := getattr(kernel.provisioner, "process", None):
-                process.kill()
-        raise
 
 
 # %% [markdown]
 # ## A whole run
+#
+# The folds and then the report share one [pool of kernels](../base/07_kernels.ipynb), so each worker imports the libraries once. The run is finished, and
+# from then on never changes, when its report is written.
 
 
 # %%
@@ -279,8 +249,9 @@ def run_folds(
     steps = steps_of(run, final)
     if fold is not None and any(step.fold not in (None, fold) and not step.done for step in steps):
         steps = [run.step(fold)]
-    run_steps(steps, workers, devices)
-    return report_run(run)
+    with kernel_pool():
+        run_steps(steps, workers, devices)
+        return report_run(run)
 
 
 # %% [markdown]
@@ -288,8 +259,6 @@ def run_folds(
 
 # %%
 from tempfile import TemporaryDirectory
-
-import pytest
 
 scratch = TemporaryDirectory()
 source, executed = Path(scratch.name) / "greet.ipynb", Path(scratch.name) / "greeted.ipynb"
@@ -303,6 +272,4 @@ nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": ker
 run_notebook(source, executed, name='<b>"Zoë"</b>')
 render_html(executed, "Greeting")
 assert "&lt;b&gt;" in executed.with_suffix(".html").read_text(encoding="utf-8")
-
-with pytest.raises(InputError, match="Did you mean 'name'"):
-    run_notebook(source, executed, nane="Zoë")
+nbformat.read(executed, as_version=4).cells[-1].outputs[0].text

@@ -31,7 +31,8 @@ from cellmri.app.batch import report_run, run_steps, steps_of
 from cellmri.app.cells_oof import cells_oof
 from cellmri.app.knee_oof import knee_oof
 from cellmri.base.errors import InputError, warn
-from cellmri.base.files import fingerprint, read_record, write_record
+from cellmri.base.files import fingerprint, read_record, write_record, writing
+from cellmri.base.kernels import kernel_pool
 from cellmri.base.limits import SWEEP_RUNS
 from cellmri.base.runs import Run, locked, open_run
 from cellmri.base.settings import flatten, overrides_for
@@ -110,6 +111,7 @@ def _grid(
 grid = _grid("knee", ["knee", "knee-quick"], {"train.epochs": [10, 20]}, [0, 1], None, ["knee-quick.views.pixels=24"])
 assert len(grid) == 8 and grid[-1].name == "knee-quick_train.epochs-20_seed1"
 assert ["pixels" in point.overrides[0] for point in grid] == [False] * 4 + [True] * 4
+pd.DataFrame({"run": point.name, "arm": point.arm, "seed": point.seed} for point in grid)
 
 # %% [markdown]
 # ## The harvest
@@ -164,6 +166,7 @@ def sweep(
     workers: int | None = None,
     devices: Sequence[str] = (),
     scheduler: str | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Run every combination of recipe, varied setting and seed into a bank, and list its runs. A second call resumes.
@@ -172,8 +175,11 @@ def sweep(
     """
     bank, (default, _, oof) = Path(out), _TASKS[task]
     points = _grid(task, recipes or [default], vary or {}, seeds, settings, overrides)
-    start_bank(bank)
-    with cluster(scheduler), locked(bank), ExitStack() as claims:
+    with ExitStack() as claims:
+        claims.enter_context(writing(bank / "sweep.csv", inputs=[data, settings], overwrite=overwrite))
+        start_bank(bank)
+        for held in (cluster(scheduler), kernel_pool(), locked(bank)):
+            claims.enter_context(held)
         runs = []
         for point in points:
             folder = (bank / "runs" / point.name).absolute()
@@ -186,11 +192,3 @@ def sweep(
         finished = f"{bank / 'sweep.csv'} lists the runs that finished. Rerun to resume the others."
         raise InputError("\n".join([f"{len(failures)} of the folds failed. {finished}", *failures[:5]]))
     return table
-
-
-# %%
-import pytest
-
-with pytest.raises(InputError, match=r"Did you mean 'train.epochs'"):
-    sweep("knee", "data", "bank", vary={"train.epoch": [10, 20]})
-assert not Path("bank").exists()

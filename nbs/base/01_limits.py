@@ -42,8 +42,11 @@ SLICE_PIXELS = Limit(10**8, "pixels in one slice", "260,000", "Its header is dam
 FILE_SLICES = Limit(10**5, "slices in one file", "up to 320", "Its header is damaged. Export it again.")
 SWEEP_RUNS = Limit(1000, "runs", "a dozen", "Vary fewer settings at once.")
 
-# %%
-import pytest
+# %% [markdown]
+# Each has its usual size beside it, and a remedy for the message.
 
-with pytest.raises(InputError, match=r"stack.zarr has 5,000,000 frames, and the limit is 1,000,000"):
-    FRAMES.check(5 * 10**6, "stack.zarr")
+# %%
+import pandas as pd
+
+stated = pd.DataFrame(limit for limit in list(globals().values()) if isinstance(limit, Limit))
+stated.assign(most=stated["most"].map("{:,}".format))

@@ -230,7 +230,10 @@ def map_tasks(
 # The slow task comes first and finishes last, and the order holds.
 
 # %%
-assert map_tasks(lambda pause: time.sleep(pause) or pause, [0.05, 0, 0.01], workers=2) == [0.05, 0, 0.01]
+ended = []
+results = map_tasks(lambda pause: time.sleep(pause) or ended.append(pause) or pause, [0.2, 0, 0.01], workers=2)
+assert results == [0.2, 0, 0.01]
+print("ended:", ended, "returned:", results)
 
 # %% [markdown]
 # ## Reading while computing

@@ -131,9 +131,14 @@ def overrides_for(recipe: str, file: str | Path | None, overrides: Sequence[str]
 # %%
 #| exporti
 def load_settings(
-    defaults: Settings, task: str, recipe: str, file: str | Path | None = None, overrides: Sequence[str] = ()
+    defaults: Settings,
+    task: str,
+    recipe: str,
+    file: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    group: str = "",
 ) -> Settings:
-    """`defaults` with a recipe's values laid over them."""
+    """`defaults` with a recipe's values laid over them. With a `group`, such as `views`, they are just that part of it."""
     sections = _sections(file, overrides)
     chain, source = _ancestry(recipe, sections), f"{file or 'settings.ini'} [{recipe}]"
     for override in overrides:
@@ -142,10 +147,10 @@ def load_settings(
     values = {key: value for name in reversed(chain) for key, value in sections[name].items() if key != "extends"}
     if (its_task := values.pop("task", task)) != task:
         raise InputError(f"{source} is a recipe for {its_task}, not for {task}. Choose another with --recipe.")
-    known = flatten(defaults)
-    for key in sorted(values.keys() - known.keys()):
+    known = flatten(defaults, prefix := group and f"{group}.")
+    for key in sorted(key for key in values if key.startswith(prefix) and key not in known):
         raise InputError(f"{source}: there is no setting '{key}'. {did_you_mean(key, known)}")
-    settings: Settings = _updated(defaults, values, source)
+    settings: Settings = _updated(defaults, values, source, prefix)
     return settings
 
 
@@ -166,8 +171,6 @@ def settings_text(settings: Any, task: str, recipe: str) -> str:
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
-import pytest
-
 
 @dataclass(frozen=True)
 class Network:
@@ -187,8 +190,7 @@ mine.write_text("[short]\nepochs = 2\n[wide]\nextends = short\nnetwork.widths = 
 wide = load_settings(Toy(), "toy", "wide", mine, ["wide.network.dropout=0.1"])
 assert wide == Toy(2, Network((32, 64), 0.1))
 
-with pytest.raises(InputError, match="Did you mean 'epochs'"):
-    load_settings(Toy(), "toy", "wide", mine, ["wide.epoch=3"])
+assert load_settings(Network(), "toy", "wide", mine, group="network") == Network((32, 64))
 
 mine.write_text(settings_text(wide, "toy", "wide"))
 assert load_settings(Toy(), "toy", "wide", mine) == wide

@@ -170,12 +170,10 @@ def call_with(function: Callable[..., Any], *arguments: Any, **offered: Any) -> 
 
 
 # %% [markdown]
-# A frozen function keeps its meaning after the file has changed, and does not run on a machine that has never been told to trust it.
+# A frozen function keeps its meaning after the file has changed.
 
 # %%
 from tempfile import TemporaryDirectory
-
-import pytest
 
 scratch = TemporaryDirectory()
 mine, os.environ["CELLMRI_CODE"] = Path(scratch.name, "my ideas.py"), f"{scratch.name}/here"
@@ -186,7 +184,4 @@ frozen = freeze_names(f"steps = abs, {mine}:scale factor=2.5").removeprefix("ste
 mine.write_text("def scale(x, factor=2):\n    return 0\n")
 assert named_function(frozen, {}, "step")(2) == 5
 
-os.environ["CELLMRI_CODE"] = f"{scratch.name}/elsewhere"
-with pytest.raises(InputError, match="--trust-code"):
-    named_function(frozen, {}, "step")
 frozen

@@ -2,7 +2,8 @@
 # # Run folders
 #
 # An experiment lives in one folder, whose `run.json` says what made it. Three rules keep that true. A rerun resumes what is
-# unfinished. A folder made with other settings or other data is refused, never mixed. And a finished run does not change.
+# unfinished. A folder made with other settings or other data is refused, never mixed. And a finished run does not change, which
+# [the function that writes](02_files.ipynb) sees to. The work is divided into *steps*, each with a folder: one for each fold, and one for the final model.
 
 # %%
 #| default_exp base.runs
@@ -112,7 +113,8 @@ def open_run(path: str | Path, task: str | None = None) -> Run:
 # ## Claiming a folder
 #
 # The lock is the operating system's, so it disappears with a killed process and never needs clearing by hand. Settings are compared
-# line by line, over the keys that the folder has: a setting that a later release adds does not lock users out of their old runs.
+# line by line, over the keys that the folder has: a setting that a later release adds does not lock users out of their old runs. With `--overwrite`,
+# an unfinished run that differs is started afresh.
 
 
 # %%
@@ -187,17 +189,24 @@ def finish_run(run: Run) -> Run:
     return run
 
 
+# %% [markdown]
+# A toy run of two folds is claimed, and finished. Asking for it again with three epochs and other data says what differs.
+
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
+from cellmri.base.tables import write_table
 
 scratch = TemporaryDirectory()
 folder = Path(scratch.name) / "run"
 with claim_run(folder, "toy", "short", "[short]\nepochs = 2\n", "data", {"data": "a1"}) as run:
+    write_table(pd.DataFrame({"embryo": ["a", "b"], "fold": [0, 1]}), folder / "folds.csv")
+    print([run.step(fold).name for fold in [*run.folds, None]])
     finish_run(run)
 assert open_run(folder).finished
 
-longer = claim_run(folder, "toy", "short", "[short]\nepochs = 3\n", "data", {"data": "b2"})
-with pytest.raises(InputError, match="was made with epochs = 2, other data"), longer:
-    pass
+try:
+    with claim_run(folder, "toy", "short", "[short]\nepochs = 3\n", "data", {"data": "b2"}):
+        pass
+except InputError as refusal:
+    print(str(refusal).replace(f"{scratch.name}/", ""))
