@@ -76,5 +76,6 @@ def missing_extra(what: str, extra: str) -> InputError:
 
 
 # %%
-assert 'pip install "distributed>=' in (message := str(missing_extra("A scheduler", "cluster")))
+message = str(missing_extra("A scheduler", "cluster"))
+assert 'pip install "distributed>=' in message
 print(message)

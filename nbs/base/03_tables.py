@@ -69,17 +69,17 @@ def _read_sheet(path: Path, rows: int | None) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         names, chosen = [sheet.title for sheet in book.book.worksheets], told.get(path.name, told.get(""))
         if chosen in names or (chosen and chosen.isdecimal() and 1 <= int(chosen) <= len(names)):
-            return book.parse(chosen if chosen in names else int(chosen) - 1, nrows=rows, **options)
+            return pd.read_excel(book, chosen if chosen in names else int(chosen) - 1, nrows=rows, **options)
         if chosen:
             raise InputError(f"{path} has no sheet '{chosen}'. {did_you_mean(chosen, names)}")
         shown = [sheet.title for sheet in book.book.worksheets if sheet.sheet_state == "visible"]
-        tops = {name: book.parse(name, nrows=_TOP, **options) for name in shown[1:] and shown}
+        tops = {name: pd.read_excel(book, name, nrows=_TOP, **options) for name in shown[1:] and shown}
         first, *others = [name for name, top in tops.items() if not top.empty] or shown or names
         if any(len(_cells_on_top(tops[first]) & _cells_on_top(tops[name])) > 1 for name in others):
             raise InputError(f"{path} has tables on the sheets {first_few([first, *others])}. Choose one with --sheet.")
         if others:
             warn(f"{path}: the sheet '{first}' is read, and not {first_few(others)}. Choose with --sheet.")
-        return book.parse(first, nrows=rows, **options)
+        return pd.read_excel(book, first, nrows=rows, **options)
 
 
 # %% [markdown]
