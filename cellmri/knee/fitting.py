@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fit_model', 'cross_validate']
 
-# %% ../../nbs/knee/20_fitting.ipynb #b148eb83
+# %% ../../nbs/knee/20_fitting.ipynb #2d91da7a
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,21 +21,22 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, with_outside
+from cellmri.knee.cohorts import Cohort, Fold, fitted_recipe, with_outside
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.labels.targets import Targets, replace_cells
 from cellmri.knee.model.encoders import SmallEncoder
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews
 from cellmri.knee.recipes import KneeRecipe, loss_terms
 from cellmri.knee.stages import distilled, ingredients, soup_of, soup_stages, starting_point
 from cellmri.knee.supervision import fold_targets
-from cellmri.knee.train.initialisation import Start, weights_hash
+from cellmri.knee.train.initialisation import Start
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet, masked_bce
 from cellmri.knee.train.site_effects import SiteLoss
 
-# %% ../../nbs/knee/20_fitting.ipynb #a595c250
+# %% ../../nbs/knee/20_fitting.ipynb #b9fb4804
 def _targets(cohort: Cohort, recipe: KneeRecipe, cases: pd.DataFrame) -> Targets:
     expert = cohort.expert[cohort.expert.index.isin(cases["study"])]
     targets = fold_targets(cohort.weak.targets, expert, cases, recipe.targets, cohort.data.name)
@@ -59,10 +60,14 @@ def _lesson(cohort: Cohort, recipe: KneeRecipe, targets: Targets) -> TrainingSet
     return TrainingSet(plan, targets, studies, StoredViews(studies["digest"].to_dict()), cohort.data, boxes)
 
 
+def first_training_set(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> TrainingSet:
+    cases = split[split["fold"] != split["fold"].min()].drop(columns="fold")
+    return _lesson(cohort, recipe, _targets(cohort, recipe, cases))
+
+
 def check_parts(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> None:
     """Build the first fold's parts and loss terms, so that what they object to is said before a run is claimed."""
-    cases = split[split["fold"] != split["fold"].min()].drop(columns="fold")
-    lesson = _lesson(cohort, recipe, _targets(cohort, recipe, cases))
+    lesson = first_training_set(cohort, recipe, split)
     KneeModel(lesson.plan, SmallEncoder())
     loss_terms(recipe, lesson)
 
@@ -130,7 +135,7 @@ def _fit(fold: Fold, targets: Targets, start: Start) -> Fit:
     offsets = next((term.offsets(cohort.studies) for term in terms.values() if isinstance(term, SiteLoss)), None)
     return Fit(Predictor(chain, provenance, weights_hash(start(lesson.plan))), history, inner_history, offsets)
 
-# %% ../../nbs/knee/20_fitting.ipynb #eb159893
+# %% ../../nbs/knee/20_fitting.ipynb #bf12de86
 def fit_model(
     cohort: Cohort,
     recipe: KneeRecipe,
@@ -141,6 +146,7 @@ def fit_model(
     device: str | None = None,
 ) -> Fit:
     """Train on `cases`, some rows of a split. With a folder for `checkpoints`, an interrupted fit resumes."""
+    recipe = fitted_recipe(recipe, cohort.data)
     fold = Fold(cohort, recipe, cases.drop(columns="fold", errors="ignore"), name, checkpoints, device)
     fold, targets = with_outside(fold, _targets(cohort, recipe, fold.cases))
     plan = _lesson(fold.cohort, recipe, targets).plan

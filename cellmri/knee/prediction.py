@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Submission', 'predict_studies', 'predict_blend']
 
-# %% ../../nbs/knee/24_prediction.ipynb #a7ca4692
+# %% ../../nbs/knee/24_prediction.ipynb #96c8be5f
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,7 @@ from cellmri.knee.analysis.ablation import knocked_out
 from cellmri.knee.data.study_tables import read_ids
 from cellmri.knee.findings import load_findings
 from cellmri.knee.io.headers import pseudonym
+from cellmri.knee.model.network import mean_logits
 from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare, prepare_together
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
@@ -77,7 +78,7 @@ class Submission:
         ]
         return "\n".join(lines + [f"Fallback for {study}: {cause}" for study, cause in self.fallbacks.items()])
 
-# %% ../../nbs/knee/24_prediction.ipynb #18f6e0cb
+# %% ../../nbs/knee/24_prediction.ipynb #ebbd14c0
 def predict_studies(
     folder: str | Path,
     model: str | Path,
@@ -103,7 +104,7 @@ def predict_studies(
     _check(folder, found, fallback, "locator" in plan.model.lenses)
 
     views = StoredViews({study: one.digest for study, one in read.items()})
-    logits = sum(predictor.chain.logits(views, mirror) for predictor in predictors) / len(predictors)
+    logits = mean_logits([predictor.chain for predictor in predictors], views, mirror)
     prevalence = pd.DataFrame([one.chain.plan.prevalence for one in predictors], columns=list(plan.findings)).mean()
     values = expit(logits).reindex(pd.Index(list(found), name=id_column))
     values.loc[~values.index.isin(list(read))] = prevalence.to_numpy()

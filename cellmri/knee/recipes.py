@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['DataSettings', 'OutsideSettings', 'KneeRecipe', 'knee_recipe']
 
-# %% ../../nbs/knee/17_recipes.ipynb #8c136b41
+# %% ../../nbs/knee/17_recipes.ipynb #ed97edda
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,7 +30,7 @@ from cellmri.knee.train.site_effects import SiteSettings, SiteSource, finding_lo
 
 DEFAULT_RECIPE = "knee"
 
-# %% ../../nbs/knee/17_recipes.ipynb #18a81c75
+# %% ../../nbs/knee/17_recipes.ipynb #56831117
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """Which labels are used. Files are relative to the data folder."""
@@ -87,7 +88,14 @@ class KneeRecipe:
 
 def knee_recipe(name: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()) -> KneeRecipe:
     """A recipe by name, with the user's `file` of recipes and any `section.key=value` laid over it."""
-    recipe = load_settings(KneeRecipe(), "knee", name or DEFAULT_RECIPE, file, overrides)
+    load = partial(load_settings, task="knee", recipe=name or DEFAULT_RECIPE, file=file, overrides=overrides)
+    recipe = load(KneeRecipe())
+    # A setting that was stated is the same whatever the defaults are, and is no longer for the data to choose.
+    other = load(
+        KneeRecipe(views=ViewSettings(roles=("3d",), crop_mm=1, pixels=16, mirror=False, geometry=False))
+    ).views
+    auto = tuple(key for key in recipe.views.auto if getattr(recipe.views, key) != getattr(other, key))
+    recipe = replace(recipe, views=replace(recipe.views, auto=auto))
     _check_needs(recipe)
     return recipe
 

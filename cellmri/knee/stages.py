@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/19_stages.ipynb #f1f7e73a
+# %% ../../nbs/knee/19_stages.ipynb #6f8b262e
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +17,10 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import fingerprint
 from cellmri.base.training import pick_device
 from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, unlabelled_studies
+from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, training_images, unlabelled_studies
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.labels.targets import Targets
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews, match, prepare
 from cellmri.knee.recipes import KneeRecipe
@@ -36,7 +37,7 @@ from cellmri.knee.train.distillation import (
     table_teacher,
     teachable,
 )
-from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup, weights_hash
+from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings
@@ -53,7 +54,7 @@ def stage(fold: Fold, name: str, **changes: Any) -> Fold:
 def _borrowed(fold: Fold, path: str, setting: str) -> list[Predictor]:
     return [Predictor.load(folder, pick_device(fold.device)) for folder in lent_models(path, fold.held_out, setting)]
 
-# %% ../../nbs/knee/19_stages.ipynb #1a2fdf2b
+# %% ../../nbs/knee/19_stages.ipynb #b889aae7
 def _lent_start(fold: Fold) -> Start:
     settings = fold.recipe.start
     seed = fold.recipe.seed if settings.seed is None else settings.seed
@@ -78,18 +79,18 @@ def starting_point(fold: Fold, plan: ModelConfig) -> Start:
         state_file=fold.checkpoints and fold.checkpoints / "self_supervised.safetensors",
         device=pick_device(fold.device),
         start=lambda plan: first,
+        cached=False,
     )
     cases = studies.reset_index()[list(fold.cases.columns)].fillna("")
     used = Exposure.to(cases, "pretraining", fold.cohort.data.name, "no")
     return Start(start.seed, encoded, parents=(Provenance("self-supervised encoder", (used,), start.parents),))
 
-# %% ../../nbs/knee/19_stages.ipynb #c85d4cbb
+# %% ../../nbs/knee/19_stages.ipynb #7630b2e0
 def _as_seen_by(fold: Fold, plan: ModelConfig) -> Fold:
     """The fold with the teacher's views and model, and without the studies that those views cannot show."""
     recipe, cohort = replace(fold.recipe, views=plan.views, model=plan.model), fold.cohort
     if plan.views != fold.recipe.views:
-        images = cohort.data / "train_series" if (cohort.data / "train_series").is_dir() else cohort.data
-        found = match(cohort.studies.index, prepare(images, plan.views))
+        found = match(cohort.studies.index, prepare(training_images(cohort.data), plan.views))
         cohort = replace(cohort, studies=cohort.studies.assign(digest=[one.digest for one in found.values()]))
     shown = cohort.studies.loc[fold.cases["study"], "digest"].to_numpy() != ""
     if not shown.any():

@@ -30,7 +30,7 @@ from cellmri.knee.findings import Finding, load_findings
 from cellmri.knee.io.headers import pseudonym
 from cellmri.knee.labels.targets import Targets, mix_targets, replace_cells
 from cellmri.knee.nlp.lexicon import detect_language
-from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare
+from cellmri.knee.preprocess.cache import Prepared, StoredViews, fitted_views, match, prepare
 from cellmri.knee.recipes import DataSettings, KneeRecipe
 from cellmri.knee.supervision import WeakLabels, load_weak_labels, weak_labels
 from cellmri.knee.train.distillation import shared_findings
@@ -167,6 +167,15 @@ def _labels(
     return weak, labelled, None if reports is None else "report-derived"
 
 
+def training_images(data: Path) -> Path:
+    return data / "train_series" if (data / "train_series").is_dir() else data
+
+
+def fitted_recipe(recipe: KneeRecipe, data: str | Path) -> KneeRecipe:
+    """The recipe with the view settings that suit this data. It is its own result."""
+    return replace(recipe, views=fitted_views(training_images(Path(data)), recipe.views))
+
+
 # %%
 #| export
 def gather_cohort(data: str | Path, recipe: KneeRecipe, *, findings: str | Path | None = None) -> Cohort:
@@ -178,15 +187,19 @@ def gather_cohort(data: str | Path, recipe: KneeRecipe, *, findings: str | Path 
     if rubric and recipe.data.findings:
         raise InputError(f"Both {findings} and the setting data.findings list the findings. Keep one of them.")
     names = [finding.name for finding in rubric] or recipe.data.findings
-    images, join = data / "train_series" if (data / "train_series").is_dir() else data, recipe.join
+    images, join = training_images(data), recipe.join
     unjoined: Mapping[str, str] = {}
+
+    def prepared_studies() -> list[Prepared]:
+        return prepare(images, fitted_views(images, recipe.views))
+
     if join.reports or join.expert:
         join = replace(join, reports="train.csv") if not join.reports and (data / "train.csv").exists() else join
-        worklist, unjoined = join_tables(partial(prepare, images, recipe.views), join, data, names)
+        worklist, unjoined = join_tables(prepared_studies, join, data, names)
     else:
         worklist = read_worklist(find_table(data, recipe.data.table), names, bool(recipe.data.labels))
     weak, expert, kind = _labels(worklist, recipe, data, rubric)
-    prepared = [one for one in prepare(images, recipe.views) if f"study {one.uid}" not in unjoined]
+    prepared = [one for one in prepared_studies() if f"study {one.uid}" not in unjoined]
     usable, excluded = _usable(worklist, images, prepared)
     excluded = {**unjoined, **excluded}
     studies = _studies(worklist, usable, recipe.data.sites)

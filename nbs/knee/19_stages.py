@@ -26,9 +26,10 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import fingerprint
 from cellmri.base.training import pick_device
 from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, unlabelled_studies
+from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, training_images, unlabelled_studies
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.labels.targets import Targets
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews, match, prepare
 from cellmri.knee.recipes import KneeRecipe
@@ -45,7 +46,7 @@ from cellmri.knee.train.distillation import (
     table_teacher,
     teachable,
 )
-from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup, weights_hash
+from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings
@@ -95,6 +96,7 @@ def starting_point(fold: Fold, plan: ModelConfig) -> Start:
         state_file=fold.checkpoints and fold.checkpoints / "self_supervised.safetensors",
         device=pick_device(fold.device),
         start=lambda plan: first,
+        cached=False,
     )
     cases = studies.reset_index()[list(fold.cases.columns)].fillna("")
     used = Exposure.to(cases, "pretraining", fold.cohort.data.name, "no")
@@ -118,8 +120,7 @@ def _as_seen_by(fold: Fold, plan: ModelConfig) -> Fold:
     """The fold with the teacher's views and model, and without the studies that those views cannot show."""
     recipe, cohort = replace(fold.recipe, views=plan.views, model=plan.model), fold.cohort
     if plan.views != fold.recipe.views:
-        images = cohort.data / "train_series" if (cohort.data / "train_series").is_dir() else cohort.data
-        found = match(cohort.studies.index, prepare(images, plan.views))
+        found = match(cohort.studies.index, prepare(training_images(cohort.data), plan.views))
         cohort = replace(cohort, studies=cohort.studies.assign(digest=[one.digest for one in found.values()]))
     shown = cohort.studies.loc[fold.cases["study"], "digest"].to_numpy() != ""
     if not shown.any():

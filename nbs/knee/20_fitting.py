@@ -26,16 +26,17 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, with_outside
+from cellmri.knee.cohorts import Cohort, Fold, fitted_recipe, with_outside
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.labels.targets import Targets, replace_cells
 from cellmri.knee.model.encoders import SmallEncoder
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews
 from cellmri.knee.recipes import KneeRecipe, loss_terms
 from cellmri.knee.stages import distilled, ingredients, soup_of, soup_stages, starting_point
 from cellmri.knee.supervision import fold_targets
-from cellmri.knee.train.initialisation import Start, weights_hash
+from cellmri.knee.train.initialisation import Start
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet, masked_bce
 from cellmri.knee.train.site_effects import SiteLoss
@@ -72,10 +73,14 @@ def _lesson(cohort: Cohort, recipe: KneeRecipe, targets: Targets) -> TrainingSet
     return TrainingSet(plan, targets, studies, StoredViews(studies["digest"].to_dict()), cohort.data, boxes)
 
 
+def first_training_set(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> TrainingSet:
+    cases = split[split["fold"] != split["fold"].min()].drop(columns="fold")
+    return _lesson(cohort, recipe, _targets(cohort, recipe, cases))
+
+
 def check_parts(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> None:
     """Build the first fold's parts and loss terms, so that what they object to is said before a run is claimed."""
-    cases = split[split["fold"] != split["fold"].min()].drop(columns="fold")
-    lesson = _lesson(cohort, recipe, _targets(cohort, recipe, cases))
+    lesson = first_training_set(cohort, recipe, split)
     KneeModel(lesson.plan, SmallEncoder())
     loss_terms(recipe, lesson)
 
@@ -175,6 +180,7 @@ def fit_model(
     device: str | None = None,
 ) -> Fit:
     """Train on `cases`, some rows of a split. With a folder for `checkpoints`, an interrupted fit resumes."""
+    recipe = fitted_recipe(recipe, cohort.data)
     fold = Fold(cohort, recipe, cases.drop(columns="fold", errors="ignore"), name, checkpoints, device)
     fold, targets = with_outside(fold, _targets(cohort, recipe, fold.cases))
     plan = _lesson(fold.cohort, recipe, targets).plan

@@ -31,6 +31,7 @@ from cellmri.knee.analysis.ablation import knocked_out
 from cellmri.knee.data.study_tables import read_ids
 from cellmri.knee.findings import load_findings
 from cellmri.knee.io.headers import pseudonym
+from cellmri.knee.model.network import mean_logits
 from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare, prepare_together
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
@@ -133,7 +134,7 @@ def predict_studies(
     _check(folder, found, fallback, "locator" in plan.model.lenses)
 
     views = StoredViews({study: one.digest for study, one in read.items()})
-    logits = sum(predictor.chain.logits(views, mirror) for predictor in predictors) / len(predictors)
+    logits = mean_logits([predictor.chain for predictor in predictors], views, mirror)
     prevalence = pd.DataFrame([one.chain.plan.prevalence for one in predictors], columns=list(plan.findings)).mean()
     values = expit(logits).reindex(pd.Index(list(found), name=id_column))
     values.loc[~values.index.isin(list(read))] = prevalence.to_numpy()

@@ -23,13 +23,14 @@ from cellmri.knee.analysis.checks import metadata_auc, site_checks, site_rates
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.io import stacks
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.prediction import predict_studies
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.stages import check_borrowing
 from cellmri.knee.train import loop as training
-from cellmri.knee.train.initialisation import soup, weights_hash
+from cellmri.knee.train.initialisation import soup
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellmri.base.errors.InputWarning")
 TINY = "train.epochs=2", "views.windows=2"
@@ -322,7 +323,7 @@ def test_a_soup_of_other_starts_or_architectures_is_refused(fit, plain, wider):
 
 
 def test_a_fit_killed_in_its_student_resumes_without_training_the_teacher_again(fit, tmp_path, monkeypatch):
-    settings, save, saved = ("distil.teacher=self", "sites.table=true"), training._State.save, []
+    settings, save, saved = ("distil.teacher=self", "sites.table=true"), training.TrainingState.save, []
     whole = fit(*settings)
 
     def dying(state, file):
@@ -331,7 +332,7 @@ def test_a_fit_killed_in_its_student_resumes_without_training_the_teacher_again(
         if len(saved) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training._State, "save", dying)
+    monkeypatch.setattr(training.TrainingState, "save", dying)
     with pytest.raises(KeyboardInterrupt):
         fit(*settings, checkpoints=tmp_path)
     resumed = fit(*settings, checkpoints=tmp_path)

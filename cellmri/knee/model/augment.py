@@ -15,7 +15,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from cellmri.knee.model.tokens import Batch
 
-# %% ../../../nbs/knee/15_model/02_augment.ipynb #507c24d1
+# %% ../../../nbs/knee/15_model/02_augment.ipynb #d640a3ad
 @dataclass(frozen=True, kw_only=True)
 class AugmentSettings:
     """The largest random change of each kind. Each stack of each study draws its own."""
@@ -26,6 +26,9 @@ class AugmentSettings:
     contrast: Annotated[float, Field(ge=0, lt=1)] = 0.2
     mirror: bool = False  # show half of the studies as the other knee
     keep: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of a study's windows that one step shows
+    copies: Annotated[int, Field(ge=1)] = (
+        1  # with frozen blocks: the versions of a study that are kept, the plain one first
+    )
 
 # %% ../../../nbs/knee/15_model/02_augment.ipynb #1d9f8222
 def mirrored(batch: Batch, studies: Tensor | None = None) -> Batch:
@@ -40,12 +43,18 @@ def mirrored(batch: Batch, studies: Tensor | None = None) -> Batch:
     frames[..., 2, :] *= torch.where(chosen & ~sagittal, -1, 1)[..., None]
     return replace(batch, pixels=pixels, frames_mm=frames)
 
-# %% ../../../nbs/knee/15_model/02_augment.ipynb #0ec83318
+# %% ../../../nbs/knee/15_model/02_augment.ipynb #5a7b517d
+def thinned(batch: Batch, keep: float, rng: np.random.Generator) -> Batch:
+    """The batch with a random share of each study's windows."""
+    if keep == 1:
+        return batch
+    lots = torch.from_numpy(rng.random(batch.mask.shape, dtype=np.float32)).to(batch.mask.device) + ~batch.mask
+    return batch.only(lots.argsort(dim=1).argsort(dim=1) < keep * batch.mask.sum(dim=1, keepdim=True))
+
+
 def augmented(batch: Batch, settings: AugmentSettings, rng: np.random.Generator) -> Batch:
     """A randomly changed copy of a batch, whose frames still say where its pixels are."""
-    if settings.keep < 1:
-        lots = torch.from_numpy(rng.random(batch.mask.shape, dtype=np.float32)).to(batch.mask.device) + ~batch.mask
-        batch = batch.only(lots.argsort(dim=1).argsort(dim=1) < settings.keep * batch.mask.sum(dim=1, keepdim=True))
+    batch = thinned(batch, settings.keep, rng)
     draws = torch.from_numpy(rng.uniform(-1, 1, (len(batch.mask), int(batch.role.max()) + 1, 6))).to(batch.pixels)
     turn, zoom, across, down, gain, gamma = draws.take_along_dim(batch.role[..., None], dim=1).unbind(-1)
     angle, scale = turn * np.radians(settings.turn_degrees), 1 + zoom * settings.zoom

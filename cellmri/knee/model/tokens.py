@@ -17,7 +17,7 @@ from cellmri.knee.preprocess.views import ACQUISITION, Views
 
 _NONE = torch.empty(0)
 
-# %% ../../../nbs/knee/15_model/01_tokens.ipynb #19535a79
+# %% ../../../nbs/knee/15_model/01_tokens.ipynb #eb259f86
 @dataclass(frozen=True)
 class Batch:
     studies: tuple[str, ...]
@@ -27,6 +27,7 @@ class Batch:
     frames_mm: Tensor  # (study, window, 3, 3): centre, height and width in the knee frame
     acquisition: Tensor = _NONE  # (study, window, fact), as in `Views`
     sided: Tensor = _NONE  # (study,): whether its side is known
+    features: Tensor = _NONE  # (real window, channel, row, column): the frozen blocks' output, in place of the pixels
     notes: dict[str, Tensor] = field(default_factory=dict)  # what one part leaves for a later part or a loss term
 
     def only(self, kept: Tensor) -> "Batch":
@@ -34,10 +35,9 @@ class Batch:
         kept = kept & self.mask
         order = (~kept).byte().argsort(dim=1, stable=True)[:, : int(kept.sum(dim=1).max())]
         at = torch.arange(len(kept), device=kept.device)[:, None], order
-        pixels, role, frames = self.pixels[kept[self.mask]], self.role[at], self.frames_mm[at]
-        return replace(
-            self, pixels=pixels, mask=kept[at], role=role, frames_mm=frames, acquisition=self.acquisition[at]
-        )
+        pixels, features = (held[kept[self.mask]] if len(held) else held for held in (self.pixels, self.features))
+        about = replace(self, role=self.role[at], frames_mm=self.frames_mm[at], acquisition=self.acquisition[at])
+        return replace(about, pixels=pixels, features=features, mask=kept[at])
 
     @classmethod
     def of(cls, studies: Mapping[str, Views], device: torch.device | str = "cpu") -> "Batch":

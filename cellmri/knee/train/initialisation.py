@@ -3,8 +3,7 @@
 # %% auto #0
 __all__ = ['StartSettings', 'SoupSettings', 'soup']
 
-# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #ba3207bc
-import hashlib
+# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #dfb3dc5f
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.settings import flatten
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Output, Predictor
 from cellmri.knee.model.tokens import Batch
 
@@ -40,7 +40,7 @@ class StartSettings:
         if self.parts == "all" and (self.self_supervised_epochs or not self.run):
             raise InputError("start.parts = all needs start.run, and cannot be combined with self-supervision.")
 
-# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #386cee6a
+# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #70590172
 def _stay_in_eval(module: nn.Module, inputs: object) -> None:
     module.eval()
 
@@ -71,6 +71,10 @@ class Start:
     def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:
         if theirs.model.encoder != ours.model.encoder:
             raise InputError(f"start.run has the encoder {theirs.model.encoder}. Set model.encoder to that.")
+        if (theirs.model.frozen, theirs.model.depth) != (ours.model.frozen, ours.model.depth):
+            raise InputError(
+                f"start.run has model.frozen = {theirs.model.frozen:g} and model.depth = {theirs.model.depth:g}. Set the same."
+            )
         if self.parts == "all" and (unlike := differences(theirs, ours, views=False)):
             raise InputError(
                 f"start.run differs from this recipe in {unlike}. Make them alike, or set start.parts = encoder."
@@ -85,13 +89,6 @@ def differences(one: ModelConfig, other: ModelConfig, views: bool = True) -> str
         return {"findings": plan.findings, **flatten(replace(plan.model, dropout=0, chunk=None), "model."), **seen}
 
     return first_few(key for key, value in described(one).items() if described(other)[key] != value)
-
-
-def weights_hash(chain: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weights in chain.parameters():
-        digest.update(weights.detach().cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()
 
 # %% ../../../nbs/knee/16_train/04_initialisation.ipynb #2c633fa3
 _STRONG = AugmentSettings(shift=0.12, turn_degrees=12, zoom=0.2, contrast=0.4)
@@ -147,7 +144,7 @@ def check_ingredients(models: Sequence[Predictor]) -> str:
         )
     return models[0].start if models[0].start in shared else shared.pop()
 
-# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #db97223b
+# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #1b52762b
 def soup(models: Sequence[Predictor], shares: Sequence[float] | None = None, *, name: str = "soup") -> Predictor:
     """The weighted mean of models' weights and batch-norm statistics. It has seen all that any of them has."""
     weights = np.ones(len(models)) if shares is None else np.array(shares, dtype=float)
@@ -156,7 +153,7 @@ def soup(models: Sequence[Predictor], shares: Sequence[float] | None = None, *, 
     start, chain = check_ingredients(models), deepcopy(models[0].chain)
     states = [model.chain.state_dict() for model in models]
     for key, value in chain.state_dict().items():
-        if value.is_floating_point():
+        if value.is_floating_point() and not all(torch.equal(value, state[key].to(value)) for state in states):
             value.copy_(
                 sum(
                     float(share) * state[key].to(value)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean
 from cellmri.knee.dicom import Study
-from cellmri.knee.io.series import PLANES, ROLE_WORDS, Side
+from cellmri.knee.io.series import PLANES, ROLE_WORDS, Side, Sided
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM, Knee, RegionSettings, half_windows, region_windows
 from cellmri.knee.preprocess.windows import CHANNEL_ROLES, Sampling, Windows, across_roles, stack_windows
@@ -52,6 +52,11 @@ class ViewSettings(Sampling):
     centre: Literal["field", "joint"] = "field"  # of the whole view and of the knee frame
     channels: Literal["slices", "roles"] = "slices"  # three neighbouring slices, or six contrasts
     regions: RegionSettings = RegionSettings()
+    mirror: bool = True  # show a left knee as a right one
+    geometry: bool = True  # if not, every stack is shown as those without geometry are
+    auto: tuple[
+        Literal["roles", "crop_mm", "pixels", "mirror", "geometry"], ...
+    ] = ()  # still to be chosen from the data
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,12 +158,36 @@ def _acquisition(stack: Stack, part: Windows) -> NDArray[np.float32]:
     return np.tile(np.array(facts, dtype=np.float32), (len(part.windows), 1))
 
 
+# %% [markdown]
+# ## Scans without geometry
+#
+# A PNG or a bare array does not say how large a pixel is, or which knee it shows. Nothing can be cropped in millimetres, and mirroring would be a guess. So
+# such a stack is shown whole and as it lies. Its positions are nominal: the longer side of the picture counts as `crop_mm`, and its depth as at most that
+# of a knee.
+
+# %%
+#| exporti
+_NOMINAL_DEPTH_MM = 120
+
+
+def _as_shown(stack: Stack, settings: ViewSettings) -> Stack:
+    if not (stack.has_geometry and settings.geometry):
+        depths, normal = stack.depths_mm, stack.steps_mm[0] / stack.spacing_mm[0]
+        deep = min(1.0, _NOMINAL_DEPTH_MM / (np.ptp(depths) or 1))
+        wide = settings.crop_mm / (stack.shape[1:] * stack.spacing_mm[1:]).max()
+        steps = stack.steps_mm * np.c_[[deep, wide, wide]]
+        corner = (1 - np.array(stack.shape[1:])) / 2 @ steps[1:]
+        origins = corner + np.outer(deep * (depths - depths[[0, -1]].mean()), normal)
+        stack = replace(stack, origins_mm=origins, steps_mm=steps, sided=Sided("unknown", "no geometry"))
+    stack = stack if settings.mirror else replace(stack, sided=Sided("unknown", "not mirrored"))
+    return replace(stack, kept={}) if stack.kept is None else stack  # Several views may be cut from what it decodes.
+
+
 # %%
 #| export
 def study_views(study: Study, settings: ViewSettings) -> Views | None:
     """The windows of a study, decoding only the slices they need; None if no stack fills any role."""
-    # Stacks remember what they decode, since several views may be cut from one.
-    stacks = [replace(stack, kept={}) if stack.kept is None else stack for stack in study.stacks]
+    stacks = [_as_shown(stack, settings) for stack in study.stacks]
     chosen = choose_stacks(stacks, settings.roles)
     contrasts = choose_stacks(stacks, CHANNEL_ROLES) if settings.channels == "roles" else {}
     knee = Knee(list(chosen.values()))
@@ -179,7 +208,7 @@ def study_views(study: Study, settings: ViewSettings) -> Views | None:
         role=np.repeat(list(parts), [len(part.windows) for part in parts.values()]),
         frames_mm=np.concatenate([part.frames_mm for part in parts.values()]),
         centre_mm=knee.joint_mm if settings.centre == "joint" else knee.field_mm,
-        side=study.side,
+        side=replace(study, stacks=tuple(stacks)).side,
         series=tuple(chosen[k].header.series if k in chosen else "" for k in range(len(settings.roles))),
         share_used=len(read) / sum(len(stack.slices) for stack in study.stacks),
         acquisition=np.concatenate([_acquisition(chosen[k % len(settings.roles)], part) for k, part in parts.items()]),

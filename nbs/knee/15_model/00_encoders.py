@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Encoders
 #
-# The first link of the model chain turns each three-slice window into a map of features. One encoder is shared by every
+# The first stage of the model turns each three-slice window into a map of features. One encoder is shared by every
 # window of every role, which is what lets a network pretrained on photographs read a study of any size.
 #
 # An encoder is any module that maps `(window, 3, row, column)` pixels between 0 and 1 to `(window, channel, row, column)`
@@ -13,13 +13,17 @@
 # %%
 #| exporti
 import json
+import re
 from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
-from cellmri.base.errors import InputError, missing_extra
+from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
 
 
@@ -58,31 +62,148 @@ class SmallEncoder(Encoder):
 # Convolutional networks return a map already. Vision transformers return a sequence, whose last entries are the patches
 # in reading order, so the class token and any registers are dropped from the front.
 #
-# Only safetensors weights are read, and no code from the hub is run. Inputs are standardised as for ImageNet, which all of
-# these families expect.
+# Only safetensors weights are read, and no code from the hub is run. Pixels are standardised as the model's own preprocessor says: ViT was
+# trained around 0.5, and most others around ImageNet's mean. A masked autoencoder is made to keep all its patches, in order.
+
+# %%
+#| exporti
+_IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
+
+
+class PretrainedEncoder(Encoder):
+    def __init__(self, network: Any, pixels: int, normalisation: list[list[float]]) -> None:
+        super().__init__()
+        if network.config.model_type == "vit_mae":
+            network.config.mask_ratio = 0.0
+        self.network, self.normalisation = network, normalisation
+        stored = json.loads(network.config.to_json_string(use_diff=False))
+        stored.pop("_name_or_path", None)
+        self.config = {"transformers": stored, "normalisation": normalisation}
+        self.register_load_state_dict_pre_hook(_rename_weights)  # type: ignore[no-untyped-call]
+        with torch.no_grad():
+            self.channels = self.eval()(torch.zeros(1, 3, pixels, pixels)).shape[1]
+
+    def standardised(self, pixels: Tensor) -> Tensor:
+        mean, spread = pixels.new_tensor(self.normalisation).repeat(1, pixels.shape[1] // 3)[..., None, None]
+        return (pixels - mean) / spread
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        kind, options = self.network.config.model_type, dict[str, Any]()
+        if kind in ("vit", "vit_mae"):
+            options["interpolate_pos_encoding"] = True
+        if kind == "vit_mae":  # It sorts its patches by this noise.
+            patches = (pixels.shape[-1] // self.network.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=pixels.device).expand(len(pixels), -1)
+        return as_map(self.network(pixel_values=self.standardised(pixels), **options).last_hidden_state)
+
+
+def as_map(features: Tensor) -> Tensor:
+    if features.ndim == 4:
+        return features
+    side = int(features.shape[1] ** 0.5)
+    return features[:, -side * side :].mT.reshape(len(features), -1, side, side)
+
+
+# %% [markdown]
+# `transformers` renamed the layers of its vision transformers between 5.0, which Kaggle has, and later releases. A stored weight is matched
+# to the installed release's by a spelling that both reduce to.
+
+# %%
+#| exporti
+_RESPELLINGS = {
+    r"encoder\.layer\.": "layers.",
+    r"attention\.attention\.(q|k|v)(?:uery|ey|alue)": r"attention.\1_proj",
+    r"attention\.output\.dense": "attention.o_proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+}
+
+
+def _respelt(name: str) -> str:
+    for old, new in _RESPELLINGS.items():
+        name = re.sub(old, new, name)
+    return name
+
+
+def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    ours = {_respelt(name): prefix + name for name in encoder.state_dict()}
+    saved_by = encoder.config.get("saved_by", version("transformers"))
+    for stored in [name for name in weights if name.startswith(prefix)]:
+        if (name := _respelt(stored.removeprefix(prefix))) in ours:
+            weights[ours[name]] = weights.pop(stored)
+        elif saved_by != version("transformers"):
+            raise InputError(f"This release of transformers has no weight {name}. Install transformers=={saved_by}.")
+
+
+# %% [markdown]
+# ## Frozen below, tuned above
+#
+# Tuning a whole encoder costs three passes through it for every window, in every epoch of every fold. But its lower blocks find edges and textures, which
+# serve any image, and its top blocks are specialised for photographs. So `model.frozen` is the share of the blocks that never change, and `model.depth` the
+# share that is kept at all. What the frozen blocks give for a window can then be [computed once](07_features.ipynb). It is rounded to half precision, as it
+# is stored, so a model gives the same answer with the cache and without.
+
+# %%
+#| exporti
+_BLOCKS = ("encoder.layer", "layers", "encoder.stages")
+_SPLITTABLE = ("dinov2", "dinov2_with_registers", "vit", "resnet", "convnext", "convnextv2")
+
+
+class SplitEncoder(PretrainedEncoder):
+    def __init__(
+        self, network: Any, pixels: int, normalisation: list[list[float]], frozen: float, depth: float
+    ) -> None:
+        blocks = _blocks(network)
+        self.cut, kept = round(frozen * len(blocks)), max(1, round(depth * len(blocks)))
+        self.about = f"{self.cut} frozen and {kept - self.cut} tuned of its {len(blocks)} blocks"
+        del blocks[kept:]
+        super().__init__(network, pixels, normalisation)
+        self.config |= {"frozen": frozen, "depth": depth}
+        self.frozen_part().requires_grad_(False)
+
+    def frozen_part(self) -> nn.ModuleList:
+        stem = self.network.embedder if self.network.config.model_type == "resnet" else self.network.embeddings
+        return nn.ModuleList([stem, *_blocks(self.network)[: self.cut]])
+
+    def train(self, mode: bool = True) -> "SplitEncoder":
+        super().train(mode)
+        self.frozen_part().eval()
+        return self
+
+    @torch.no_grad()
+    def lower(self, pixels: Tensor) -> Tensor:
+        """The frozen blocks' (window, channel, row, column) features."""
+        stem, *blocks = self.frozen_part()
+        options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
+        maps = []
+        for part in torch.split(pixels, 64 if pixels.is_cuda else 8):
+            features = stem(self.standardised(part), **options)
+            for block in blocks:
+                features = block(features)
+            maps.append(as_map(features).half())
+        return torch.cat(maps)
+
+    def upper(self, maps: Tensor) -> Tensor:
+        patches = not self.network.config.model_type.startswith(("resnet", "convnext"))
+        features = maps.float().flatten(2).mT if patches else maps.float().contiguous(memory_format=torch.channels_last)
+        for block in _blocks(self.network)[self.cut :]:
+            features = block(features)
+        return as_map(layer_norm(features, features.shape[-1:])) if patches else features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.upper(self.lower(pixels))
+
+
+def _blocks(network: nn.Module) -> Any:
+    return next(module for name, module in network.named_modules() if name in _BLOCKS)
+
+
+# %% [markdown]
+# ## One of your own, and choosing among them
 
 
 # %%
 #| exporti
-class PretrainedEncoder(Encoder):
-    def __init__(self, network: Any, pixels: int) -> None:
-        super().__init__()
-        self.network = network
-        stored = json.loads(network.config.to_json_string(use_diff=False))
-        self.config = {"transformers": {key: value for key, value in stored.items() if key != "_name_or_path"}}
-        with torch.no_grad():
-            self.channels = self.eval()(torch.zeros(1, 3, pixels, pixels)).shape[1]
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        mean, spread = pixels.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-        mean, spread = (values.repeat(pixels.shape[1] // 3, 1, 1) for values in (mean, spread))
-        features: Tensor = self.network(pixel_values=(pixels - mean) / spread).last_hidden_state
-        if features.ndim == 4:
-            return features
-        side = int(features.shape[1] ** 0.5)
-        return features[:, -side * side :].mT.reshape(len(features), -1, side, side)
-
-
 class OwnEncoder(Encoder):
     """The module that a user's `file.py:function` returns. The function is given `pixels` if it asks."""
 
@@ -111,8 +232,56 @@ class OwnEncoder(Encoder):
 
 # %%
 #| exporti
-def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = None) -> Encoder:
+def _normalisation(name: str, network: Any) -> list[list[float]]:
+    from transformers import ImageProcessingMixin
+
+    if timm := getattr(network.config, "pretrained_cfg", None):
+        return [list(timm["mean"]), list(timm["std"])]
+    try:
+        stated, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        return [stated["image_mean"], stated["image_std"]] if stated.get("do_normalize", True) else [[0] * 3, [1] * 3]
+    except (OSError, KeyError):
+        warn(
+            f"{name} has no mean and spread in a preprocessor_config.json, so ImageNet's are used. Copy that file too."
+        )
+        return _IMAGENET
+
+
+def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, frozen: float, depth: float) -> Encoder:
+    from transformers import AutoConfig, AutoModel
+
+    if config:
+        network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
+        normalisation = config.get("normalisation", _IMAGENET)
+    else:
+        network = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        normalisation = _normalisation(name, network)
+    if (frozen, depth) == (0, 1):
+        return PretrainedEncoder(network, pixels, normalisation)
+    if network.config.model_type not in _SPLITTABLE:
+        raise _unsplittable(name)
+    return SplitEncoder(network, pixels, normalisation, frozen, depth)
+
+
+def _unsplittable(name: str) -> InputError:
+    return InputError(
+        f"The encoder {name} cannot be frozen in part; {', '.join(_SPLITTABLE)} can. "
+        "Set model.frozen = 0 and model.depth = 1 to train all of it, or start from the recipe knee-pretrained."
+    )
+
+
+# %% [markdown]
+# Weights come from the hub or from a folder. With neither at hand we stop, and never go on with a weaker model.
+
+
+# %%
+#| exporti
+def build_encoder(
+    name: str, pixels: int, config: Mapping[str, Any] | None = None, frozen: float = 0, depth: float = 1
+) -> Encoder:
     """`small`, `file.py:function`, or a pretrained network by name or folder. Given a saved `config`, it is rebuilt without its weights."""
+    if (name == "small" or is_own(name)) and (frozen, depth) != (0, 1):
+        raise _unsplittable(name)
     if name == "small":
         return SmallEncoder(tuple(config["widths"])) if config else SmallEncoder()
     if is_own(name):
@@ -120,24 +289,21 @@ def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = Non
             require_frozen(name := config.get("own", name), "The saved model")
         return OwnEncoder(name, pixels)
     try:
-        from transformers import AutoConfig, AutoModel
-    except ImportError:
-        raise missing_extra(f"The encoder {name}", "pretrained") from None
-    try:
-        if config:
-            network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
-        else:
-            network = AutoModel.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-            )
-        return PretrainedEncoder(network, pixels)
+        encoder = _pretrained(name, pixels, config, frozen, depth)
     except ImportError as error:
         raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
     except (OSError, ValueError, TypeError) as error:
+        fetch = f"With no way to the hub from here, run `hf download {name} --local-dir FOLDER` where there is one, and set model.encoder = FOLDER."
+        remedy = (
+            "A folder needs config.json, preprocessor_config.json and model.safetensors."
+            if Path(name).exists()
+            else fetch
+        )
         raise InputError(
-            f"The encoder '{name}' cannot be loaded for {pixels}-pixel windows: {str(error).splitlines()[0]} "
-            "Give `small`, an image model on the Hugging Face hub, or a folder with config.json and model.safetensors."
+            f"The encoder '{name}' cannot be loaded for {pixels}-pixel windows: {str(error).splitlines()[0]} {remedy}"
         ) from None
+    encoder.config["saved_by"] = (config or {}).get("saved_by", version("transformers"))
+    return encoder
 
 
 # %% [markdown]

@@ -10,7 +10,7 @@
 # %%
 #| exporti
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +18,16 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.training import TrainingState, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
-from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
+from cellmri.knee.model.features import FeatureCache
 from cellmri.knee.model.network import KneeModel, ModelConfig
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.train.losses import TrainingSet
@@ -39,7 +41,7 @@ class TrainSettings:
 
     epochs: Annotated[int, Field(ge=1)] = 20  # where training stops
     horizon: Annotated[int, Field(ge=1)] | None = None  # where the schedule would end; by default, at `epochs`
-    batch: Annotated[int, Field(ge=1)] = 4  # studies
+    batch: Annotated[int, Field(ge=1)] | None = 4  # studies; `auto` chooses by how many windows a study has
     rate: Annotated[float, Field(gt=0)] = 1e-3
     encoder_rate: Annotated[float, Field(ge=0)] = 5e-5
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -54,6 +56,74 @@ class TrainSettings:
             raise InputError(
                 f"train.epochs is {self.epochs}, beyond train.horizon = {self.horizon}. Raise the horizon."
             )
+
+
+# %% [markdown]
+# ## What fits the memory
+#
+# A study may be one radiograph or seventy windows, so `train.batch = auto` takes as many studies as give about 64 windows a step, from two to eight. That
+# depends on the data alone, and a run gives the same model on any machine. What depends on the machine is the *chunk*. We count the bytes that the backward
+# pass keeps for one window, and if a step's windows would take over a third of the free memory, they go through the encoder a chunk at a time.
+
+
+# %%
+#| exporti
+def windows_shown(lesson: TrainingSet, settings: TrainSettings) -> list[int]:
+    """How many windows a step shows, for each of a few studies."""
+    sample = lesson.studies.index[:: math.ceil(len(lesson.studies) / 16)]
+    return [math.ceil(settings.augment.keep * len(lesson.views[study].role)) for study in sample]
+
+
+def batch_size(lesson: TrainingSet, settings: TrainSettings) -> int:
+    return settings.batch or int(np.clip(round(64 / np.mean(windows_shown(lesson, settings))), 2, 8))
+
+
+def activation_bytes(chain: KneeModel) -> int:
+    """What the backward pass keeps of one window's way through the encoder."""
+    views, device, kept = chain.plan.views, chain.project.weight.device, dict[int, int]()
+
+    def keep(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        chain.encoder.eval()(torch.zeros(1, views.channel_count, views.pixels, views.pixels, device=device))
+    return sum(kept.values()) - sum(kept.get(weights.untyped_storage().data_ptr(), 0) for weights in chain.parameters())
+
+
+def chunk_size(chain: KneeModel, windows: int) -> int | None:
+    """None if a step of this many windows fits as it is."""
+    device = chain.project.weight.device
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    fitting = int(free / 3 / max(activation_bytes(chain), 1))
+    return chain.plan.model.chunk or (None if windows <= fitting else int(np.clip(fitting, 1, 32)))
+
+
+# %% [markdown]
+# ## Batches
+#
+# A batch is either augmented afresh from the pixels, or taken from the [cached features](../15_model/07_features.ipynb), where each study goes through its
+# versions in turn. The next batch is read while this one is in use.
+
+
+# %%
+#| exporti
+def batches(
+    lesson: TrainingSet,
+    chosen: Sequence[Sequence[str]],
+    cache: FeatureCache | None,
+    augment: AugmentSettings,
+    epoch: int,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Iterator[Batch]:
+    if cache is None:
+        for views in read_ahead(lambda studies: {study: lesson.views[study] for study in studies}, chosen):
+            yield augmented(Batch.of(views, device), augment, rng)
+    else:
+        version = {study: (number + epoch) % cache.copies for number, study in enumerate(lesson.studies.index)}
+        for batch in read_ahead(lambda studies: cache.batch({study: version[study] for study in studies}), chosen):
+            yield thinned(batch, augment.keep, rng)
 
 
 # %% [markdown]
@@ -109,8 +179,12 @@ def train(
     device: torch.device,
     start: Callable[[ModelConfig], KneeModel] = KneeModel,
     watch: Callable[[KneeModel], Mapping[str, float]] = lambda chain: {},
+    cached: bool = True,
 ) -> tuple[KneeModel, pd.DataFrame]:
-    """The averaged model, and a row of mean losses for each epoch. Resumes from `state_file` if that exists."""
+    """The averaged model, and a row of mean losses for each epoch. Resumes from `state_file` if that exists.
+
+    A loss term that needs the pixels must turn `cached` off.
+    """
     torch.manual_seed(seed)
     chain, terms = start(lesson.plan), build_terms(lesson)
     ema, late = deepcopy(chain), deepcopy(chain)
@@ -118,18 +192,19 @@ def train(
     head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [chain.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
     state.resume(state_file)
-    studies = lesson.studies.index.to_numpy()
-    steps = math.ceil(len(studies) / settings.batch)
+    studies, size = lesson.studies.index.to_numpy(), batch_size(lesson, settings)
+    steps, chain.chunk = math.ceil(len(studies) / size), chunk_size(chain, size * max(windows_shown(lesson, settings)))
+    if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
+        cache.fill()
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(rng.integers(2**31))
         chain.train()
         totals = torch.zeros(len(terms), device=device)
-        batches = np.array_split(rng.permutation(studies), steps)
-        loaded = read_ahead(lambda chosen: {study: lesson.views[study] for study in chosen}, batches)
-        for step, views in enumerate(loaded, start=epoch * steps):
-            batch = augmented(Batch.of(views, device), settings.augment, rng)
+        chosen = [part.tolist() for part in np.array_split(rng.permutation(studies), steps)]
+        drawn = batches(lesson, chosen, cache, settings.augment, epoch, rng, device)
+        for step, batch in enumerate(progress(drawn, f"Epoch {epoch + 1}", steps), start=epoch * steps):
             with mixed_precision(device):
                 output = chain(batch)
                 losses = torch.stack([term(output, batch) for term in terms.values()])

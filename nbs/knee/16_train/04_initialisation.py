@@ -10,7 +10,6 @@
 
 # %%
 #| exporti
-import hashlib
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.settings import flatten
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Output, Predictor
 from cellmri.knee.model.tokens import Batch
 
@@ -88,6 +88,10 @@ class Start:
     def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:
         if theirs.model.encoder != ours.model.encoder:
             raise InputError(f"start.run has the encoder {theirs.model.encoder}. Set model.encoder to that.")
+        if (theirs.model.frozen, theirs.model.depth) != (ours.model.frozen, ours.model.depth):
+            raise InputError(
+                f"start.run has model.frozen = {theirs.model.frozen:g} and model.depth = {theirs.model.depth:g}. Set the same."
+            )
         if self.parts == "all" and (unlike := differences(theirs, ours, views=False)):
             raise InputError(
                 f"start.run differs from this recipe in {unlike}. Make them alike, or set start.parts = encoder."
@@ -102,13 +106,6 @@ def differences(one: ModelConfig, other: ModelConfig, views: bool = True) -> str
         return {"findings": plan.findings, **flatten(replace(plan.model, dropout=0, chunk=None), "model."), **seen}
 
     return first_few(key for key, value in described(one).items() if described(other)[key] != value)
-
-
-def weights_hash(chain: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weights in chain.parameters():
-        digest.update(weights.detach().cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()
 
 
 # %%
@@ -236,7 +233,7 @@ def soup(models: Sequence[Predictor], shares: Sequence[float] | None = None, *, 
     start, chain = check_ingredients(models), deepcopy(models[0].chain)
     states = [model.chain.state_dict() for model in models]
     for key, value in chain.state_dict().items():
-        if value.is_floating_point():
+        if value.is_floating_point() and not all(torch.equal(value, state[key].to(value)) for state in states):
             value.copy_(
                 sum(
                     float(share) * state[key].to(value)

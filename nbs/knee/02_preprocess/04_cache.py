@@ -24,6 +24,7 @@ from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -32,15 +33,19 @@ from cellmri.base.files import atomic, fingerprint, read_record, write_record
 from cellmri.base.workers import map_tasks, on_cluster, variables
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
+from cellmri.knee.preprocess.auto import fit_to_data
 from cellmri.knee.preprocess.views import Views, ViewSettings, choose_stacks, study_views
 
-_VERSION = 3  # of the stored format and of the way that views are made; raising it retires every entry
+_VERSION = 4  # of the stored format and of the way that views are made; raising it retires every entry
 _ARRAYS = ("slabs", "windows", "role", "frames_mm", "centre_mm", "acquisition")
 
 
+def cache_folder() -> Path:
+    return Path(variables().get("CELLMRI_CACHE") or user_cache_path("cellmri", appauthor=False)) / "knee"
+
+
 def _path(kind: str, key: str) -> Path:
-    root = Path(variables().get("CELLMRI_CACHE") or user_cache_path("cellmri", appauthor=False))
-    return root / "knee" / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
+    return cache_folder() / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
 
 
 # %% [markdown]
@@ -118,6 +123,7 @@ class Prepared:
     problem: str = ""
     accession: str = ""  # its digest
     both_knees: bool = False
+    has_geometry: bool = True
     where: str = field(default="", compare=False)
 
     @property
@@ -126,15 +132,16 @@ class Prepared:
 
 
 # %% [markdown]
-# A study is recognised by its files' paths, sizes and times, so a second run decodes no pixels. An entry counts only while the views it points to still
+# A study is recognised by its files' paths, sizes, inodes and times, so a second run decodes no pixels. The time of the last change is among them, which no
+# program can set back. An entry counts only while the views it points to still
 # exist, which makes any part of the cache safe to delete.
 
 
 # %%
 #| exporti
-def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
     found = ((file, file.stat()) for file in files if file.exists())
-    return [(str(file.absolute()), status.st_size, status.st_mtime_ns) for file, status in found]
+    return [(str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino) for file, at in found]
 
 
 def _recall(key: str) -> list[Prepared] | None:
@@ -198,6 +205,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         notes="; ".join(dict.fromkeys(problem for stack in shown for problem in stack.problems)),
         accession=accession,
         both_knees=both_knees,
+        has_geometry=all(stack.has_geometry for stack in shown),
         centre_mm=views.centre_mm.tolist(),
         series=list(views.series),
         fields_mm=_fields(study),
@@ -208,7 +216,7 @@ def _prepare(root: Path, settings: ViewSettings, study: Study) -> Prepared:
     files = sorted({one.file for stack in study.stacks for one in stack.slices})
     names = [*study.folder.parts[len(root.parts) - 1 :], *(file.stem for file in files if len(files) == 1)]
     aliases = [pseudonym(name) for name in names]
-    read_as = [(str(stack.role), stack.side, stack.unused) for stack in study.stacks]
+    read_as = [(str(stack.role), stack.side, stack.unused, repr(stack.header)) for stack in study.stacks]
     key = fingerprint([_VERSION, asdict(settings), _stamps(files), read_as, aliases, study.id, len(study.unreadable)])
     [prepared] = _recall(key) or [_made(study, settings, aliases)]
     _remember(key, [prepared])
@@ -229,24 +237,52 @@ def _prepare_each(root: Path, settings: Sequence[ViewSettings], study: Study) ->
     return [_prepare(root, one, sharing) for one in settings]
 
 
+def _contents(folder: Path, sides: Mapping[str, str] | None) -> str:
+    files, entries = [*list_files(folder), *side_tables(folder)], sorted(entry.name for entry in folder.glob("*"))
+    return fingerprint([_VERSION, _stamps(files), entries, sides or {}])
+
+
+def _survey(folder: Path, sides: Mapping[str, str] | None) -> list[Study]:
+    survey = read_studies(folder, sides)
+    if strays := [file for file in survey.strays if file.suffix not in (".csv", ".xlsx")]:
+        warn(f"{folder}: stray files skipped (not scans): {len(strays):,}.")
+    return survey.studies
+
+
+def _prepare_all(
+    folder: Path, settings: Sequence[ViewSettings], studies: Sequence[Study], contents: str
+) -> dict[ViewSettings, list[Prepared]]:
+    made = map_tasks(partial(_prepare_each, folder, settings), studies, "Preparing views", portable=True)
+    known = {one: [study[at] for study in made] for at, one in enumerate(settings)}
+    for one, prepared in known.items():
+        _remember(fingerprint([asdict(one), contents]), prepared)
+    return known
+
+
 def prepare_together(
     folder: Path, settings: Sequence[ViewSettings], sides: Mapping[str, str] | None = None
 ) -> list[list[Prepared]]:
     """The studies under a folder for each of several settings. No slice is decoded twice."""
     folder = folder.absolute() if on_cluster() else folder
-    files, entries = [*list_files(folder), *side_tables(folder)], sorted(entry.name for entry in folder.glob("*"))
-    contents = [_stamps(files), entries, sides or {}]
-    keys = {one: fingerprint([_VERSION, asdict(one), *contents]) for one in settings}
-    known = {one: studies for one, key in keys.items() if (studies := _recall(key)) is not None}
-    if missing := [one for one in keys if one not in known]:
-        survey = read_studies(folder, sides)
-        if strays := [file for file in survey.strays if file.suffix not in (".csv", ".xlsx")]:
-            warn(f"{folder}: stray files skipped (not DICOM images): {len(strays):,}.")
-        made = map_tasks(partial(_prepare_each, folder, missing), survey.studies, "Preparing views", portable=True)
-        for at, one in enumerate(missing):
-            known[one] = [study[at] for study in made]
-            _remember(keys[one], known[one])
+    contents = _contents(folder, sides)
+    known = {one: found for one in settings if (found := _recall(fingerprint([asdict(one), contents]))) is not None}
+    if missing := list(dict.fromkeys(one for one in settings if one not in known)):
+        known |= _prepare_all(folder, missing, _survey(folder, sides), contents)
     return [known[one] for one in settings]
+
+
+def fitted_views(folder: Path, settings: ViewSettings) -> ViewSettings:
+    """The settings with those of `auto` chosen for a folder. While its headers are at hand, its views are made too."""
+    if not settings.auto:
+        return settings
+    folder = folder.absolute() if on_cluster() else folder
+    contents = _contents(folder, None)
+    record = _path("index", fingerprint(["auto", asdict(settings), contents]))
+    if not record.exists():
+        studies = _survey(folder, None)
+        _prepare_all(folder, [fitted := fit_to_data(settings, studies)], studies, contents)
+        write_record(record, "view settings", {"settings": asdict(fitted)})
+    return TypeAdapter(ViewSettings).validate_python(read_record(record, "view settings")["settings"])
 
 
 def prepare(folder: Path, settings: ViewSettings, sides: Mapping[str, str] | None = None) -> list[Prepared]:

@@ -13,26 +13,27 @@
 
 # %%
 #| exporti
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 import torch
 from pydantic import Field, TypeAdapter
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from cellmri.base.errors import InputError
-from cellmri.base.files import atomic, read_record, write_record
-from cellmri.base.training import mixed_precision
+from cellmri.base.files import read_record, write_record
+from cellmri.base.settings import Share
+from cellmri.base.training import load_tensors, mixed_precision, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
-from cellmri.knee.model.augment import mirrored
-from cellmri.knee.model.encoders import Encoder, build_encoder, with_channels
+from cellmri.knee.model.augment import AugmentSettings, mirrored
+from cellmri.knee.model.encoders import Encoder, SplitEncoder, build_encoder, with_channels
+from cellmri.knee.model.features import FeatureCache, encoded
 from cellmri.knee.model.heads import CompartmentReadout, CompartmentSettings, GridReadout, GridSettings, LesionReadout
 from cellmri.knee.model.localisers import Locator, Zoom, ZoomSettings
 from cellmri.knee.model.pooling import FlatAttention, LinearReadout, QueryAttention, Sharpening, StackAttention, served
@@ -56,6 +57,7 @@ from cellmri.knee.model.tokens import (
     WindowTransformer,
     tokenise,
 )
+from cellmri.knee.preprocess.cache import StoredViews
 from cellmri.knee.preprocess.crops import REGIONS_MM
 from cellmri.knee.preprocess.views import Views, ViewSettings, named
 
@@ -71,6 +73,8 @@ class ModelSettings:
     """The parts of the chain."""
 
     encoder: str = "facebook/dinov2-small"  # `small`, a name on the Hugging Face hub, or a folder
+    frozen: Share = 0.0  # of the encoder's blocks, from the bottom; their features are computed once
+    depth: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of its blocks that is kept
     width: Annotated[int, Field(ge=1)] = 256  # features in a token
     grid: Annotated[int, Field(ge=1)] | None = 4  # tokens along a window's side; None keeps every cell of the map
     mixers: tuple[str, ...] = ("norm", "role", "position", "atlas")
@@ -79,7 +83,7 @@ class ModelSettings:
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     lenses: tuple[str, ...] = ()  # before the encoder
     routes: tuple[str, ...] = ()  # around the pooling
-    chunk: Annotated[int, Field(ge=1)] | None = None  # windows encoded at a time, to save memory
+    chunk: Annotated[int, Field(ge=1)] | None = None  # windows encoded at a time; by default, as many as fit the memory
     sharpness: Annotated[float, Field(gt=0)] = 1.25
     acquisition_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     roi: RoiSettings = RoiSettings()
@@ -91,6 +95,10 @@ class ModelSettings:
     volume: GridSettings = GridSettings()
 
     def __post_init__(self) -> None:
+        if self.frozen > self.depth:
+            raise InputError(
+                f"model.frozen is {self.frozen:g}, but model.depth keeps only {self.depth:g} of the blocks."
+            )
         named(POOLINGS, self.pooling, "model.pooling")
         for mixer in self.mixers:
             named(MIXERS, mixer, "model.mixers")
@@ -119,6 +127,9 @@ class ModelConfig:
     def serving(self, part: str) -> Tensor:
         """The findings that `model.PART.findings` chooses."""
         return served(self.findings, getattr(self.model, part).findings, f"model.{part}.findings")
+
+    def encoder(self, config: Mapping[str, Any] | None = None) -> Encoder:
+        return build_encoder(self.model.encoder, self.views.pixels, config, self.model.frozen, self.model.depth)
 
     def tags_of(self, kinds: Collection[str]) -> Tensor:
         return torch.tensor([kind in kinds for kind in self.views.kinds for _ in self.views.roles])
@@ -192,10 +203,8 @@ class Output(NamedTuple):
 class KneeModel(nn.Module):
     def __init__(self, plan: ModelConfig, encoder: Encoder | None = None) -> None:
         super().__init__()
-        self.plan, model = plan, plan.model
-        self.encoder = with_channels(
-            encoder or build_encoder(model.encoder, plan.views.pixels), plan.views.channel_count
-        )
+        self.plan, self.chunk, model = plan, plan.model.chunk, plan.model
+        self.encoder = with_channels(encoder or plan.encoder(), plan.views.channel_count)
         self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
         self.project = nn.Linear(self.encoder.channels, model.width)
         self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
@@ -205,22 +214,30 @@ class KneeModel(nn.Module):
         for route in (route for name, route in ROUTES.items() if name in model.routes):
             self.pooling = route(plan, self.pooling)
 
-    def _maps(self, pixels: Tensor) -> Tensor:
-        maps: Tensor = self.coarsen(self.encoder(pixels.contiguous(memory_format=torch.channels_last)))
-        return maps
+    def maps(self, windows: Tensor) -> Tensor:
+        """The maps of some windows, from their pixels or, if the encoder has frozen blocks, from their features."""
+        if isinstance(self.encoder, SplitEncoder):
+            return self.coarsen(self.encoder.upper(windows))  # type: ignore[no-any-return]
+        return self.coarsen(self.encoder(windows.contiguous(memory_format=torch.channels_last)))  # type: ignore[no-any-return]
+
+    def inputs(self, batch: Batch) -> Tensor:
+        if not isinstance(self.encoder, SplitEncoder):
+            return batch.pixels
+        return batch.features if len(batch.features) else self.encoder.lower(batch.pixels)
 
     def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
-        if chunk := self.plan.model.chunk:
+        windows = self.inputs(batch)
+        if self.chunk:
             maps = torch.cat(
-                [checkpoint(self._maps, part, use_reentrant=False) for part in torch.split(batch.pixels, chunk)]
+                [checkpoint(self.maps, part, use_reentrant=False) for part in torch.split(windows, self.chunk)]
             )
         else:
-            maps = self._maps(batch.pixels)
+            maps = self.maps(windows)
         tokens = self.mixers(tokenise(self.project(maps.permute(0, 2, 3, 1)), batch))
         return tokens, *self.pooling(tokens)
 
     def forward(self, batch: Batch) -> Output:
-        notes = {"logits": batch.pixels.new_zeros(len(batch.studies), len(self.plan.findings))}
+        notes = {"logits": batch.frames_mm.new_zeros(len(batch.studies), len(self.plan.findings))}
         batch = replace(batch, notes=notes)
         for lens in self.lenses.values():
             batch = lens(batch, self._attend)
@@ -228,6 +245,14 @@ class KneeModel(nn.Module):
         for readout in self.readouts.values():
             notes["logits"] = notes["logits"] + readout(pooled, tokens).float()
         return Output(notes["logits"], pooled, attention, tokens)
+
+    def feature_cache(
+        self, studies: Mapping[str, Views], augment: AugmentSettings = AugmentSettings()
+    ) -> FeatureCache | None:
+        """None unless the frozen blocks come first: a lens changes the pixels before the encoder sees them."""
+        if isinstance(self.encoder, SplitEncoder) and isinstance(studies, StoredViews) and not self.lenses:
+            return FeatureCache(self.encoder, studies, augment)
+        return None
 
     @torch.inference_mode()
     def read(self, studies: Mapping[str, Views], mirror: bool = False) -> Output:
@@ -240,14 +265,40 @@ class KneeModel(nn.Module):
 
     def logits(self, studies: Mapping[str, Views], mirror: bool = False) -> pd.DataFrame:
         """Study by finding. With `mirror`, the mean over each knee and its mirror image."""
+        return mean_logits([self], studies, mirror)
 
-        def row(study: str) -> list[float]:  # one at a time, so that no prediction depends on its companions
-            one = {study: studies[study]}
-            logits = [self.read(one, flip).logits for flip in ((False, True) if mirror else (False,))]
-            return torch.cat(logits).mean(dim=0).tolist()
 
-        rows = map_tasks(row, studies, workers=1)
-        return pd.DataFrame(rows, index=list(studies), columns=list(self.plan.findings), dtype=float)
+# %% [markdown]
+# ## Predicting
+#
+# Studies are predicted one at a time, so that no prediction depends on its companions. Fold models that share their frozen blocks pass a study through those
+# once, or not at all if training left its features in the cache. Prediction itself stores none.
+
+
+# %%
+#| exporti
+def mean_logits(models: Sequence[KneeModel], studies: Mapping[str, Views], mirror: bool = False) -> pd.DataFrame:
+    """Study by finding: the mean over models of one plan."""
+    caches = [model.eval().feature_cache(studies) for model in models]
+    cache = caches[0] if len({one and one.folder for one in caches}) == 1 else None
+    device = models[0].project.weight.device
+
+    def shown(study: str, flip: bool) -> Batch:
+        if cache and not flip and cache.path(study, 0).exists():
+            return cache.batch({study: 0})
+        batch = Batch.of({study: studies[study]}, device)
+        batch = mirrored(batch) if flip else batch
+        return encoded(batch, cache.encoder) if cache else batch
+
+    @torch.inference_mode()
+    def row(study: str) -> list[float]:
+        with mixed_precision(device):
+            batches = [shown(study, flip) for flip in (False, True)[: 1 + mirror]]
+            logits = [torch.cat([model(batch).logits for batch in batches]).mean(dim=0) for model in models]
+        return torch.stack(logits).double().mean(dim=0).tolist()
+
+    rows = map_tasks(row, studies, "Predicting", workers=1)
+    return pd.DataFrame(rows, index=list(studies), columns=list(models[0].plan.findings), dtype=float)
 
 
 # %% [markdown]
@@ -274,17 +325,16 @@ class Predictor:
             "provenance": to_json(self.provenance),
             "start": self.start,
         }
-        with atomic(folder / "weights.safetensors") as draft:
-            save_file({name: value.cpu().contiguous() for name, value in self.chain.state_dict().items()}, draft)
+        save_tensors(self.chain.state_dict(), folder / "weights.safetensors")
         write_record(folder / "manifest.json", "knee model", manifest)  # last: it marks a whole model
 
     @classmethod
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Predictor":
         manifest = read_record(folder / "manifest.json", "knee model")
         plan = TypeAdapter(ModelConfig).validate_python(manifest["blueprint"])
-        chain = KneeModel(plan, build_encoder(plan.model.encoder, plan.views.pixels, manifest["encoder"]))
+        chain = KneeModel(plan, plan.encoder(manifest["encoder"]))
         try:
-            chain.load_state_dict(load_file(folder / "weights.safetensors"))
+            chain.load_state_dict(load_tensors(folder / "weights.safetensors"))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
         return cls(chain.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])

@@ -1,0 +1,154 @@
+# %% [markdown]
+# # Frozen features, computed once
+#
+# Five folds and a final model read every study five times an epoch. The [frozen blocks](00_encoders.ipynb) of the encoder would give the same answer each
+# time, so that answer is kept in the cache, beside the views. No label has touched it, which is why folds, seeds and tables of targets can all share it.
+#
+# The price is that augmentation must come *before* those blocks. So a study is kept in a few versions (`train.augment.copies`): the plain one, and some
+# that are turned, zoomed and shifted. Their randomness comes from the study's own pixels, and so does not depend on the seed either.
+
+# %%
+#| default_exp knee.model.features
+
+# %%
+#| exporti
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from cellmri.base.errors import InputError
+from cellmri.base.files import fingerprint
+from cellmri.base.training import load_tensors, mixed_precision, save_tensors
+from cellmri.base.workers import progress
+from cellmri.knee.model.augment import AugmentSettings, augmented
+from cellmri.knee.model.encoders import SplitEncoder
+from cellmri.knee.model.tokens import Batch
+from cellmri.knee.preprocess.cache import StoredViews, cache_folder
+
+_BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
+
+# %% [markdown]
+# ## What an entry is filed under
+#
+# An entry cannot go stale, since its name holds all that it was made from: the digest of the views, that of the frozen weights, the kind of device, whose
+# precision differs, and the augmentation.
+
+
+# %%
+#| exporti
+def weights_hash(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for weights in module.parameters():
+        digest.update(weights.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def frozen_hash(encoder: SplitEncoder) -> str:
+    """Equal for encoders whose frozen blocks give the same features."""
+    frozen = encoder.frozen_part()
+    statistics = [buffer.double().sum().item() for buffer in frozen.buffers()]
+    device = next(frozen.parameters()).device.type
+    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, device])
+
+
+def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
+    """The batch with the frozen blocks' features in place of its pixels."""
+    with mixed_precision(batch.pixels.device):
+        return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
+
+
+# %%
+#| exporti
+class FeatureCache:
+    """The frozen features of some studies. Version 0 of a study is the plain one."""
+
+    def __init__(self, encoder: SplitEncoder, views: StoredViews, augment: AugmentSettings = AugmentSettings()) -> None:
+        self.encoder, self.views, self.copies = encoder, views, augment.copies
+        self.augment, self.device = replace(augment, keep=1, copies=1), next(encoder.parameters()).device
+
+    @cached_property
+    def folder(self) -> Path:
+        return cache_folder() / "features" / frozen_hash(self.encoder)[:20]
+
+    def path(self, study: str, version: int) -> Path:
+        changed = f"-{fingerprint(asdict(self.augment))[:12]}-{version}" if version else ""
+        return self.folder / f"{self.views.digests[study]}{changed}.safetensors"
+
+    def missing(self) -> list[tuple[str, int]]:
+        wanted = ((study, version) for study in self.views for version in range(self.copies))
+        return [entry for entry in wanted if not self.path(*entry).exists()]
+
+    def make(self, study: str, version: int) -> None:
+        batch = Batch.of({study: self.views[study]}, self.device)
+        if version:
+            batch = augmented(batch, self.augment, np.random.default_rng([int(self.views.digests[study], 16), version]))
+        batch = encoded(batch, self.encoder)
+        save_tensors(
+            {name: getattr(batch, name) for name in ("features", "sided", *_BY_WINDOW)}, self.path(study, version)
+        )
+
+    def fill(self) -> None:
+        for entry in progress(self.missing(), "Frozen features"):
+            if not self.path(*entry).exists():  # Another fold may have got there first.
+                self.make(*entry)
+
+    def batch(self, versions: Mapping[str, int]) -> Batch:
+        """These studies, each in the given version."""
+        try:
+            parts = [load_tensors(self.path(*entry)) for entry in versions.items()]
+        except (OSError, SafetensorError):
+            raise InputError(
+                f"{self.folder}: cached features are missing or damaged. Delete that folder and rerun."
+            ) from None
+        mask, role, frames, acquisition = (
+            pad_sequence([part[name][0] for part in parts], batch_first=True).to(self.device) for name in _BY_WINDOW
+        )
+        features, sided = (torch.cat([part[name] for part in parts]).to(self.device) for name in ("features", "sided"))
+        return Batch(tuple(versions), torch.empty(0), mask, role, frames, acquisition, sided, features)
+
+
+# %% [markdown]
+# ## On the real knee
+#
+# We take an untrained ResNet, so that this page downloads nothing; a pretrained encoder is cached in just the same way. Here is one window, and the
+# strength of its stored features in three versions. They turn and shift with the knee.
+
+# %%
+import os
+from tempfile import TemporaryDirectory
+
+from cellmri.base.figures import figure
+from cellmri.knee.model.encoders import build_encoder
+from cellmri.knee.phantom import example_knee
+from cellmri.knee.preprocess.cache import prepare
+from cellmri.knee.preprocess.views import ViewSettings
+
+scratch = TemporaryDirectory()
+os.environ["CELLMRI_CACHE"] = scratch.name
+torch.manual_seed(0)
+resnet = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 8], "depths": [1, 1], "layer_type": "basic"}
+encoder = build_encoder("resnet", 224, {"transformers": resnet}, frozen=0.5)
+[knee] = prepare(example_knee(), ViewSettings(windows=1, span=(0.7, 0.7)))
+strong = AugmentSettings(turn_degrees=25, shift=0.15, copies=3)
+cache = FeatureCache(encoder, StoredViews({"knee": knee.digest}), strong)
+cache.fill()
+
+plain = Batch.of({"knee": cache.views["knee"]})
+assert not cache.missing() and torch.equal(cache.batch({"knee": 0}).features, encoder.lower(plain.pixels))
+with figure(1, 4, (10, 2.8)) as (drawn, panels):
+    panels[0].imshow(plain.pixels[0, 1], cmap="gray")
+    panels[0].set(title="the window")
+    for version, panel in enumerate(panels[1:]):
+        panel.imshow(cache.batch({"knee": version}).features[0].float().norm(dim=0), cmap="magma")
+        panel.set(title=f"features, version {version}")
+    for panel in panels:
+        panel.axis("off")
+drawn
