@@ -22,7 +22,7 @@ _HOMES = {
     "read_reports": "cellmri.knee.labeller",
     "inspect": "cellmri.knee.inspection",
     "knee_oof": "cellmri.app.knee_oof",
-    "predict": "cellmri.knee.prediction",
+    "predict": "cellmri.knee.budget",
     "auc": "cellmri.app.compare",
     "compare": "cellmri.app.compare",
     "blend": "cellmri.app.compare",

@@ -15,6 +15,9 @@
 
 # %%
 #| exporti
+from cellmri.knee.model.network import load_provenance
+from typing import Any
+from cellmri.evidence.scores import score_predictions
 import shutil
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +42,7 @@ from cellmri.knee.supervision import held_out_targets
 # and is deleted once they are safe.
 #
 # A fold stores its held-out logits beside its model, so gathering the folds predicts nothing again, and folds can be trained on different machines.
-# `out_of_fold` joins them with each model's provenance, which is where the run's grade comes from. It returns what it reads back from `oof/`, so the
+# `gather` joins them with each model's provenance, which is where the run's grade comes from. `out_of_fold` returns what it reads back from `oof/`, so the
 # report and a later `cellmri compare` see the same numbers. A finished run is never written to.
 
 
@@ -60,35 +63,46 @@ class KneeRun:
     def cohort(self) -> Cohort:
         return load_cohort(self.path / "cohort", Path(self.run.data))
 
-    @cached_property
+    @property
     def split(self) -> pd.DataFrame:
-        return read_folds(self.path / "folds.csv")
+        return self.run.split
 
     @property
     def folds(self) -> list[int]:
-        return sorted(set(self.split["fold"]))
+        return self.run.folds
 
-    def _step(self, fold: int | None) -> Path:
-        return self.path / ("final" if fold is None else f"fold_{fold}")
+    @cached_property
+    def scores(self) -> list[Any]:
+        """The held-out AUCs on each reference: the experts' and the reports', which need not agree."""
+        return [score_predictions(self.out_of_fold(), reference) for reference in self.cohort.references.values()]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each reference and finding."""
+        return pd.concat([scores.to_frame() for scores in self.scores], ignore_index=True)
+
+    def __repr__(self) -> str:
+        if not self.run.finished:
+            done = ", ".join(f"Fold {fold} is done" for fold in self.folds if self.has_model(fold)) or "No fold is done"
+            return f"{self.cohort}\n{done}. The report is written when every fold is."
+        return "\n\n".join([str(self.cohort), *map(str, self.scores), f"Report: {self.path / 'report.html'}"])
 
     def model_folder(self, fold: int | None) -> Path:
         if not self.has_model(fold):
             raise InputError(
-                f"{self._step(fold)} holds no trained model. Run the same `knee oof` command to finish it."
+                f"{self.run.step(fold).folder} holds no trained model. Run the same `knee oof` command to finish it."
             )
-        return max(self._step(fold).glob("ep_*/manifest.json")).parent
+        return max(self.run.step(fold).folder.glob("ep_*/manifest.json")).parent
 
     def has_model(self, fold: int | None) -> bool:
-        return any(self._step(fold).glob("ep_*/manifest.json"))
+        return any(self.run.step(fold).folder.glob("ep_*/manifest.json"))
 
     def predictor(self, fold: int | None, device: str = "cpu") -> Predictor:
         return Predictor.load(self.model_folder(fold), device)
 
     def fit(self, fold: int | None) -> Fit:
         """Train one fold, from where it last stopped, and store its model and its held-out logits."""
-        if self.run.finished and self.has_model(fold):
-            raise InputError(f"{self.path} is finished, and a finished run does not change. Start another with --out.")
-        step, training = self._step(fold), self.split[self.split["fold"] != fold]
+        self.run.require_open()
+        step, training = self.run.step(fold).folder, self.split[self.split["fold"] != fold]
         name = f"{self.path.name}/{step.name}"
         fit = fit_model(self.cohort, self.recipe, training, name=name, checkpoints=step / "checkpoints")
         folder = step / f"ep_{len(fit.history):04d}"
@@ -115,23 +129,46 @@ class KneeRun:
         """Every study's targets as the other folds' experts would calibrate them."""
         return held_out_targets(self.cohort.weak.targets, self.cohort.expert, self.split, self.recipe.targets)
 
+    def gather(self) -> None:
+        """Join the folds into `oof/`."""
+        self.run.require_open()
+        folds = {fold: (load_provenance(self.model_folder(fold)), self.logits(fold)) for fold in self.folds}
+        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
+        write_predictions(predictions, self.path / "oof" / "predictions.csv")
+        write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
+        for name, reference in self.cohort.references.items():
+            write_reference(reference, self.path / "oof" / f"{name}.csv")
+
     def out_of_fold(self) -> Predictions:
-        """Every study's prediction by the model that did not train on it. An unfinished run stores them in `oof/`."""
+        """Every study's prediction by the model that did not train on it."""
         if not self.run.finished:
-            folds = {fold: (self.predictor(fold).provenance, self.logits(fold)) for fold in self.folds}
-            predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
-            write_predictions(predictions, self.path / "oof" / "predictions.csv")
-            write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
-            for name, reference in self.cohort.references.items():
-                write_reference(reference, self.path / "oof" / f"{name}.csv")
+            self.gather()
         stored = read_predictions(self.path)
         return Predictions(stored.values, self.path.name, stored.origin)
 
 
+# %% [markdown]
+# A run of two folds, on a few **simulated** studies, filled by hand as the run notebooks would fill it.
+
 # %%
+import os
 from tempfile import TemporaryDirectory
 
-import pytest
+from cellmri.base.runs import claim_run
+from cellmri.base.settings import settings_text
+from cellmri.knee.cohorts import gather_cohort, save_cohort, split_cohort
+from cellmri.knee.phantom import write_phantom
+from cellmri.knee.recipes import knee_recipe
 
-with TemporaryDirectory() as folder, pytest.raises(InputError, match="is not a run folder"):
-    KneeRun(folder)
+folder = Path((scratch := TemporaryDirectory()).name)
+os.environ["CELLMRI_CACHE"] = str(folder / "cache")
+recipe = knee_recipe("knee-quick", overrides=["knee-quick.train.epochs=1"])
+cohort = gather_cohort(write_phantom(folder / "data", 4, test_studies=0, experts=0, pixels=32), recipe)
+with claim_run(folder / "run", "knee", "mine", settings_text(recipe, "knee", "mine"), cohort.data, {"unit": "patient"}):
+    save_cohort(cohort, folder / "run" / "cohort")
+    write_table(split_cohort(cohort, 2), folder / "run" / "folds.csv")
+    run = KneeRun(folder / "run")
+    for fold in run.folds:
+        run.fit(fold)
+    assert run.out_of_fold().grade.level == "sealed"
+sorted(path.relative_to(run.path).as_posix() for path in run.path.glob("fold_0/*/*"))

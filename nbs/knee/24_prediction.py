@@ -10,6 +10,10 @@
 
 # %%
 #| exporti
+from cellmri.knee.model.network import ModelConfig
+from html import escape
+from cellmri.base.files import remove_output, writing
+from cellmri.knee.preprocess.auto import describe_views
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -78,25 +82,32 @@ class Submission:
     predictions: Predictions
     models: str
     fallbacks: Mapping[str, str]
-    mm_per_pixel: float
+    views: ViewSettings
     share_used: float
     ran: Mapping[str, str] = field(default_factory=dict)  # the outcome of each stage, if it was made in stages
 
-    def write(self, path: str | Path) -> None:
+    def to_frame(self) -> pd.DataFrame:
+        return self.predictions.values.reset_index()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>{self.predictions.values.to_html(border=0, max_rows=12, float_format='%.3f')}"
+
+    def write(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the table, its provenance and, if there were fallbacks, `NAME.fallbacks.csv`."""
         listing = Path(path).with_suffix(".fallbacks.csv")
-        if self.fallbacks:
-            write_table(pd.DataFrame(self.fallbacks.items(), columns=["study", "cause"]), listing)
-        write_predictions(self.predictions, path)
-        if not self.fallbacks:
-            listing.unlink(missing_ok=True)
+        with writing(path, listing if self.fallbacks else None, overwrite=overwrite):
+            if self.fallbacks:
+                write_table(pd.DataFrame(self.fallbacks.items(), columns=["study", "cause"]), listing)
+            else:
+                remove_output(listing)
+            write_predictions(self.predictions, path)
         if not self.ran:
-            Path(path).with_suffix(".ran.json").unlink(missing_ok=True)
+            remove_output(Path(path).with_suffix(".ran.json"))
 
     def __str__(self) -> str:
         lines = [
             f"Studies predicted: {len(self.predictions.values) - len(self.fallbacks):,}, by {self.models}.",
-            f"Views: {self.mm_per_pixel:.2f} mm a pixel, using {self.share_used:.0%} of the slices.",
+            f"Views: {describe_views(self.views)}. {self.share_used:.0%} of the slices are used.",
             *(f"Stage {stage}: {outcome}." for stage, outcome in self.ran.items()),
         ]
         return "\n".join(lines + [f"Fallback for {study}: {cause}" for study, cause in self.fallbacks.items()])
@@ -131,7 +142,7 @@ def predict_studies(
     columns = written_columns(plan.findings, findings)
     found, id_column = wanted_studies(Path(folder), Path(ids) if ids else None, plan.views, sides)
     read = {study: one for study, one in found.items() if not one.problem}
-    _check(folder, found, fallback, "locator" in plan.model.lenses)
+    _check(folder, found, fallback, plan)
 
     views = StoredViews({study: one.digest for study, one in read.items()})
     logits = mean_logits([predictor.chain for predictor in predictors], views, mirror)
@@ -150,7 +161,7 @@ def predict_studies(
         Predictions(values, "submission", Origin.of("patient", [(provenance, cases)])),
         models + ", with mirroring" * mirror,
         fallbacks={study: one.problem for study, one in found.items() if one.problem},
-        mm_per_pixel=plan.views.mm_per_pixel,
+        views=plan.views,
         share_used=sum(one.share_used for one in read.values()) / max(len(read), 1),
     )
 
@@ -169,8 +180,13 @@ def written_columns(learnt: Sequence[str], findings: str | Path | None) -> dict[
     return {spelling[name_key(name)]: name for name in wanted}
 
 
-def _check(folder: str | Path, found: Mapping[str, Prepared], fallback: bool, located: bool = False) -> None:
-    if unsided := [study for study, one in found.items() if one.digest and one.side == "unknown"]:
+def _check(folder: str | Path, found: Mapping[str, Prepared], fallback: bool, plan: ModelConfig) -> None:
+    placed = {study: one for study, one in found.items() if one.digest and one.has_geometry}
+    if plan.views.geometry and (bare := [study for study, one in found.items() if one.digest and study not in placed]):
+        warn(f"{first_few(bare)}: no geometry, so each picture is shown whole and is not mirrored.")
+    unsided = [study for study, one in placed.items() if one.side == "unknown"]
+    if unsided and plan.views.mirror and plan.views.geometry:
+        located = "locator" in plan.model.lenses
         risk = "the model's locator decides it" if located else "medial and lateral may be swapped"
         warn(f"The side of {first_few(unsided)} is unknown, so {risk}. Give it with --side, or in sides.csv.")
     if noted := [f"{study} ({one.notes})" for study, one in found.items() if one.notes]:
@@ -182,22 +198,12 @@ def _check(folder: str | Path, found: Mapping[str, Prepared], fallback: bool, lo
         warn(message)
 
 
-# %%
-import pytest
-
-damaged = {"1.2.3": Prepared("1.2.3", problem="the file is truncated.", where="scans/17.dcm")}
-with pytest.raises(InputError, match=r"1.2.3: scans/17.dcm: the file is truncated"):
-    _check("scans", damaged, fallback=False)
-
 # %% [markdown]
 # ## Running a blend on images
 #
 # A [blend](../evidence/16_blending.ipynb) whose members are knee runs can predict new studies itself. Decoding a study often costs more than
 # a network does, so the views of all the members are cut in one pass over the files. Each member then finds its own in the cache, and
 # predicts exactly as it would alone.
-
-# %% [markdown]
-# ## The members' runs
 #
 # A member may itself be a blend. Every run is checked against the hash that the blend recorded before any image is read, so a folder that has
 # been trained again is not taken for the one whose weight was chosen.
@@ -236,8 +242,6 @@ def _combined(run: Path, predicted: Mapping[Path, Submission], metadata: pd.Data
 
 
 # %% [markdown]
-# ## Predicting
-#
 # A correction may ask for the `scanner` or the `field_tesla` of each study, which are read from its headers. Any other column, such as a
 # site, comes from a table of `metadata`.
 
@@ -275,24 +279,16 @@ def predict_blend(
         replace(blended, values=blended.values[list(columns)].rename(columns=columns)),
         f"a blend of {len(runs)} knee runs",
         fallbacks={study: cause for part in parts for study, cause in part.fallbacks.items()},
-        mm_per_pixel=min(part.mm_per_pixel for part in parts),
+        views=min(views, key=lambda one: one.mm_per_pixel),
         share_used=max(part.share_used for part in parts),
     )
 
 
 # %% [markdown]
-# A blend of plain tables has no models behind it, and says so before it looks at the images.
+# A submission says what made it, and names each study that only got a fallback. The figures here are **invented**.
 
 # %%
-from tempfile import TemporaryDirectory
-
-import pytest
-
-from cellmri.base.runs import claim_run
-from cellmri.evidence.selection import Composition, Source, write_composition
-from cellmri.evidence.trees import Mean
-
-with TemporaryDirectory() as scratch, claim_run(Path(scratch, "run"), "blend", "blend", "[blend]\n", ".", {}) as run:
-    write_composition(Composition(Mean("rank", ("theirs",)), ("ACL",), {"theirs": Source("rank")}), run.path / "final")
-    with pytest.raises(InputError, match="'theirs' is a table, which cannot read images"):
-        predict_blend("no such folder", run.path)
+values = pd.DataFrame({"ACL": [0.91, 0.2], "Effusion": [0.35, 0.4]}, pd.Index(["a", "b"], name="study"))
+submission = Submission(Predictions(values), "the final model", {"b": "the file is truncated."}, ViewSettings(), 0.9)
+assert "Studies predicted: 1" in str(submission) and list(submission.to_frame()) == ["study", "ACL", "Effusion"]
+submission

@@ -63,21 +63,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(cli, data, tmp_path_factory):
-    """A model with every part, and a specialist for one finding. The folds run in this process."""
-
-    def without_kernels(run, split, *_):
-        write_table(split, run.path / "folds.csv")
-        for fold in (0, 1):
-            KneeRun(run.path).fit(fold)
-        KneeRun(run.path).out_of_fold()
-        finish_run(run)
-
+def runs(cli, data, tmp_path_factory, without_kernels):
+    """A model with every part, and a specialist for one finding."""
     out = tmp_path_factory.mktemp("runs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cellmri.app.knee_oof.run_folds", without_kernels)
+    with without_kernels():
         for name, keys in (("core", EVERYTHING), ("special", [*VIEWS, "data.findings=MCL", "data.table=truth.csv"])):
-            assert "sealed by patient" in cli("knee", "oof", data, "--out", out / name, "--folds=2", *options(*keys))
+            assert "sealed by patient" in cli("knee", "oof", data, "--out", out / name, "--folds=2", "--no-final", *options(*keys))
     return out / "core", out / "special"
 
 

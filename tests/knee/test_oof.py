@@ -20,9 +20,9 @@ from cellmri.knee.preprocess import cache
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 
-BRIEF = ("knee.train.epochs=2", "knee.views.pixels=16")
-OPTIONS = ("--folds", 2, *(f"--set={setting}" for setting in BRIEF))
-RECIPE = knee_recipe(overrides=BRIEF)
+BRIEF = ("knee-phantom.train.epochs=2", "knee-phantom.views.pixels=16")
+OPTIONS = ("--recipe=knee-phantom", "--folds", 2, *(f"--set={setting}" for setting in BRIEF))
+RECIPE = knee_recipe("knee-phantom", overrides=BRIEF)
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +31,13 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(cli, data, tmp_path_factory):
+def run(cli, data, tmp_path_factory, without_kernels):
     """One fold alone, and then the rest."""
     out = tmp_path_factory.mktemp("runs") / "first"
     assert "Fold 1 is done" in cli("knee", "oof", data, "--out", out, "--fold", 1, *OPTIONS)
     before = sha256(out / "fold_1")
-    assert "sealed by patient" in cli("knee", "oof", data, "--out", out, *OPTIONS)
+    with without_kernels(whole_reports=True):
+        assert "sealed by patient" in cli("knee", "oof", data, "--out", out, *OPTIONS)
     assert sha256(out / "fold_1") == before
     return out
 
@@ -55,7 +56,7 @@ def test_a_run_predicts_each_study_once_and_keeps_the_experts_apart(data, run):
 def test_a_finished_run_does_not_change_and_is_not_mixed(cli, data, run):
     before = sha256(run)
     cli("knee", "oof", data, "--out", run, *OPTIONS)
-    assert "seed = 0" in cli("knee", "oof", data, "--out", run, *OPTIONS, "--set", "knee.seed=1", fails=True)
+    assert "seed = 0" in cli("knee", "oof", data, "--out", run, *OPTIONS, "--set", "knee-phantom.seed=1", fails=True)
     assert sha256(run) == before
 
 
@@ -190,7 +191,7 @@ def test_prediction_says_what_was_odd(cli, run, series, tmp_path):
     series("coronal", at=(0, 0, 0))[2].unlink()
     (tmp_path / "scans/README").write_text("Exported on Monday.")
     shown = cli("knee", "predict", tmp_path / "scans", "--model", run, "--out", tmp_path / "s.csv")
-    assert "side of 1.2.3 is unknown" in shown and "1 missing" in shown and "(not DICOM images): 1" in shown
+    assert "side of 1.2.3 is unknown" in shown and "1 missing" in shown and "(not scans): 1" in shown
 
 
 def test_ids_under_a_title_choose_and_order_the_rows(run, series, tmp_path):

@@ -71,20 +71,9 @@ def elsewhere(data, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def make_run(data, tmp_path_factory):
-    """`knee oof`, with the calls that its notebooks make done in this process."""
-
-    def fold_by_fold(run, split, *_):
-        write_table(split, run.path / "folds.csv")
-        knee = KneeRun(run.path)
-        for fold in (None, *knee.folds):
-            knee.fit(fold)
-        knee.out_of_fold()
-        finish_run(run)
-
+def make_run(data, tmp_path_factory, without_kernels):
     def make(name, *settings, folder=data):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("cellmri.app.knee_oof.run_folds", fold_by_fold)
+        with without_kernels():
             out = tmp_path_factory.mktemp("runs") / name
             return knee_oof(folder, out, recipe="knee-quick", overrides=overrides(*settings), folds=2)
 

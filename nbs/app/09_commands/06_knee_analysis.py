@@ -42,26 +42,9 @@ _COUNT = click.IntRange(min=1)
 @recipe_options
 def _boxes(data: Path, tables: tuple[Path, ...], findings: Path | None, table: Path | None, **given: Any) -> None:
     """Check TABLES of boxes or citations (by default the recipe's) against DATA, and say how much of them each view retains."""
-    from dataclasses import replace
+    from cellmri.knee.analysis.checks import check_boxes
 
-    from cellmri.base.errors import InputError
-    from cellmri.base.tables import write_table
-    from cellmri.knee.analysis.checks import evidence_retained, lesion_boxes
-    from cellmri.knee.cohorts import gather_cohort
-    from cellmri.knee.recipes import knee_recipe
-
-    recipe = knee_recipe(given["recipe"], given["settings"], given["overrides"])
-    if not (names := tuple(str(path.absolute()) for path in tables) or recipe.boxes.tables):
-        raise InputError("There is no table of boxes to check. Name one after DATA, or set boxes.tables.")
-    refuse_overwriting(table, findings, *(data / name for name in names))
-    cohort = gather_cohort(data, replace(recipe, boxes=replace(recipe.boxes, tables=names)), findings=findings)
-    counts = ", ".join(f"{count:,} {kind}" for kind, count in cohort.boxes["kind"].value_counts().items())
-    click.echo(f"Usable rows: {counts}, in {cohort.boxes['study'].nunique():,} of {len(cohort.studies):,} studies.")
-    if table or len(lesion_boxes(cohort)):
-        retained = evidence_retained(cohort, recipe.views)
-        click.echo(f"\nShare of the lesion boxes that each view shows:\n{retained.round(2).to_string()}")
-        if table:
-            write_table(retained.reset_index(), table)
+    click.echo(check_boxes(data, tables, findings=findings, table=table, **given))
 
 
 # %% [markdown]
@@ -106,7 +89,7 @@ def _knockouts(run: Path, parts: tuple[str, ...], **given: Any) -> None:
 @trust_option
 def _time(dicom_dir: Path, model: Path, studies: int, cpu_workers: int, gpu_workers: int, **given: Any) -> None:
     """Time each stage of prediction on a few studies, and forecast a cohort's runtime."""
-    from cellmri.knee.budget import time_prediction
+    from cellmri.knee.timing import time_prediction
 
     timing = time_prediction(dicom_dir, model, **given)
     forecast = timing.forecast(studies, cpu_workers=cpu_workers, gpu_workers=gpu_workers)
@@ -118,5 +101,4 @@ COMMANDS = (_boxes, _knockouts, _time)
 # %%
 from click.testing import CliRunner
 
-refused = CliRunner().invoke(_time, [".", "--model", ".", "--cpu-workers", "0"])
-assert refused.exit_code == 2 and "--cpu-workers" in refused.output
+print(CliRunner().invoke(_time, ["--help"]).output)

@@ -13,6 +13,7 @@
 
 # %%
 #| exporti
+from cellmri.base.files import cache_folder
 import hashlib
 import json
 from collections import defaultdict
@@ -40,12 +41,8 @@ _VERSION = 4  # of the stored format and of the way that views are made; raising
 _ARRAYS = ("slabs", "windows", "role", "frames_mm", "centre_mm", "acquisition")
 
 
-def cache_folder() -> Path:
-    return Path(variables().get("CELLMRI_CACHE") or user_cache_path("cellmri", appauthor=False)) / "knee"
-
-
 def _path(kind: str, key: str) -> Path:
-    return cache_folder() / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
+    return cache_folder() / "knee" / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
 
 
 # %% [markdown]

@@ -12,6 +12,7 @@
 
 # %%
 #| exporti
+from cellmri.base.files import cache_folder
 import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -31,7 +32,7 @@ from cellmri.base.workers import progress
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
-from cellmri.knee.preprocess.cache import StoredViews, cache_folder
+from cellmri.knee.preprocess.cache import StoredViews
 
 _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
 
@@ -76,7 +77,7 @@ class FeatureCache:
 
     @cached_property
     def folder(self) -> Path:
-        return cache_folder() / "features" / frozen_hash(self.encoder)[:20]
+        return cache_folder() / "knee" / "features" / frozen_hash(self.encoder)[:20]
 
     def path(self, study: str, version: int) -> Path:
         changed = f"-{fingerprint(asdict(self.augment))[:12]}-{version}" if version else ""

@@ -13,6 +13,7 @@
 
 # %%
 #| exporti
+from functools import partial
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -226,13 +227,8 @@ class KneeModel(nn.Module):
         return batch.features if len(batch.features) else self.encoder.lower(batch.pixels)
 
     def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
-        windows = self.inputs(batch)
-        if self.chunk:
-            maps = torch.cat(
-                [checkpoint(self.maps, part, use_reentrant=False) for part in torch.split(windows, self.chunk)]
-            )
-        else:
-            maps = self.maps(windows)
+        windows, recomputed = self.inputs(batch), partial(checkpoint, self.maps, use_reentrant=False)
+        maps = torch.cat([*map(recomputed, torch.split(windows, self.chunk))]) if self.chunk else self.maps(windows)
         tokens = self.mixers(tokenise(self.project(maps.permute(0, 2, 3, 1)), batch))
         return tokens, *self.pooling(tokens)
 
@@ -338,6 +334,13 @@ class Predictor:
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
         return cls(chain.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])
+
+
+# %%
+#| exporti
+def load_provenance(folder: Path) -> Provenance:
+    """What a saved model has seen, without its weights."""
+    return from_json(read_record(folder / "manifest.json", "knee model")["provenance"])
 
 
 # %% [markdown]

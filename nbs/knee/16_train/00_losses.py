@@ -31,7 +31,7 @@ from cellmri.base.tables import numbers
 from cellmri.evidence.predictions import read_by_id
 from cellmri.knee.data.boxes import no_boxes
 from cellmri.knee.data.study_tables import JoinSettings, find_table, join_tables
-from cellmri.knee.labeller import read_reports
+from cellmri.knee.reports.texts import load_reports
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.network import ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
@@ -134,7 +134,7 @@ def embedded(reports: "pd.Series[str]", size: int) -> pd.DataFrame:
 def _reports(lesson: TrainingSet, table: str, join: JoinSettings) -> "pd.Series[str]":
     """Read again from the data folder, since a run keeps no report."""
     if not join.reports:
-        return read_reports(find_table(lesson.data, table))
+        return load_reports(find_table(lesson.data, table))
     images = lesson.data / "train_series" if (lesson.data / "train_series").is_dir() else lesson.data
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # The cohort has given these already.
         worklist, _ = join_tables(partial(prepare, images, lesson.plan.views), join, lesson.data, lesson.plan.findings)
