@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/reference.ipynb #c43a49f6
+# %% ../nbs/reference.ipynb #01a9314b
 from importlib import import_module
 
 _HOMES = {
@@ -17,7 +17,7 @@ _HOMES = {
     "read_reports": "cellmri.knee.labeller",
     "inspect": "cellmri.knee.inspection",
     "knee_oof": "cellmri.app.knee_oof",
-    "predict": "cellmri.knee.prediction",
+    "predict": "cellmri.knee.budget",
     "auc": "cellmri.app.compare",
     "compare": "cellmri.app.compare",
     "blend": "cellmri.app.compare",

@@ -3,17 +3,22 @@
 # %% auto #0
 __all__ = ['knee_oof', 'matched_students']
 
-# %% ../../nbs/app/03_knee_oof.ipynb #25eebba4
+# %% ../../nbs/app/03_knee_oof.ipynb #f0ca8d86
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from cellmri.app.batch import render_html, run_folds, run_notebook
+import pandas as pd
+
+from cellmri.app.batch import _environments, render_html, run_folds, run_notebook
 from cellmri.base.errors import InputError
-from cellmri.base.files import fingerprint, sha256, write_text
-from cellmri.base.runs import claim_run, finish_run
+from cellmri.base.files import fingerprint, sha256, write_text, writing
+from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
-from cellmri.base.workers import cluster
+from cellmri.base.training import pick_device
+from cellmri.base.workers import cluster, on_cluster
 from cellmri.knee.analysis.students import (
     MatchedStudents,
     equalised,
@@ -22,8 +27,9 @@ from cellmri.knee.analysis.students import (
     store_references,
     taught_by,
 )
-from cellmri.knee.cohorts import gather_cohort, save_cohort, split_cohort
+from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort, save_cohort, split_cohort
 from cellmri.knee.fitting import check_parts
+from cellmri.knee.forecast import Forecast, forecast_run
 from cellmri.knee.recipes import DEFAULT_RECIPE, KneeRecipe, knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.stages import anchored, check_borrowing
@@ -36,7 +42,36 @@ def chosen_recipe(
     tables = (*chosen.data.labels, *(str(Path(table).absolute()) for table in labels))
     return replace(chosen, data=replace(chosen.data, labels=tables))
 
-# %% ../../nbs/app/03_knee_oof.ipynb #7f8c2fb3
+# %% ../../nbs/app/03_knee_oof.ipynb #674fa1f8
+def _announce(
+    cohort: Cohort,
+    name: str,
+    recipe: KneeRecipe,
+    split: pd.DataFrame,
+    out: Path,
+    folds: Sequence[int | None],
+    workers: int | None,
+    devices: Sequence[str],
+) -> Forecast | None:
+    if (out / "run.json").exists():
+        run = open_run(out)
+        folds = [fold for fold in folds if not (run.finished or run.step(fold).done)]
+    if not folds:
+        return None
+    local = [{"CUDA_VISIBLE_DEVICES": ""}] if on_cluster() else _environments(devices, workers)
+    gpu = next((device for device in devices if device.isdigit()), "cuda")
+    device = pick_device(gpu if local[0]["CUDA_VISIBLE_DEVICES"] else "cpu")
+    forecast = forecast_run(cohort, recipe, split, folds, device, min(len(local), len(folds)))
+    elsewhere = "\nThat is for this machine alone; the cluster's workers will share the folds." * on_cluster()
+    print(
+        f"Recipe:  {name}, for {len(folds)} models on {len(split):,} studies\n{forecast}{elsewhere}",
+        file=sys.stderr,
+        flush=True,
+    )
+    forecast.require_room(out)
+    return forecast
+
+# %% ../../nbs/app/03_knee_oof.ipynb #c49e4141
 def knee_oof(
     data: str | Path,
     out: str | Path,
@@ -53,27 +88,50 @@ def knee_oof(
     workers: int | None = None,
     devices: Sequence[str] = (),
     scheduler: str | None = None,
+    overwrite: bool = False,
 ) -> KneeRun:
     """Train and score out of fold, by default in five folds by patient. A second call resumes what is unfinished."""
     name, unit = recipe or DEFAULT_RECIPE, group_by or "patient"
     chosen = chosen_recipe(name, settings, overrides, labels)
-    with cluster(scheduler):
+    with cluster(scheduler), writing(overwrite=overwrite):
         cohort = gather_cohort(data, chosen, findings=findings)
-    split = split_cohort(cohort, 5 if folds is None else folds, group_by=unit, seed=chosen.fold_seed)
-    identity = cohort.hashes | {"folds": fingerprint(split.to_csv()), "unit": unit}
-    identity |= check_borrowing(cohort, chosen, split)
-    check_parts(cohort, chosen, split)
-    if chosen.report.embeddings:
-        identity["report embeddings"] = sha256(Path(data, chosen.report.embeddings))
-    with cluster(scheduler), claim_run(out, "knee", name, settings_text(chosen, "knee", name), data, identity) as run:
-        if not (run.path / "cohort").exists():
-            if findings:
-                write_text(run.path / "findings.yaml", Path(findings).read_text(encoding="utf-8-sig"))
-            save_cohort(cohort, run.path / "cohort")
-        run_folds(run, split, fold, final, workers, devices)
+        chosen = fitted_recipe(chosen, data)
+        split = split_cohort(cohort, 5 if folds is None else folds, group_by=unit, seed=chosen.fold_seed)
+        identity = cohort.hashes | {"folds": fingerprint(split.to_csv()), "unit": unit}
+        identity |= check_borrowing(cohort, chosen, split)
+        check_parts(cohort, chosen, split)
+        if chosen.report.embeddings:
+            identity["report embeddings"] = sha256(Path(data, chosen.report.embeddings))
+        wanted = [*[None] * final, *split["fold"].unique()] if fold is None else [fold]
+        forecast = _announce(cohort, name, chosen, split, Path(out), wanted, workers, devices)
+        with claim_run(out, "knee", name, settings_text(chosen, "knee", name), data, identity) as run:
+            if not (run.path / "cohort").exists():
+                if findings:
+                    write_text(run.path / "findings.yaml", Path(findings).read_text(encoding="utf-8-sig"))
+                save_cohort(cohort, run.path / "cohort")
+            if forecast and forecast.features and not on_cluster():
+                forecast.features.fill()
+            del forecast  # Its model is not needed while the folds train.
+            run_folds(run, split, fold, final, workers, devices)
     return KneeRun(out)
 
-# %% ../../nbs/app/03_knee_oof.ipynb #c4246bc1
+# %% ../../nbs/app/03_knee_oof.ipynb #5b9844c8
+def check_cohort(data: str | Path, out: str | Path, **options: Any) -> str:
+    """Takes the keywords of `knee_oof`."""
+    name = options.get("recipe") or DEFAULT_RECIPE
+    chosen = chosen_recipe(name, options.get("settings"), options.get("overrides", ()), options.get("labels", ()))
+    cohort = gather_cohort(data, chosen, findings=options.get("findings"))
+    lines = [*(f"{place}: {why}" for place, why in cohort.excluded.items()), str(cohort)]
+    try:
+        split = split_cohort(cohort, options.get("folds") or 5, group_by=options.get("group_by") or "patient")
+        wanted = [*[None] * options.get("final", True), *split["fold"].unique()]
+        workers, devices = options.get("workers"), options.get("devices", ())
+        _announce(cohort, name, fitted_recipe(chosen, data), split, Path(out), wanted, workers, devices)
+    except InputError as error:
+        lines.append(f"Training would stop: {error}")
+    return "\n".join(lines)
+
+# %% ../../nbs/app/03_knee_oof.ipynb #37f21c48
 def matched_students(
     data: str | Path,
     out: str | Path,
@@ -96,6 +154,7 @@ def matched_students(
     recipes = [taught_by(base, str(targets)) for targets in (a, b)]
     names = [Path(a).name, Path(b).name] if Path(a).name != Path(b).name else [str(a), str(b)]
     cohorts = [gather_cohort(data, own, findings=findings) for own in recipes]
+    base, *recipes = (fitted_recipe(one, data) for one in (base, *recipes))
     references = references_of(dict(zip(names, cohorts, strict=True)), truth)
     split = split_cohort(cohorts[0], folds, group_by=group_by, seed=base.fold_seed)
     identity = {

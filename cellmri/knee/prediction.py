@@ -3,10 +3,11 @@
 # %% auto #0
 __all__ = ['Submission', 'predict_studies', 'predict_blend']
 
-# %% ../../nbs/knee/24_prediction.ipynb #96c8be5f
+# %% ../../nbs/knee/24_prediction.ipynb #9535fc58
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import pandas as pd
 from scipy.special import expit
 
 from cellmri.base.errors import InputError, InputWarning, first_few, warn
+from cellmri.base.files import remove_output, writing
 from cellmri.base.runs import open_run
 from cellmri.base.tables import name_key, write_table
 from cellmri.base.training import pick_device
@@ -25,7 +27,8 @@ from cellmri.knee.analysis.ablation import knocked_out
 from cellmri.knee.data.study_tables import read_ids
 from cellmri.knee.findings import load_findings
 from cellmri.knee.io.headers import pseudonym
-from cellmri.knee.model.network import mean_logits
+from cellmri.knee.model.network import ModelConfig, mean_logits
+from cellmri.knee.preprocess.auto import describe_views
 from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare, prepare_together
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
@@ -47,7 +50,7 @@ def wanted_studies(
     table, column = read_ids(ids)
     return match(table[column], prepare(images, settings, sides), ids), column
 
-# %% ../../nbs/knee/24_prediction.ipynb #32cf98d0
+# %% ../../nbs/knee/24_prediction.ipynb #8d236e2c
 @dataclass(frozen=True, eq=False)
 class Submission:
     """Probabilities for new studies, the `models` behind them, and the cause for each study that only got a fallback."""
@@ -55,30 +58,37 @@ class Submission:
     predictions: Predictions
     models: str
     fallbacks: Mapping[str, str]
-    mm_per_pixel: float
+    views: ViewSettings
     share_used: float
     ran: Mapping[str, str] = field(default_factory=dict)  # the outcome of each stage, if it was made in stages
 
-    def write(self, path: str | Path) -> None:
+    def to_frame(self) -> pd.DataFrame:
+        return self.predictions.values.reset_index()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>{self.predictions.values.to_html(border=0, max_rows=12, float_format='%.3f')}"
+
+    def write(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the table, its provenance and, if there were fallbacks, `NAME.fallbacks.csv`."""
         listing = Path(path).with_suffix(".fallbacks.csv")
-        if self.fallbacks:
-            write_table(pd.DataFrame(self.fallbacks.items(), columns=["study", "cause"]), listing)
-        write_predictions(self.predictions, path)
-        if not self.fallbacks:
-            listing.unlink(missing_ok=True)
+        with writing(path, listing if self.fallbacks else None, overwrite=overwrite):
+            if self.fallbacks:
+                write_table(pd.DataFrame(self.fallbacks.items(), columns=["study", "cause"]), listing)
+            else:
+                remove_output(listing)
+            write_predictions(self.predictions, path)
         if not self.ran:
-            Path(path).with_suffix(".ran.json").unlink(missing_ok=True)
+            remove_output(Path(path).with_suffix(".ran.json"))
 
     def __str__(self) -> str:
         lines = [
             f"Studies predicted: {len(self.predictions.values) - len(self.fallbacks):,}, by {self.models}.",
-            f"Views: {self.mm_per_pixel:.2f} mm a pixel, using {self.share_used:.0%} of the slices.",
+            f"Views: {describe_views(self.views)}. {self.share_used:.0%} of the slices are used.",
             *(f"Stage {stage}: {outcome}." for stage, outcome in self.ran.items()),
         ]
         return "\n".join(lines + [f"Fallback for {study}: {cause}" for study, cause in self.fallbacks.items()])
 
-# %% ../../nbs/knee/24_prediction.ipynb #ebbd14c0
+# %% ../../nbs/knee/24_prediction.ipynb #719bf50e
 def predict_studies(
     folder: str | Path,
     model: str | Path,
@@ -101,7 +111,7 @@ def predict_studies(
     columns = written_columns(plan.findings, findings)
     found, id_column = wanted_studies(Path(folder), Path(ids) if ids else None, plan.views, sides)
     read = {study: one for study, one in found.items() if not one.problem}
-    _check(folder, found, fallback, "locator" in plan.model.lenses)
+    _check(folder, found, fallback, plan)
 
     views = StoredViews({study: one.digest for study, one in read.items()})
     logits = mean_logits([predictor.chain for predictor in predictors], views, mirror)
@@ -120,11 +130,11 @@ def predict_studies(
         Predictions(values, "submission", Origin.of("patient", [(provenance, cases)])),
         models + ", with mirroring" * mirror,
         fallbacks={study: one.problem for study, one in found.items() if one.problem},
-        mm_per_pixel=plan.views.mm_per_pixel,
+        views=plan.views,
         share_used=sum(one.share_used for one in read.values()) / max(len(read), 1),
     )
 
-# %% ../../nbs/knee/24_prediction.ipynb #fa7f92d3
+# %% ../../nbs/knee/24_prediction.ipynb #f0d1d204
 def written_columns(learnt: Sequence[str], findings: str | Path | None) -> dict[str, str]:
     """The model's findings to write, each with the name to write it under."""
     wanted = [finding.name for finding in load_findings(findings)] if findings else learnt
@@ -137,8 +147,13 @@ def written_columns(learnt: Sequence[str], findings: str | Path | None) -> dict[
     return {spelling[name_key(name)]: name for name in wanted}
 
 
-def _check(folder: str | Path, found: Mapping[str, Prepared], fallback: bool, located: bool = False) -> None:
-    if unsided := [study for study, one in found.items() if one.digest and one.side == "unknown"]:
+def _check(folder: str | Path, found: Mapping[str, Prepared], fallback: bool, plan: ModelConfig) -> None:
+    placed = {study: one for study, one in found.items() if one.digest and one.has_geometry}
+    if plan.views.geometry and (bare := [study for study, one in found.items() if one.digest and study not in placed]):
+        warn(f"{first_few(bare)}: no geometry, so each picture is shown whole and is not mirrored.")
+    unsided = [study for study, one in placed.items() if one.side == "unknown"]
+    if unsided and plan.views.mirror and plan.views.geometry:
+        located = "locator" in plan.model.lenses
         risk = "the model's locator decides it" if located else "medial and lateral may be swapped"
         warn(f"The side of {first_few(unsided)} is unknown, so {risk}. Give it with --side, or in sides.csv.")
     if noted := [f"{study} ({one.notes})" for study, one in found.items() if one.notes]:
@@ -179,7 +194,7 @@ def _combined(run: Path, predicted: Mapping[Path, Submission], metadata: pd.Data
         run, {name: _combined(path, predicted, metadata) for name, path in member_runs(run).items()}, metadata
     )
 
-# %% ../../nbs/knee/24_prediction.ipynb #c3f1517b
+# %% ../../nbs/knee/24_prediction.ipynb #41d6f550
 def predict_blend(
     folder: str | Path,
     blend: str | Path,
@@ -211,6 +226,6 @@ def predict_blend(
         replace(blended, values=blended.values[list(columns)].rename(columns=columns)),
         f"a blend of {len(runs)} knee runs",
         fallbacks={study: cause for part in parts for study, cause in part.fallbacks.items()},
-        mm_per_pixel=min(part.mm_per_pixel for part in parts),
+        views=min(views, key=lambda one: one.mm_per_pixel),
         share_used=max(part.share_used for part in parts),
     )

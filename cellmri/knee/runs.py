@@ -3,27 +3,28 @@
 # %% auto #0
 __all__ = ['KneeRun']
 
-# %% ../../nbs/knee/21_runs.ipynb #71bac022
+# %% ../../nbs/knee/21_runs.ipynb #f36b39b7
 import shutil
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cellmri.base.errors import InputError
 from cellmri.base.runs import open_run
 from cellmri.base.tables import write_table
-from cellmri.evidence.folds import read_folds
 from cellmri.evidence.predictions import Predictions, read_predictions, write_predictions
 from cellmri.evidence.reference import write_reference
+from cellmri.evidence.scores import score_predictions
 from cellmri.knee.cohorts import Cohort, load_cohort
 from cellmri.knee.fitting import Fit, fit_model, held_out_logits, joined
 from cellmri.knee.labels.targets import Targets
-from cellmri.knee.model.network import Predictor
+from cellmri.knee.model.network import Predictor, load_provenance
 from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.supervision import held_out_targets
 
-# %% ../../nbs/knee/21_runs.ipynb #b924cf1d
+# %% ../../nbs/knee/21_runs.ipynb #4ef45dfe
 class KneeRun:
     """The folder that `cellmri knee oof` fills. Wherever a fold is asked for, None means the final model."""
 
@@ -39,35 +40,46 @@ class KneeRun:
     def cohort(self) -> Cohort:
         return load_cohort(self.path / "cohort", Path(self.run.data))
 
-    @cached_property
+    @property
     def split(self) -> pd.DataFrame:
-        return read_folds(self.path / "folds.csv")
+        return self.run.split
 
     @property
     def folds(self) -> list[int]:
-        return sorted(set(self.split["fold"]))
+        return self.run.folds
 
-    def _step(self, fold: int | None) -> Path:
-        return self.path / ("final" if fold is None else f"fold_{fold}")
+    @cached_property
+    def scores(self) -> list[Any]:
+        """The held-out AUCs on each reference: the experts' and the reports', which need not agree."""
+        return [score_predictions(self.out_of_fold(), reference) for reference in self.cohort.references.values()]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each reference and finding."""
+        return pd.concat([scores.to_frame() for scores in self.scores], ignore_index=True)
+
+    def __repr__(self) -> str:
+        if not self.run.finished:
+            done = ", ".join(f"Fold {fold} is done" for fold in self.folds if self.has_model(fold)) or "No fold is done"
+            return f"{self.cohort}\n{done}. The report is written when every fold is."
+        return "\n\n".join([str(self.cohort), *map(str, self.scores), f"Report: {self.path / 'report.html'}"])
 
     def model_folder(self, fold: int | None) -> Path:
         if not self.has_model(fold):
             raise InputError(
-                f"{self._step(fold)} holds no trained model. Run the same `knee oof` command to finish it."
+                f"{self.run.step(fold).folder} holds no trained model. Run the same `knee oof` command to finish it."
             )
-        return max(self._step(fold).glob("ep_*/manifest.json")).parent
+        return max(self.run.step(fold).folder.glob("ep_*/manifest.json")).parent
 
     def has_model(self, fold: int | None) -> bool:
-        return any(self._step(fold).glob("ep_*/manifest.json"))
+        return any(self.run.step(fold).folder.glob("ep_*/manifest.json"))
 
     def predictor(self, fold: int | None, device: str = "cpu") -> Predictor:
         return Predictor.load(self.model_folder(fold), device)
 
     def fit(self, fold: int | None) -> Fit:
         """Train one fold, from where it last stopped, and store its model and its held-out logits."""
-        if self.run.finished and self.has_model(fold):
-            raise InputError(f"{self.path} is finished, and a finished run does not change. Start another with --out.")
-        step, training = self._step(fold), self.split[self.split["fold"] != fold]
+        self.run.require_open()
+        step, training = self.run.step(fold).folder, self.split[self.split["fold"] != fold]
         name = f"{self.path.name}/{step.name}"
         fit = fit_model(self.cohort, self.recipe, training, name=name, checkpoints=step / "checkpoints")
         folder = step / f"ep_{len(fit.history):04d}"
@@ -94,14 +106,19 @@ class KneeRun:
         """Every study's targets as the other folds' experts would calibrate them."""
         return held_out_targets(self.cohort.weak.targets, self.cohort.expert, self.split, self.recipe.targets)
 
+    def gather(self) -> None:
+        """Join the folds into `oof/`."""
+        self.run.require_open()
+        folds = {fold: (load_provenance(self.model_folder(fold)), self.logits(fold)) for fold in self.folds}
+        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
+        write_predictions(predictions, self.path / "oof" / "predictions.csv")
+        write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
+        for name, reference in self.cohort.references.items():
+            write_reference(reference, self.path / "oof" / f"{name}.csv")
+
     def out_of_fold(self) -> Predictions:
-        """Every study's prediction by the model that did not train on it. An unfinished run stores them in `oof/`."""
+        """Every study's prediction by the model that did not train on it."""
         if not self.run.finished:
-            folds = {fold: (self.predictor(fold).provenance, self.logits(fold)) for fold in self.folds}
-            predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
-            write_predictions(predictions, self.path / "oof" / "predictions.csv")
-            write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
-            for name, reference in self.cohort.references.items():
-                write_reference(reference, self.path / "oof" / f"{name}.csv")
+            self.gather()
         stored = read_predictions(self.path)
         return Predictions(stored.values, self.path.name, stored.origin)

@@ -9,26 +9,21 @@
 
 # %%
 #| exporti
-from typing import Any
 import sys
-import pandas as pd
-from cellmri.base.files import writing
-from cellmri.base.runs import open_run
-from cellmri.base.training import pick_device
-from cellmri.base.workers import cores, on_cluster
-from cellmri.knee.cohorts import Cohort, fitted_recipe
-from cellmri.knee.forecast import Forecast, forecast_run
-from cellmri.app.batch import _environments
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from cellmri.app.batch import render_html, run_folds, run_notebook
+import pandas as pd
+
+from cellmri.app.batch import _environments, render_html, run_folds, run_notebook
 from cellmri.base.errors import InputError
-from cellmri.base.files import fingerprint, sha256, write_text
-from cellmri.base.runs import claim_run, finish_run
+from cellmri.base.files import fingerprint, sha256, write_text, writing
+from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
-from cellmri.base.workers import cluster
+from cellmri.base.training import pick_device
+from cellmri.base.workers import cluster, on_cluster
 from cellmri.knee.analysis.students import (
     MatchedStudents,
     equalised,
@@ -37,8 +32,9 @@ from cellmri.knee.analysis.students import (
     store_references,
     taught_by,
 )
-from cellmri.knee.cohorts import gather_cohort, save_cohort, split_cohort
+from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort, save_cohort, split_cohort
 from cellmri.knee.fitting import check_parts
+from cellmri.knee.forecast import Forecast, forecast_run
 from cellmri.knee.recipes import DEFAULT_RECIPE, KneeRecipe, knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.stages import anchored, check_borrowing
@@ -83,7 +79,11 @@ def _announce(
     device = pick_device(gpu if local[0]["CUDA_VISIBLE_DEVICES"] else "cpu")
     forecast = forecast_run(cohort, recipe, split, folds, device, min(len(local), len(folds)))
     elsewhere = "\nThat is for this machine alone; the cluster's workers will share the folds." * on_cluster()
-    print(f"Recipe:  {name}, for {len(folds)} models on {len(split):,} studies\n{forecast}{elsewhere}", file=sys.stderr, flush=True)
+    print(
+        f"Recipe:  {name}, for {len(folds)} models on {len(split):,} studies\n{forecast}{elsewhere}",
+        file=sys.stderr,
+        flush=True,
+    )
     forecast.require_room(out)
     return forecast
 

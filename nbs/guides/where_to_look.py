@@ -104,6 +104,6 @@ main(shlex.split("knee boxes data --settings mine.ini --recipe boxed"), standalo
 # ```
 #
 # `knockouts` [scores the run](../knee/22_analysis/00_ablation.ipynb) out of fold with each part switched off, and `knee predict --knockout PART` predicts
-# that way. `time` [times each stage](../knee/25_budget.ipynb) on a sample, and forecasts a cohort's runtime. With `--budget`, `predict`
-# [writes the core's table first](../knee/25_budget.ipynb), and then adds the ensemble and each specialist that ends in time. `FILE.ran.json`
+# that way. `time` [times each stage](../knee/25_timing.ipynb) on a sample, and forecasts a cohort's runtime. With `--budget`, `predict`
+# [writes the core's table first](../knee/26_budget.ipynb), and then adds the ensemble and each specialist that ends in time. `FILE.ran.json`
 # records what ran.

@@ -62,7 +62,9 @@ class Forecast:
         return self.features_s + self.training_s
 
     def __repr__(self) -> str:
-        once = f", of which {duration(self.features_s)} for frozen features that later runs reuse" * (self.features_s > 0)
+        once = f", of which {duration(self.features_s)} for frozen features that later runs reuse" * (
+            self.features_s > 0
+        )
         cost = {
             "Time": f"about {duration(self.seconds)}{once}",
             "Memory": f"about {self.memory_bytes / 1e9:.1f} GB",
@@ -83,8 +85,8 @@ class Forecast:
 # %% [markdown]
 # ## Timing a step
 #
-# Three things take time: the frozen blocks, once for each version of a window; the pass forward and back through the rest, for each window of each step; and the
-# update of the weights, once a step. On a processor we time at most 24 windows, so that even a recipe that would take weeks says so within a minute.
+# Three things take time: the frozen blocks, once for each version of a window; the pass forward and back through the rest, for each window of each step;
+# and the update of the weights, once a step. On a processor we time at most 24 windows, so that even a recipe that would take weeks says so within a minute.
 
 
 # %%
@@ -189,7 +191,9 @@ def _about(
     chunk = f", encoded {model.chunk} windows at a time" if model.chunk else ""
     return {
         "Encoder": f"{recipe.model.encoder}, {tuned}",
-        "Device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu (cores: {torch.get_num_threads()})",
+        "Device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"cpu (cores: {torch.get_num_threads()})",
         "Views": describe_views(recipe.views),
         "Roles": ", ".join(recipe.views.roles),
         "Slices": f"{cohort.studies['share_used'].mean():.0%} are used, in about {windows:.0f} windows a study",

@@ -15,25 +15,23 @@
 
 # %%
 #| exporti
-from cellmri.knee.model.network import load_provenance
-from typing import Any
-from cellmri.evidence.scores import score_predictions
 import shutil
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cellmri.base.errors import InputError
 from cellmri.base.runs import open_run
 from cellmri.base.tables import write_table
-from cellmri.evidence.folds import read_folds
 from cellmri.evidence.predictions import Predictions, read_predictions, write_predictions
 from cellmri.evidence.reference import write_reference
+from cellmri.evidence.scores import score_predictions
 from cellmri.knee.cohorts import Cohort, load_cohort
 from cellmri.knee.fitting import Fit, fit_model, held_out_logits, joined
 from cellmri.knee.labels.targets import Targets
-from cellmri.knee.model.network import Predictor
+from cellmri.knee.model.network import Predictor, load_provenance
 from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.supervision import held_out_targets
 

@@ -10,13 +10,10 @@
 
 # %%
 #| exporti
-from cellmri.knee.model.network import ModelConfig
-from html import escape
-from cellmri.base.files import remove_output, writing
-from cellmri.knee.preprocess.auto import describe_views
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +21,7 @@ import pandas as pd
 from scipy.special import expit
 
 from cellmri.base.errors import InputError, InputWarning, first_few, warn
+from cellmri.base.files import remove_output, writing
 from cellmri.base.runs import open_run
 from cellmri.base.tables import name_key, write_table
 from cellmri.base.training import pick_device
@@ -35,7 +33,8 @@ from cellmri.knee.analysis.ablation import knocked_out
 from cellmri.knee.data.study_tables import read_ids
 from cellmri.knee.findings import load_findings
 from cellmri.knee.io.headers import pseudonym
-from cellmri.knee.model.network import mean_logits
+from cellmri.knee.model.network import ModelConfig, mean_logits
+from cellmri.knee.preprocess.auto import describe_views
 from cellmri.knee.preprocess.cache import Prepared, StoredViews, match, prepare, prepare_together
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun

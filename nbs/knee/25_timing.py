@@ -9,34 +9,24 @@
 
 # %%
 #| exporti
-import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit, logit
 from torch import nn
 
-from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import write_record
-from cellmri.base.runs import open_run
-from cellmri.base.tables import name_key
+from cellmri.base.errors import InputError
 from cellmri.base.training import mixed_precision, pick_device
-from cellmri.base.workers import OutOfTime, deadline
-from cellmri.evidence.provenance import Origin
-from cellmri.evidence.selection import read_composition
 from cellmri.knee.dicom import Study, read_studies
 from cellmri.knee.model.network import KneeModel
 from cellmri.knee.model.tokens import Batch
-from cellmri.knee.prediction import Submission, images_of, predict_blend, predict_studies
+from cellmri.knee.prediction import images_of
 from cellmri.knee.preprocess.views import choose_stacks, study_views
 from cellmri.knee.runs import KneeRun
 
@@ -187,4 +177,3 @@ with figure(size=(5, 2.8)) as (drawn, axes):
     axes.set(xlabel="workers that prepare studies", ylabel="minutes", ylim=0)
     axes.legend()
 drawn
-

@@ -17,37 +17,25 @@
 
 # %%
 #| exporti
-from functools import reduce
-from cellmri.base.files import writing
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 from scipy.special import expit, logit
-from torch import nn
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import write_record
+from cellmri.base.files import write_record, writing
 from cellmri.base.runs import open_run
 from cellmri.base.tables import name_key
-from cellmri.base.training import mixed_precision, pick_device
 from cellmri.base.workers import OutOfTime, deadline
 from cellmri.evidence.provenance import Origin
 from cellmri.evidence.selection import read_composition
-from cellmri.knee.dicom import Study, read_studies
-from cellmri.knee.model.network import KneeModel
-from cellmri.knee.model.tokens import Batch
-from cellmri.knee.prediction import Submission, images_of, predict_blend, predict_studies
-from cellmri.knee.preprocess.views import choose_stacks, study_views
+from cellmri.knee.prediction import Submission, predict_blend, predict_studies
 from cellmri.knee.runs import KneeRun
 
 Stage = Callable[[Submission], Submission]
@@ -163,7 +151,9 @@ def predict(
     """
     model = getattr(model, "path", model)
     if not isinstance(scans, str | Path):
-        raise InputError(f"The scans are a {type(scans).__name__}. Give a folder of studies; an array goes in as a .npy file.")
+        raise InputError(
+            f"The scans are a {type(scans).__name__}. Give a folder of studies; an array goes in as a .npy file."
+        )
     if budget_s is not None and not (0 <= budget_s < math.inf and out):
         raise InputError(f"The budget is {budget_s:g}. Give a number of seconds, and a file to write.")
     _check_specialists(model, specialists or {})

@@ -12,24 +12,22 @@ from safetensors.torch import load_file
 from scipy.special import logit
 
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.base.runs import finish_run
-from cellmri.base.tables import write_table
 from cellmri.evidence.predictions import read_predictions
 from cellmri.knee import budget
 from cellmri.knee.analysis.checks import evidence_retained
-from cellmri.knee.budget import time_prediction
 from cellmri.knee.cohorts import gather_cohort
 from cellmri.knee.data.boxes import CORNERS, BoxSettings, corners_of, usual_regions
 from cellmri.knee.dicom import read_studies
-from cellmri.knee.llm.client import Answer
 from cellmri.knee.llm.images import album_of
 from cellmri.knee.llm.labeller import _CITED, _citations
+from cellmri.knee.llm.replies import Answer
 from cellmri.knee.model.network import KneeModel
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.plots import plot_attention
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.simulation.anatomy import REGIONS
+from cellmri.knee.timing import time_prediction
 
 VIEWS = [
     "views.pixels=16",
@@ -68,7 +66,9 @@ def runs(cli, data, tmp_path_factory, without_kernels):
     out = tmp_path_factory.mktemp("runs")
     with without_kernels():
         for name, keys in (("core", EVERYTHING), ("special", [*VIEWS, "data.findings=MCL", "data.table=truth.csv"])):
-            assert "sealed by patient" in cli("knee", "oof", data, "--out", out / name, "--folds=2", "--no-final", *options(*keys))
+            assert "sealed by patient" in cli(
+                "knee", "oof", data, "--out", out / name, "--folds=2", "--no-final", *options(*keys)
+            )
     return out / "core", out / "special"
 
 
@@ -212,7 +212,7 @@ def test_the_core_is_on_disk_before_a_specialist_starts(data, runs, tmp_path, mo
 
     monkeypatch.setattr(budget, "_with_specialist", killed)
     with pytest.raises(KeyboardInterrupt):
-        budget.predict_in_stages(data, runs[1], tmp_path / "p.csv", budget_s=3600, specialists={runs[1]: 1})
+        budget.predict(data, runs[1], tmp_path / "p.csv", budget_s=3600, specialists={runs[1]: 1})
     stages = json.loads((tmp_path / "p.ran.json").read_text())["stages"]
     assert len(read_predictions(tmp_path / "p.csv").values) == 2
     assert [stage["outcome"] for stage in stages.values()] == ["ran", "not reached"]

@@ -31,13 +31,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(cli, data, tmp_path_factory, without_kernels):
+def run(cli, data, tmp_path_factory):
     """One fold alone, and then the rest."""
     out = tmp_path_factory.mktemp("runs") / "first"
     assert "Fold 1 is done" in cli("knee", "oof", data, "--out", out, "--fold", 1, *OPTIONS)
     before = sha256(out / "fold_1")
-    with without_kernels(whole_reports=True):
-        assert "sealed by patient" in cli("knee", "oof", data, "--out", out, *OPTIONS)
+    assert "sealed by patient" in cli("knee", "oof", data, "--out", out, *OPTIONS)
     assert sha256(out / "fold_1") == before
     return out
 

@@ -13,8 +13,6 @@ from scipy.special import expit, logit
 
 from cellmri.app.knee_oof import knee_oof
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.base.runs import finish_run
-from cellmri.base.tables import write_table
 from cellmri.evidence.predictions import read_predictions
 from cellmri.evidence.provenance import grade, to_json
 from cellmri.evidence.selection import read_composition
@@ -27,7 +25,6 @@ from cellmri.knee.model.features import weights_hash
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.prediction import predict_studies
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.runs import KneeRun
 from cellmri.knee.stages import check_borrowing
 from cellmri.knee.train import loop as training
 from cellmri.knee.train.initialisation import soup

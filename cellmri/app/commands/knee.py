@@ -3,8 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/05_knee.ipynb #223962b9
-from functools import partial
+# %% ../../../nbs/app/09_commands/05_knee.ipynb #59fb2652
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from cellmri.app.commands.options import (
     oof_options,
     options,
     recipe_options,
-    refuse_overwriting,
     scheduler_option,
     trust_option,
 )
@@ -56,7 +54,7 @@ label_options = options(
 def knee() -> None:
     """Findings in knee MRI. For research, not for patient care."""
 
-# %% ../../../nbs/app/09_commands/05_knee.ipynb #28ff175b
+# %% ../../../nbs/app/09_commands/05_knee.ipynb #69387018
 @knee.command("inspect")
 @click.argument("dicom_dir", type=EXISTING)
 @click.option("--table", type=NEW, metavar="FILE.csv", help="Write a row for each stack.")
@@ -68,12 +66,10 @@ def knee() -> None:
 @recipe_options
 def _inspect(dicom_dir: Path, table: Path | None, sheets: Path | None, no_sheets: bool, **given: Any) -> None:
     """List studies and stacks with their roles and sides, say what was left out, and draw contact sheets."""
-    from cellmri.base.tables import read_table, write_table
+    from cellmri.base.tables import write_table
     from cellmri.knee.inspection import inspect_folder
     from cellmri.knee.recipes import knee_recipe
 
-    if table and table.is_file() and table.stat().st_size and "side_evidence" not in read_table(table):
-        raise click.UsageError(f"--table is an output, and would overwrite another table, {table}. Choose a new name.")
     views = knee_recipe(given["recipe"], given["settings"], given["overrides"]).views
     sheets = None if no_sheets else sheets or (table.parent if table else Path()) / "contact-sheets"
     found = inspect_folder(dicom_dir, sheets=sheets, sides=given["sides"], settings=views)
@@ -83,38 +79,23 @@ def _inspect(dicom_dir: Path, table: Path | None, sheets: Path | None, no_sheets
     if sheets and any(study.stacks for study in found.studies):
         click.echo(f"Contact sheets: {sheets}")
 
-# %% ../../../nbs/app/09_commands/05_knee.ipynb #38234f1a
+# %% ../../../nbs/app/09_commands/05_knee.ipynb #a0af9aff
 @knee.command("oof")
 @oof_options
 @label_options
 @join_options
 @click.option("--check", is_flag=True, help="Only list the cohort and all that is left out. Trains nothing.")
 def _oof(data: Path, out: Path, check: bool, **given: Any) -> None:
-    """Train and score out of fold. DATA is the competition's folder, or DICOM studies with one table,
-    or a PACS export with --reports and --expert.
+    """Train and score out of fold. DATA is the competition's folder, or studies (DICOM, NIfTI, .npy, PNG or JPEG) with one
+    table, or a PACS export with --reports and --expert.
 
-    The default recipe has a small built-in encoder; for real studies use --recipe knee-pretrained.
+    The default recipe tunes a pretrained encoder, and needs no GPU.
     """
-    from cellmri.app.knee_oof import chosen_recipe, knee_oof
-    from cellmri.evidence.scores import score_predictions
-    from cellmri.knee.cohorts import gather_cohort
+    from cellmri.app.knee_oof import check_cohort, knee_oof
 
-    given = with_joins(given)
-    if check:
-        recipe = chosen_recipe(given["recipe"], given["settings"], given["overrides"], given["labels"])
-        cohort = gather_cohort(data, recipe, findings=given["findings"])
-        click.echo("\n".join([*(f"{place}: {why}" for place, why in cohort.excluded.items()), str(cohort)]))
-        return
-    run = knee_oof(data, out, **given)
-    click.echo(run.cohort)
-    if not run.run.finished:
-        click.echo(f"Fold {given['fold']} is done. The report is written when every fold is.")
-        return
-    for reference in run.cohort.references.values():
-        click.echo(f"\n{score_predictions(run.out_of_fold(), reference)}")
-    click.echo(f"\nReport: {out / 'report.html'}")
+    click.echo((check_cohort if check else knee_oof)(data, out, **with_joins(given)))
 
-# %% ../../../nbs/app/09_commands/05_knee.ipynb #06ba0f8b
+# %% ../../../nbs/app/09_commands/05_knee.ipynb #eeba226d
 @knee.command("predict")
 @click.argument("dicom_dir", type=EXISTING)
 @click.option("--model", type=EXISTING, required=True, metavar="RUN", help="A `knee oof` run, or a blend of them.")
@@ -146,20 +127,8 @@ def _oof(data: Path, out: Path, check: bool, **given: Any) -> None:
 )
 @side_option
 @scheduler_option
-def _predict(dicom_dir: Path, model: Path, out: Path, metadata: Path | None, **given: Any) -> None:
+def _predict(dicom_dir: Path, model: Path, out: Path, budget: float | None, **given: Any) -> None:
     """Write a probability for every study and finding, or fail naming the studies that cannot be read."""
-    from cellmri.base.runs import open_run
-    from cellmri.knee.budget import predict_in_stages
-    from cellmri.knee.prediction import predict_blend, predict_studies
+    from cellmri.knee.budget import predict
 
-    refuse_overwriting(out, given["ids"], given["findings"], metadata)
-    budget, specialists = given.pop("budget"), given.pop("specialists")
-    if budget is not None or specialists:
-        submission = predict_in_stages(
-            dicom_dir, model, out, budget_s=budget, specialists=specialists, metadata=metadata, **given
-        )
-    else:
-        predict = partial(predict_blend, metadata=metadata) if open_run(model).task == "blend" else predict_studies
-        submission = predict(dicom_dir, model, **given)
-        submission.write(out)
-    click.echo(f"{submission}\nWrote {out}")
+    click.echo(f"{predict(dicom_dir, model, out, budget_s=budget, **given)}\nWrote {out}")

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #a3034c17
+# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #fa1733aa
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,12 @@ from cellmri.app.commands.options import (
     device_option,
     findings_option,
     recipe_options,
-    refuse_overwriting,
     trust_option,
 )
 
 _COUNT = click.IntRange(min=1)
 
-# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #defe0056
+# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #3837a42a
 @click.command("boxes")
 @click.argument("data", type=EXISTING)
 @click.argument("tables", type=EXISTING, nargs=-1)
@@ -30,26 +29,9 @@ _COUNT = click.IntRange(min=1)
 @recipe_options
 def _boxes(data: Path, tables: tuple[Path, ...], findings: Path | None, table: Path | None, **given: Any) -> None:
     """Check TABLES of boxes or citations (by default the recipe's) against DATA, and say how much of them each view retains."""
-    from dataclasses import replace
+    from cellmri.knee.analysis.checks import check_boxes
 
-    from cellmri.base.errors import InputError
-    from cellmri.base.tables import write_table
-    from cellmri.knee.analysis.checks import evidence_retained, lesion_boxes
-    from cellmri.knee.cohorts import gather_cohort
-    from cellmri.knee.recipes import knee_recipe
-
-    recipe = knee_recipe(given["recipe"], given["settings"], given["overrides"])
-    if not (names := tuple(str(path.absolute()) for path in tables) or recipe.boxes.tables):
-        raise InputError("There is no table of boxes to check. Name one after DATA, or set boxes.tables.")
-    refuse_overwriting(table, findings, *(data / name for name in names))
-    cohort = gather_cohort(data, replace(recipe, boxes=replace(recipe.boxes, tables=names)), findings=findings)
-    counts = ", ".join(f"{count:,} {kind}" for kind, count in cohort.boxes["kind"].value_counts().items())
-    click.echo(f"Usable rows: {counts}, in {cohort.boxes['study'].nunique():,} of {len(cohort.studies):,} studies.")
-    if table or len(lesion_boxes(cohort)):
-        retained = evidence_retained(cohort, recipe.views)
-        click.echo(f"\nShare of the lesion boxes that each view shows:\n{retained.round(2).to_string()}")
-        if table:
-            write_table(retained.reset_index(), table)
+    click.echo(check_boxes(data, tables, findings=findings, table=table, **given))
 
 # %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #96a0328a
 @click.command("knockouts")
@@ -64,7 +46,7 @@ def _knockouts(run: Path, parts: tuple[str, ...], **given: Any) -> None:
 
     click.echo(score_knockouts(run, parts, **given))
 
-# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #7dc1af30
+# %% ../../../nbs/app/09_commands/06_knee_analysis.ipynb #21676176
 @click.command("time")
 @click.argument("dicom_dir", type=EXISTING)
 @click.option("--model", type=EXISTING, required=True, metavar="RUN", help="A `knee oof` run.")
@@ -77,7 +59,7 @@ def _knockouts(run: Path, parts: tuple[str, ...], **given: Any) -> None:
 @trust_option
 def _time(dicom_dir: Path, model: Path, studies: int, cpu_workers: int, gpu_workers: int, **given: Any) -> None:
     """Time each stage of prediction on a few studies, and forecast a cohort's runtime."""
-    from cellmri.knee.budget import time_prediction
+    from cellmri.knee.timing import time_prediction
 
     timing = time_prediction(dicom_dir, model, **given)
     forecast = timing.forecast(studies, cpu_workers=cpu_workers, gpu_workers=gpu_workers)

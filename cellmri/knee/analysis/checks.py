@@ -3,9 +3,11 @@
 # %% auto #0
 __all__ = ['site_rates', 'metadata_auc', 'restore_offsets', 'reversal_check', 'site_checks', 'evidence_retained']
 
-# %% ../../../nbs/knee/22_analysis/01_checks.ipynb #a2407fcd
+# %% ../../../nbs/knee/22_analysis/01_checks.ipynb #f28e5075
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,8 @@ from seaborn import heatmap
 
 from cellmri.base.errors import InputError
 from cellmri.base.figures import figure
+from cellmri.base.files import writing
+from cellmri.base.tables import write_table
 from cellmri.evidence.auc import MACRO, auc_difference
 from cellmri.evidence.corrections import fit_effects, prior_of
 from cellmri.evidence.predictions import Predictions
@@ -31,9 +35,10 @@ from cellmri.evidence.scores import (
     tags,
     within_site_auc,
 )
-from cellmri.knee.cohorts import Cohort
+from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort
 from cellmri.knee.data.boxes import EVERY_ROLE, corners_of
 from cellmri.knee.preprocess.views import Views, ViewSettings
+from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.train.site_effects import acquisition_tags
 
@@ -141,3 +146,28 @@ def evidence_retained(cohort: Cohort, settings: ViewSettings) -> pd.DataFrame:
     by_finding = pd.concat(parts).groupby("finding")
     table = pd.concat([by_finding.size().rename("boxes"), by_finding.mean()], axis=1)
     return table.loc[[name for name in cohort.weak.targets.value.columns if name in table.index]]
+
+# %% ../../../nbs/knee/22_analysis/01_checks.ipynb #8c2cbb20
+def check_boxes(
+    data: Path,
+    tables: Sequence[Path],
+    *,
+    findings: Path | None = None,
+    table: Path | None = None,
+    recipe: str | None = None,
+    settings: Path | None = None,
+    overrides: Sequence[str] = (),
+) -> str:
+    chosen = knee_recipe(recipe, settings, overrides)
+    if not (names := tuple(str(path.absolute()) for path in tables) or chosen.boxes.tables):
+        raise InputError("There is no table of boxes to check. Name one after DATA, or set boxes.tables.")
+    with writing(table, inputs=[data / name for name in names]):
+        cohort = gather_cohort(data, replace(chosen, boxes=replace(chosen.boxes, tables=names)), findings=findings)
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in cohort.boxes["kind"].value_counts().items())
+        said = f"Usable rows: {counts}, in {cohort.boxes['study'].nunique():,} of {len(cohort.studies):,} studies."
+        if not (table or len(lesion_boxes(cohort))):
+            return said
+        retained = evidence_retained(cohort, fitted_recipe(chosen, data).views)
+        if table:
+            write_table(retained.reset_index(), table)
+    return f"{said}\n\nShare of the lesion boxes that each view shows:\n{retained.round(2).to_string()}"

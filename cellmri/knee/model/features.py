@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/15_model/07_features.ipynb #32bb6010
+# %% ../../../nbs/knee/15_model/07_features.ipynb #1967acdc
 import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -17,13 +17,13 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cellmri.base.errors import InputError
-from cellmri.base.files import fingerprint
+from cellmri.base.files import cache_folder, fingerprint
 from cellmri.base.training import load_tensors, mixed_precision, save_tensors
 from cellmri.base.workers import progress
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
-from cellmri.knee.preprocess.cache import StoredViews, cache_folder
+from cellmri.knee.preprocess.cache import StoredViews
 
 _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
 
@@ -48,7 +48,7 @@ def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
     with mixed_precision(batch.pixels.device):
         return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
 
-# %% ../../../nbs/knee/15_model/07_features.ipynb #e95c9be1
+# %% ../../../nbs/knee/15_model/07_features.ipynb #83452bfe
 class FeatureCache:
     """The frozen features of some studies. Version 0 of a study is the plain one."""
 
@@ -58,7 +58,7 @@ class FeatureCache:
 
     @cached_property
     def folder(self) -> Path:
-        return cache_folder() / "features" / frozen_hash(self.encoder)[:20]
+        return cache_folder() / "knee" / "features" / frozen_hash(self.encoder)[:20]
 
     def path(self, study: str, version: int) -> Path:
         changed = f"-{fingerprint(asdict(self.augment))[:12]}-{version}" if version else ""

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['ModelSettings', 'Predictor']
 
-# %% ../../../nbs/knee/15_model/08_network.ipynb #2ec77286
+# %% ../../../nbs/knee/15_model/08_network.ipynb #fa135829
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -160,7 +161,7 @@ READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
     ),
 }
 
-# %% ../../../nbs/knee/15_model/08_network.ipynb #d9e17e9c
+# %% ../../../nbs/knee/15_model/08_network.ipynb #4dddf8d7
 class Output(NamedTuple):
     logits: Tensor  # (study, finding)
     pooled: Tensor  # (study, finding, feature)
@@ -194,13 +195,8 @@ class KneeModel(nn.Module):
         return batch.features if len(batch.features) else self.encoder.lower(batch.pixels)
 
     def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
-        windows = self.inputs(batch)
-        if self.chunk:
-            maps = torch.cat(
-                [checkpoint(self.maps, part, use_reentrant=False) for part in torch.split(windows, self.chunk)]
-            )
-        else:
-            maps = self.maps(windows)
+        windows, recomputed = self.inputs(batch), partial(checkpoint, self.maps, use_reentrant=False)
+        maps = torch.cat([*map(recomputed, torch.split(windows, self.chunk))]) if self.chunk else self.maps(windows)
         tokens = self.mixers(tokenise(self.project(maps.permute(0, 2, 3, 1)), batch))
         return tokens, *self.pooling(tokens)
 
@@ -288,3 +284,8 @@ class Predictor:
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
         return cls(chain.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])
+
+# %% ../../../nbs/knee/15_model/08_network.ipynb #ae939b63
+def load_provenance(folder: Path) -> Provenance:
+    """What a saved model has seen, without its weights."""
+    return from_json(read_record(folder / "manifest.json", "knee model")["provenance"])

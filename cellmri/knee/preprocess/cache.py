@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #a8d6e81a
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #b9d92f0e
 import hashlib
 import json
 from collections import defaultdict
@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import atomic, fingerprint, read_record, write_record
-from cellmri.base.workers import map_tasks, on_cluster, variables
+from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
+from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
 from cellmri.knee.preprocess.auto import fit_to_data
@@ -31,12 +30,8 @@ _VERSION = 4  # of the stored format and of the way that views are made; raising
 _ARRAYS = ("slabs", "windows", "role", "frames_mm", "centre_mm", "acquisition")
 
 
-def cache_folder() -> Path:
-    return Path(variables().get("CELLMRI_CACHE") or user_cache_path("cellmri", appauthor=False)) / "knee"
-
-
 def _path(kind: str, key: str) -> Path:
-    return cache_folder() / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
+    return cache_folder() / "knee" / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
 
 # %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #a5e79b76
 def _store(views: Views) -> str:

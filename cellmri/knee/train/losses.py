@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_train/00_losses.ipynb #0ec1c8e9
+# %% ../../../nbs/knee/16_train/00_losses.ipynb #c1d4f934
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,12 +25,12 @@ from cellmri.base.tables import numbers
 from cellmri.evidence.predictions import read_by_id
 from cellmri.knee.data.boxes import no_boxes
 from cellmri.knee.data.study_tables import JoinSettings, find_table, join_tables
-from cellmri.knee.labeller import read_reports
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.network import ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.preprocess.views import Views
+from cellmri.knee.reports.texts import load_reports
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ReportSettings:
     size: Annotated[int, Field(ge=1)] = 32  # of the built-in embedding
     weight: Annotated[float, Field(gt=0)] = 0.2
 
-# %% ../../../nbs/knee/16_train/00_losses.ipynb #ac900d23
+# %% ../../../nbs/knee/16_train/00_losses.ipynb #4a4f1b3a
 def embedded(reports: "pd.Series[str]", size: int) -> pd.DataFrame:
     """A row for each report that has words."""
     reports = reports[reports.str.contains(r"\w\w")]
@@ -86,7 +86,7 @@ def embedded(reports: "pd.Series[str]", size: int) -> pd.DataFrame:
 def _reports(lesson: TrainingSet, table: str, join: JoinSettings) -> "pd.Series[str]":
     """Read again from the data folder, since a run keeps no report."""
     if not join.reports:
-        return read_reports(find_table(lesson.data, table))
+        return load_reports(find_table(lesson.data, table))
     images = lesson.data / "train_series" if (lesson.data / "train_series").is_dir() else lesson.data
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # The cohort has given these already.
         worklist, _ = join_tables(partial(prepare, images, lesson.plan.views), join, lesson.data, lesson.plan.findings)

@@ -8,7 +8,6 @@
 
 # %%
 #| exporti
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ from cellmri.app.commands.options import (
     oof_options,
     options,
     recipe_options,
-    refuse_overwriting,
     scheduler_option,
     trust_option,
 )

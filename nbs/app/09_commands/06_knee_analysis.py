@@ -19,7 +19,6 @@ from cellmri.app.commands.options import (
     device_option,
     findings_option,
     recipe_options,
-    refuse_overwriting,
     trust_option,
 )
 
@@ -28,7 +27,7 @@ _COUNT = click.IntRange(min=1)
 # %% [markdown]
 # ## Before training: do the views show the evidence?
 #
-# A crop can only help with a lesion that it contains. `boxes` gathers the cohort as training would, so bad rows are named now, and then
+# A crop can only help with a lesion that it contains. `boxes` names the bad rows of a table, and
 # says how much of each finding's boxes lies in each view.
 
 

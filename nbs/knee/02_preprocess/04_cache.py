@@ -13,7 +13,6 @@
 
 # %%
 #| exporti
-from cellmri.base.files import cache_folder
 import hashlib
 import json
 from collections import defaultdict
@@ -24,14 +23,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import atomic, fingerprint, read_record, write_record
-from cellmri.base.workers import map_tasks, on_cluster, variables
+from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
+from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
 from cellmri.knee.preprocess.auto import fit_to_data

@@ -12,7 +12,6 @@
 
 # %%
 #| exporti
-from cellmri.base.files import cache_folder
 import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -26,7 +25,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cellmri.base.errors import InputError
-from cellmri.base.files import fingerprint
+from cellmri.base.files import cache_folder, fingerprint
 from cellmri.base.training import load_tensors, mixed_precision, save_tensors
 from cellmri.base.workers import progress
 from cellmri.knee.model.augment import AugmentSettings, augmented

@@ -13,9 +13,9 @@
 
 # %%
 #| exporti
-from functools import partial
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 

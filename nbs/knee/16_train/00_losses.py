@@ -31,12 +31,12 @@ from cellmri.base.tables import numbers
 from cellmri.evidence.predictions import read_by_id
 from cellmri.knee.data.boxes import no_boxes
 from cellmri.knee.data.study_tables import JoinSettings, find_table, join_tables
-from cellmri.knee.reports.texts import load_reports
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.network import ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.preprocess.views import Views
+from cellmri.knee.reports.texts import load_reports
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@
 
 # %%
 #| exporti
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,8 @@ from seaborn import heatmap
 
 from cellmri.base.errors import InputError
 from cellmri.base.figures import figure
+from cellmri.base.files import writing
+from cellmri.base.tables import write_table
 from cellmri.evidence.auc import MACRO, auc_difference
 from cellmri.evidence.corrections import fit_effects, prior_of
 from cellmri.evidence.predictions import Predictions
@@ -36,9 +40,10 @@ from cellmri.evidence.scores import (
     tags,
     within_site_auc,
 )
-from cellmri.knee.cohorts import Cohort
+from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort
 from cellmri.knee.data.boxes import EVERY_ROLE, corners_of
 from cellmri.knee.preprocess.views import Views, ViewSettings
+from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.train.site_effects import acquisition_tags
 
@@ -209,18 +214,46 @@ def evidence_retained(cohort: Cohort, settings: ViewSettings) -> pd.DataFrame:
 
 
 # %% [markdown]
+# `cellmri knee boxes` gathers the cohort as training would, so bad rows are named now, and then gives that table.
+
+
+# %%
+#| exporti
+def check_boxes(
+    data: Path,
+    tables: Sequence[Path],
+    *,
+    findings: Path | None = None,
+    table: Path | None = None,
+    recipe: str | None = None,
+    settings: Path | None = None,
+    overrides: Sequence[str] = (),
+) -> str:
+    chosen = knee_recipe(recipe, settings, overrides)
+    if not (names := tuple(str(path.absolute()) for path in tables) or chosen.boxes.tables):
+        raise InputError("There is no table of boxes to check. Name one after DATA, or set boxes.tables.")
+    with writing(table, inputs=[data / name for name in names]):
+        cohort = gather_cohort(data, replace(chosen, boxes=replace(chosen.boxes, tables=names)), findings=findings)
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in cohort.boxes["kind"].value_counts().items())
+        said = f"Usable rows: {counts}, in {cohort.boxes['study'].nunique():,} of {len(cohort.studies):,} studies."
+        if not (table or len(lesion_boxes(cohort))):
+            return said
+        retained = evidence_retained(cohort, fitted_recipe(chosen, data).views)
+        if table:
+            write_table(retained.reset_index(), table)
+    return f"{said}\n\nShare of the lesion boxes that each view shows:\n{retained.round(2).to_string()}"
+
+
+# %% [markdown]
 # Three **simulated** knees. Each compartment's close-up keeps its own meniscus, and only that of the kneecap keeps the effusion above it.
 
 # %%
 import os
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import seaborn as sns
 
-from cellmri.knee.cohorts import gather_cohort
 from cellmri.knee.phantom import write_phantom
-from cellmri.knee.recipes import knee_recipe
 
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_CACHE"] = scratch.name
@@ -230,7 +263,7 @@ keys = (
     "views.kinds=whole,medial,lateral,patella",
     "data.table=truth.csv",
 )
-recipe = knee_recipe(overrides=[f"knee.{key}" for key in keys])
+recipe = knee_recipe("knee-phantom", overrides=[f"knee-phantom.{key}" for key in keys])
 data = write_phantom(Path(scratch.name, "data"), 3, test_studies=0, pixels=48, seed=5)
 retained = evidence_retained(gather_cohort(data, recipe), recipe.views)
 assert retained.loc["Effusion", "patella"] > 0.6 > retained.loc["Effusion", "medial"]
