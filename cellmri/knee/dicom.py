@@ -122,12 +122,13 @@ def _sided(study: Study, sides: Mapping[str, Side]) -> Study:
     override = next((sides[name] for name in (study.id, *reversed(study.folder.parts), "") if name in sides), None)
     return replace(study, stacks=tuple(_one_knee(study.stacks, override)))
 
-# %% ../../nbs/knee/01_dicom.ipynb #5826aefa
+# %% ../../nbs/knee/01_dicom.ipynb #3fe0d4b0
 def side_tables(folder: Path) -> list[Path]:
     """The tables that bear on how the images in `folder` are read."""
     places = [folder.parent, folder] if folder.name in ("train_series", "test_series") else [folder]
     names = ("train_series.csv", "test_series.csv", "series.csv", "sides.csv")
-    return [place / name for place in places for name in names if (place / name).is_file()]
+    other = {"train_series": "test_series.csv", "test_series": "train_series.csv"}.get(folder.name)
+    return [place / name for place in places for name in names if name != other and (place / name).is_file()]
 
 
 def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, bool], dict[str, Side]]:
@@ -204,7 +205,7 @@ def _named_study(
     left_out = [LeftOut(error.file.name, 0, error.cause) for error in foreign]
     return Study(study, folder, tuple(stacks), tuple(left_out), tuple(one for one in errors if one not in foreign))
 
-# %% ../../nbs/knee/01_dicom.ipynb #6cf99007
+# %% ../../nbs/knee/01_dicom.ipynb #21f1e049
 _NOT_SCANS = r"\.|__MACOSX$|contact-sheets$"
 
 
@@ -245,7 +246,7 @@ def _with_other_studies(
             study = Study(study.id, study.folder, masks)
         else:
             studies.append(study)
-        used |= {one.file for one in chain(study.unreadable, *(stack.slices for stack in study.stacks))}
+        used |= {one.file for stack in study.stacks for one in stack.slices} | {one.file for one in study.unreadable}
     used |= {file.with_name(split_suffix(file.name)[0] + ".json") for file in used}
     return studies, [file for file in strays if file not in used]
 

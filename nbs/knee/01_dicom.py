@@ -161,7 +161,8 @@ def side_tables(folder: Path) -> list[Path]:
     """The tables that bear on how the images in `folder` are read."""
     places = [folder.parent, folder] if folder.name in ("train_series", "test_series") else [folder]
     names = ("train_series.csv", "test_series.csv", "series.csv", "sides.csv")
-    return [place / name for place in places for name in names if (place / name).is_file()]
+    other = {"train_series": "test_series.csv", "test_series": "train_series.csv"}.get(folder.name)
+    return [place / name for place in places for name in names if name != other and (place / name).is_file()]
 
 
 def _flags_and_sides(folder: Path, given: Mapping[str, str]) -> tuple[dict[str, bool], dict[str, Side]]:
@@ -294,7 +295,7 @@ def _with_other_studies(
             study = Study(study.id, study.folder, masks)
         else:
             studies.append(study)
-        used |= {one.file for one in chain(study.unreadable, *(stack.slices for stack in study.stacks))}
+        used |= {one.file for stack in study.stacks for one in stack.slices} | {one.file for one in study.unreadable}
     used |= {file.with_name(split_suffix(file.name)[0] + ".json") for file in used}
     return studies, [file for file in strays if file not in used]
 

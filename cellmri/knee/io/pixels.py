@@ -23,7 +23,7 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from cellmri.knee.io.headers import Slice, Unreadable
 
-# %% ../../../nbs/knee/00_io/02_pixels.ipynb #0f648708
+# %% ../../../nbs/knee/00_io/02_pixels.ipynb #6236e127
 _CODECS: dict[str, str] = {
     **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8"),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls"),
@@ -43,12 +43,12 @@ _idle: "SimpleQueue[Any]" = SimpleQueue()
 
 def _child() -> Any:
     with suppress(Empty):
-        while (child := _idle.get_nowait()).poll() is not None:
-            _stop(child)
-        return child
+        while (idle := _idle.get_nowait()).poll() is not None:
+            _stop(idle)
+        return idle
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    child = subprocess.Popen([sys.executable, "-P", "-c", _CHILD], env=variables, **pipes)
+    child: Any = subprocess.Popen([sys.executable, "-P", "-c", _CHILD], env=variables, **pipes)
     if not child.stdout.readline():
         _stop(child)
         raise ImportError("imagecodecs")

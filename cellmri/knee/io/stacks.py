@@ -154,10 +154,10 @@ def stack_on_grid(slices: Sequence[Slice], grid_mm: NDArray[np.float64] | None, 
         else replace(stack, sided=side_of(header, stack.centre_mm[0] if grid[0].any() else None))
     )
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #d54f56b0
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #b7603453
 def looks_like_mask(stack: Stack) -> bool:
     outlined = False
-    for k in np.roll(np.arange(len(stack.slices)), len(stack.slices) // 2):
+    for k in np.roll(np.arange(len(stack.slices)), len(stack.slices) // 2).tolist():
         [image] = stack.read([k])
         if (image[:, 1:] != image[:, :-1]).mean() > 0.2 or len(values := np.unique(image)) > 40 or (values % 1).any():
             return False

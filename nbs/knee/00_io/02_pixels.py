@@ -56,12 +56,12 @@ _idle: "SimpleQueue[Any]" = SimpleQueue()
 
 def _child() -> Any:
     with suppress(Empty):
-        while (child := _idle.get_nowait()).poll() is not None:
-            _stop(child)
-        return child
+        while (idle := _idle.get_nowait()).poll() is not None:
+            _stop(idle)
+        return idle
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    child = subprocess.Popen([sys.executable, "-P", "-c", _CHILD], env=variables, **pipes)
+    child: Any = subprocess.Popen([sys.executable, "-P", "-c", _CHILD], env=variables, **pipes)
     if not child.stdout.readline():
         _stop(child)
         raise ImportError("imagecodecs")

@@ -195,7 +195,7 @@ def stack_on_grid(slices: Sequence[Slice], grid_mm: NDArray[np.float64] | None, 
 #| exporti
 def looks_like_mask(stack: Stack) -> bool:
     outlined = False
-    for k in np.roll(np.arange(len(stack.slices)), len(stack.slices) // 2):
+    for k in np.roll(np.arange(len(stack.slices)), len(stack.slices) // 2).tolist():
         [image] = stack.read([k])
         if (image[:, 1:] != image[:, :-1]).mean() > 0.2 or len(values := np.unique(image)) > 40 or (values % 1).any():
             return False

@@ -324,7 +324,7 @@ from cellmri.knee.phantom import example_knee
 
 first, *_, last = read_stacks(example_knee())
 pair = [first.slices, last.slices if last.plane == first.plane else ()]
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(3)
 wiped = [
     one._replace(header=first.header, instance=0, when=(0, 0, ""), uid=str(rng.random())) for own in pair for one in own
 ]
@@ -334,7 +334,7 @@ assert {one.file for one in stacks[0].slices} in [{one.file for one in own} for 
 by_number = [min((one for one in wiped if one.origin_mm == at.origin_mm), key=_in_time) for at in first.slices]
 with figure(2, 1, (11, 4.2)) as (drawn, panels):
     for panel, slices, title in zip(panels, (by_number, stacks[0].slices), ("by numbers", "by pixels"), strict=True):
-        panel.imshow(np.hstack([decode(one) for one in slices[4:11]]), cmap="gray", vmax=first.pixels.max())
+        panel.imshow(np.hstack([decode(one) for one in slices[4:11]]), cmap="gray", vmax=0.6 * first.pixels.max())
         panel.set(title=title)
         panel.axis("off")
 drawn
