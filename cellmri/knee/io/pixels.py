@@ -78,7 +78,7 @@ def _decompressed(frame: bytes, codec: str) -> NDArray[Any]:
     _idle.put(child)
     return pixels
 
-# %% ../../../nbs/knee/00_io/02_pixels.ipynb #9aa0f84d
+# %% ../../../nbs/knee/00_io/02_pixels.ipynb #8553c6b9
 def _segments(frame: bytes) -> tuple[dict[int, bytes], bytes]:
     """A JPEG's segments by marker, with its tables joined, and the coded data that follows them."""
     segments: dict[int, bytes] = {}
@@ -121,12 +121,13 @@ def _accounted_for(frame: bytes, pixels: NDArray[Any]) -> bool:
     for top, part in zip(range(0, len(pixels), restart), re.split(rb"\xff[\xd0-\xd7]", coded), strict=True):
         rows = pixels[top : top + restart].astype(np.int32) >> shift
         sizes = np.frexp(_differences(rows, scan[3], segments[0xC3][0] - shift))[1]
-        needed, data = (costs[sizes].sum() + 7) // 8, part.replace(b"\xff\0", b"\xff")
-        if len(data) < needed or data[needed:].strip(b"\0\xff"):
+        (whole, bits), data = divmod(int(costs[sizes].sum()), 8), part.replace(b"\xff\0", b"\xff")
+        needed, padding = whole + (bits > 0), (1 << -bits % 8) - 1
+        if len(data) < needed or data[needed - 1] & padding not in (0, padding) or data[needed:].strip(b"\0\xff"):
             return False
     return True
 
-# %% ../../../nbs/knee/00_io/02_pixels.ipynb #b8dc0e2c
+# %% ../../../nbs/knee/00_io/02_pixels.ipynb #bec1083a
 _BYTE_ORDER: dict[str, str] = {
     uid.ImplicitVRLittleEndian: "<",
     uid.ExplicitVRLittleEndian: "<",
@@ -147,6 +148,9 @@ def _compressed_pixels(one: Slice, options: dict[str, Any]) -> NDArray[Any]:
     if stored.shape != one.header.shape or (codec == "jpeg8" and not _accounted_for(frame, stored)):
         raise ValueError("The stream does not hold this picture.")
     kind = "i" if options.get("pixel_representation") else "u"
+    stored_bits = options.get("bits_stored", 16)
+    if codec == "jpeg8" and kind == "u" and stored_bits < 14 and int(stored.max()) >= 2**16 - 2**stored_bits:
+        raise ValueError("A wrong difference has taken a pixel below zero.")
     if codec != "jpeg8" and stored.dtype.kind == kind:
         return stored
     return _without_spare_bits(stored.view(f"{kind}{stored.itemsize}"), options)

@@ -99,7 +99,7 @@ def _decompressed(frame: bytes, codec: str) -> NDArray[Any]:
 # wrong. But the format leaves an encoder no choice. Each pixel is predicted from its neighbours $a$ (left), $b$ (above) and $c$ (between them), and a
 # difference of
 # $s$ bits costs the Huffman code for $s$, and then those $s$ bits. So the decoded picture says exactly how long the stream must be, and a stream of any other
-# length is damaged. Damage that changes no length is not seen by this.
+# length is damaged. Damage that changes no length is seen only if it takes a pixel below zero, and lossy JPEG and JPEG 2000 allow no such count.
 
 
 # %%
@@ -146,8 +146,9 @@ def _accounted_for(frame: bytes, pixels: NDArray[Any]) -> bool:
     for top, part in zip(range(0, len(pixels), restart), re.split(rb"\xff[\xd0-\xd7]", coded), strict=True):
         rows = pixels[top : top + restart].astype(np.int32) >> shift
         sizes = np.frexp(_differences(rows, scan[3], segments[0xC3][0] - shift))[1]
-        needed, data = (costs[sizes].sum() + 7) // 8, part.replace(b"\xff\0", b"\xff")
-        if len(data) < needed or data[needed:].strip(b"\0\xff"):
+        (whole, bits), data = divmod(int(costs[sizes].sum()), 8), part.replace(b"\xff\0", b"\xff")
+        needed, padding = whole + (bits > 0), (1 << -bits % 8) - 1
+        if len(data) < needed or data[needed - 1] & padding not in (0, padding) or data[needed:].strip(b"\0\xff"):
             return False
     return True
 
@@ -180,6 +181,9 @@ def _compressed_pixels(one: Slice, options: dict[str, Any]) -> NDArray[Any]:
     if stored.shape != one.header.shape or (codec == "jpeg8" and not _accounted_for(frame, stored)):
         raise ValueError("The stream does not hold this picture.")
     kind = "i" if options.get("pixel_representation") else "u"
+    stored_bits = options.get("bits_stored", 16)
+    if codec == "jpeg8" and kind == "u" and stored_bits < 14 and int(stored.max()) >= 2**16 - 2**stored_bits:
+        raise ValueError("A wrong difference has taken a pixel below zero.")
     if codec != "jpeg8" and stored.dtype.kind == kind:
         return stored
     return _without_spare_bits(stored.view(f"{kind}{stored.itemsize}"), options)
