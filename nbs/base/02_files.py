@@ -89,6 +89,7 @@ assert fingerprint({"a": 1, "b": 2}) == fingerprint({"b": 2, "a": 1}) != fingerp
 #| exporti
 class _Job(NamedTuple):
     inputs: tuple[Path, ...] = ()
+    outputs: tuple[Path, ...] = ()
     overwrite: bool = False
 
 
@@ -237,14 +238,18 @@ def _paths(values: Iterable[object]) -> list[Path]:
 @contextmanager
 def writing(*outputs: str | Path | None, inputs: Iterable[object] = (), overwrite: bool = False) -> Iterator[None]:
     """Check the outputs before the work starts. None, and inputs that are not paths, are passed over. Blocks nest."""
-    outer = _job.get()
-    token = _job.set(_Job((*outer.inputs, *map(Path.absolute, _paths(inputs))), outer.overwrite or overwrite))
+    outer, places = _job.get(), tuple(map(_place, _paths(outputs)))
+    sources = tuple(map(Path.absolute, _paths(inputs)))
+    token = _job.set(_Job(outer.inputs + sources, outer.outputs + places, outer.overwrite or overwrite))
     try:
-        for one, other in combinations(map(_place, _paths(outputs)), 2):
+        for one, other in combinations(places, 2):
             if one.is_relative_to(other) or other.is_relative_to(one):
                 raise InputError(f"One output would overwrite another at {one}. Give each a name of its own.")
         for path in _paths(outputs):
             check_replace(path)
+            folder = next(filter(Path.exists, _place(path).parents))
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(f"{path} cannot be written: {folder} is not a folder that you may write in.")
         yield
     finally:
         _job.reset(token)
@@ -265,7 +270,7 @@ def _guard(path: str | Path, internal: bool = False) -> bool:
     parents = _place(path).parents
     if any(folder.name.startswith(".partial-") for folder in parents):
         return False
-    if internal or cache_folder().resolve() in parents or run_above(path):
+    if _place(path) not in _job.get().outputs and (internal or cache_folder().resolve() in parents or run_above(path)):
         refuse_finished(path)
         return False
     check_replace(path)
