@@ -48,6 +48,7 @@ def without_kernels():
             source = notebook if Path(notebook).suffix else files("cellmri") / "runs" / f"{notebook}.ipynb"
             given = {name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()}
             names, brief = {}, not whole_reports and notebook in ("cells_report", "knee_report")
+            brief = brief and not Path(given["run"], "oof").exists()
             with turn, redirect_stdout(StringIO()):
                 for cell in nbformat.read(source, as_version=4).cells:
                     if cell.cell_type == "code":

@@ -293,7 +293,10 @@ def label_values(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
     refuse_rows(table, column, (values < 0) | (values > 1), "from 0 to 1, or empty where unknown")
     return values
 
-# %% ../../nbs/base/03_tables.ipynb #1a8b8f06
+# %% ../../nbs/base/03_tables.ipynb #76713a7c
+_WORKBOOK = {"in_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
+
+
 def _as_text(cell: object) -> object:
     risky = isinstance(cell, str) and re.match(r"\s*'*[-+=@]", cell) and not re.fullmatch(_NUMBER, cell)
     return f"'{str(cell).lstrip()}" if risky else cell
@@ -312,9 +315,7 @@ def write_table(table: pd.DataFrame, path: str | Path) -> None:
         if draft.suffix.lower() == ".xlsx":
             # A workbook cannot hold control characters, such as the form feeds of exported reports.
             table = table.replace(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", regex=True)
-            table.to_excel(book := BytesIO(), index=False, engine="openpyxl")
-            draft.write_bytes(
-                book.getvalue()
-            )  # A zip file that meets a full disk complains again when it is collected.
+            table.to_excel(book := BytesIO(), index=False, engine="xlsxwriter", engine_kwargs={"options": _WORKBOOK})
+            draft.write_bytes(book.getvalue())
         else:
             table.to_csv(draft, sep="\t" if draft.suffix.lower() == ".tsv" else ",", index=False, lineterminator="\n")

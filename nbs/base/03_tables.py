@@ -375,11 +375,14 @@ reads
 # ## Writing
 #
 # A spreadsheet runs any cell that starts with `=`, `+`, `-` or `@` as a formula. Text like that is written behind an apostrophe,
-# which `read_table` takes off again.
+# which `read_table` takes off again. A workbook is built in memory, so that a full disk meets one plain write.
 
 
 # %%
 #| exporti
+_WORKBOOK = {"in_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
+
+
 def _as_text(cell: object) -> object:
     risky = isinstance(cell, str) and re.match(r"\s*'*[-+=@]", cell) and not re.fullmatch(_NUMBER, cell)
     return f"'{str(cell).lstrip()}" if risky else cell
@@ -398,10 +401,8 @@ def write_table(table: pd.DataFrame, path: str | Path) -> None:
         if draft.suffix.lower() == ".xlsx":
             # A workbook cannot hold control characters, such as the form feeds of exported reports.
             table = table.replace(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", regex=True)
-            table.to_excel(book := BytesIO(), index=False, engine="openpyxl")
-            draft.write_bytes(
-                book.getvalue()
-            )  # A zip file that meets a full disk complains again when it is collected.
+            table.to_excel(book := BytesIO(), index=False, engine="xlsxwriter", engine_kwargs={"options": _WORKBOOK})
+            draft.write_bytes(book.getvalue())
         else:
             table.to_csv(draft, sep="\t" if draft.suffix.lower() == ".tsv" else ",", index=False, lineterminator="\n")
 

@@ -99,7 +99,7 @@ def test_every_command_that_is_given_a_path_can_be_told_how_to_read_tables():
 
 
 @pytest.mark.parametrize("name", sorted(cellmri._HOMES))
-def test_the_short_api_checks_its_outputs_before_its_inputs(mine, name):
+def test_the_short_api_checks_its_outputs_before_the_work(mine, simulated, name):
     function = getattr(cellmri, name)
     parameters = inspect.signature(function).parameters
     needed = [one.name for one in parameters.values() if one.default is one.empty and one.kind < one.VAR_KEYWORD]
@@ -108,6 +108,7 @@ def test_the_short_api_checks_its_outputs_before_its_inputs(mine, name):
     assert "overwrite" in parameters or not outputs
     for output in outputs if name not in ("train", "cells_oof", "knee_oof", "blend", "measure") else ():
         given = {one: "new.csv" if one == "out" else "source.csv" for one in needed}
+        given |= {"movie": simulated / "embryo0_0.zarr"} if "movie" in needed else {}
         with pytest.raises(InputError, match="overwrite=True"):
             function(**given | {output: mine})
     assert mine.read_text() == "a month of work"
