@@ -28,7 +28,7 @@ from cellmri.app.commands import (
 from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
-# %% ../../nbs/app/10_cli.ipynb #a8676d42
+# %% ../../nbs/app/10_cli.ipynb #23156121
 class _Root(click.Group):
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -38,6 +38,8 @@ class _Root(click.Group):
                 return super().invoke(context)
             except InputError as error:
                 raise click.ClickException(str(error)) from None
+            except MemoryError:
+                raise click.ClickException("Out of memory. Use fewer --workers, or a part of the data.") from None
             except BrokenPipeError:
                 raise
             except OSError as error:

@@ -45,6 +45,8 @@ class _Root(click.Group):
                 return super().invoke(context)
             except InputError as error:
                 raise click.ClickException(str(error)) from None
+            except MemoryError:
+                raise click.ClickException("Out of memory. Use fewer --workers, or a part of the data.") from None
             except BrokenPipeError:
                 raise
             except OSError as error:
@@ -65,7 +67,8 @@ def main() -> None:
 
 # %% [markdown]
 # Each notebook of commands offers its own, and the tree is put together here. A command imports what it needs only when it runs, so `--help` never
-# waits for NumPy or torch.
+# waits for NumPy or torch. Every command then gets what [all of them share](09_commands/00_options.ipynb): the rule on replacing files, and the options
+# for tables.
 
 # %%
 #| exporti
@@ -137,3 +140,4 @@ from click.testing import CliRunner
 result = CliRunner().invoke(main, ["data", "fetch", "drosofila"])
 assert result.exit_code == 1
 assert result.output == "Error: There is no data set 'drosofila'. Did you mean 'drosophila'?\n"
+print(result.output, CliRunner().invoke(main, ["--help"], prog_name="cellmri").output, sep="\n")

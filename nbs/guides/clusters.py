@@ -8,6 +8,12 @@
 #
 # `oof` runs one fold on each GPU that it can see. To leave some to others, name yours:
 #
+# ```python
+# import cellmri
+#
+# cellmri.knee_oof("DATA", "runs/first", devices=["0", "1"])
+# ```
+#
 # ```sh
 # cellmri knee oof DATA --out runs/first --devices 0,1
 # ```
@@ -79,6 +85,12 @@
 #     slurm.scale(jobs=5)
 #     sweep("knee", "DATA", "bank", seeds=[0, 1, 2], devices=["gpu"], scheduler=slurm.scheduler_address)
 # ```
+#
+# ## Watching a job
+#
+# On a terminal, long work shows bars. In a job's log or a notebook it prints a line every 30 seconds instead, on standard error, also from inside each fold:
+# the fold's name, and each loop that is under way with its count and the time left. `CELLMRI_PROGRESS` sets the interval. On a cluster, your log counts
+# the finished folds, and each fold's own lines are in its worker's log.
 #
 # ## When something breaks
 #

@@ -23,8 +23,8 @@
 # ```
 #
 # Give paths with `-r`, which keeps them as text: `-p` would turn a folder called `007` into the number 7. papermill only warns of a misspelt parameter,
-# and carries on with the default. It also takes no lock and marks nothing as done, so aim it only at an unfinished run that nothing else is working in.
-# The same `oof` command without `--fold` later repeats your fold and finishes the run.
+# and carries on with the default. It also takes no lock and marks nothing as done, so aim it only at a run that nothing else is working in.
+# The same `oof` command without `--fold` later repeats your fold and finishes the run. A finished run refuses to be written to.
 #
 # ## From Python
 #
@@ -44,5 +44,6 @@
 #
 # ## A report of your own
 #
-# Copy a report notebook, add cells, and execute the copy as above. Keep the cell that is tagged `parameters`. Run notebooks only call the library, so
+# Copy a report notebook, add cells, and execute the copy as above, into a file outside the run. Keep the cell that is tagged `parameters`.
+# Run notebooks only call the library, so
 # everything in them is also at hand in any notebook, through `CellRun(path)` or `KneeRun(path)`.

@@ -12,6 +12,10 @@
 # link.max_gap = 1
 # ```
 #
+# ```python
+# cellmri.link("dish.csv", settings="mine.ini", recipe="patient", overrides=["patient.link.time_limit_s=60"])
+# ```
+#
 # ```sh
 # cellmri cells link dish.csv --out dish.geff --settings mine.ini --recipe patient --set patient.link.time_limit_s=60
 # ```
@@ -85,24 +89,78 @@ listed(knee_recipe())
 # | Variable | Names | By default |
 # |---|---|---|
 # | `CELLMRI_DATA` | A folder that already holds the public data sets | They are downloaded to your cache folder |
-# | `CELLMRI_CACHE` | Where prepared knee views are kept | Your cache folder |
+# | `CELLMRI_CACHE` | Prepared knee views, the hashes of your data, and the receipts of what cellmri wrote | Your cache folder |
 # | `CELLMRI_LEDGER` | The [ledger](did_my_change_help.ipynb) of experiments | Your data folder |
 # | `CELLMRI_CODE` | The store of [your own functions](your_own_idea.ipynb) | Your data folder |
 # | `CELLMRI_HALF` | With `1`, a CPU predicts in [half precision](clusters.ipynb) if it has bfloat16 | Full precision |
+# | `CELLMRI_PROGRESS` | Seconds between lines of progress in a log or notebook; 0 for none | 30 |
 # | `OMP_NUM_THREADS` | How many cores to use | All |
 #
 # ## Tables
 #
-# One reader takes every table: CSV (gzipped too), TSV, or the first sheet of an `.xlsx` file. Ids stay text, so `007` and long UIDs are kept.
+# One reader takes every table: CSV (gzipped too), TSV, an `.xlsx` file, or in Python a DataFrame. Ids stay text, so `007` and long UIDs are kept.
 #
 # | Makes no difference | Stops with a message |
 # |---|---|
 # | Semicolons or tabs; decimal commas | `1,234` where it may be thousands; both decimal marks in one column |
-# | A byte-order mark; Windows line ends | Text that is not UTF-8 |
+# | A byte-order mark; Windows line ends | Text that is not UTF-8, until you give `--encoding` |
 # | Letter case, stray spaces, `_` or a curly apostrophe in a header | A column that is missing, or there twice |
 # | A title above the header; blank rows; a saved index | Values in a column with no name |
+# | Labels as 1 and 0, `Y` and `N`, or `positive` and `negative` | Two sheets with the same columns, until you give `--sheet` |
+# | A case's id in another column than the first | A column that looks like a z, patient or site under an unknown name |
 #
 # In the tables that we write, text that a spreadsheet would run as a formula stands behind an apostrophe, which the reader takes off again.
+#
+# ### Column names
+#
+# | Role | Found as |
+# |---|---|
+# | `t` | `t`, `frame`, `timepoint`, `time`. It counts frames, so `Time (s)` is not taken for it. |
+# | `z`, `y`, `x` | `z`, `POSITION_Z`, `centroid-0`, `axis-1`, `Slice`. A unit in the name counts: `z_um`, `Z (µm)`, `x_px`. |
+# | `id`, `parent` | `node_id`, `spot_id`; `parent_id`, `mother` |
+# | `study` | The first column; or `StudyInstanceUID`, `study`, `exam_id`, `case`, `id` |
+# | `patient` | `PatientID`, `MRN`, `subject`, `participant_id` |
+# | `site` | `site`, `hospital`, `InstitutionName`, `centre` |
+#
+# Every command that reads a table takes these options, each as often as you need:
+#
+# | Option | Says |
+# |---|---|
+# | `--column z=Depth` | This column has that role. `--column z=none`: no column has. |
+# | `--sheet 2024` | The sheet, by name or by number from 1. Without it the first is read, and the others are named. |
+# | `--encoding cp1252` | The encoding of your tables, by [Python's name](https://docs.python.org/3/library/codecs.html#standard-encodings) for it |
+# | `--sheet reads.xlsx=2`, `--encoding reports.csv=utf-16` | The same, for one file |
+#
+# In Python, they hold for a block:
+
+# %%
+from pathlib import Path
+
+import cellmri
+from cellmri.base.columns import reading
+
+rows = [f"{t};{depth};10,5;{10 + t}" for t in range(4) for depth in (5, 60)]
+Path("spots.csv").write_text("\n".join(["Frame;Profondeur;Y (µm);X (µm)", *rows]), encoding="cp1252")
+with reading(columns={"z": "Profondeur"}, encoding="cp1252"):
+    tracks = cellmri.link("spots.csv")
+assert set(tracks.to_frame()["z"]) == {5, 60}
+tracks.to_frame()[["id", "t", "z", "y", "x", "parent"]].head(4)
+
+# %% [markdown]
+# ## Replacing files
+#
+# Commands and functions replace only what cellmri wrote and nobody has changed since. Anything else at an output's path is refused before the work starts.
+#
+# | At the output's path | By default | With `--overwrite` or `overwrite=True` |
+# |---|---|---|
+# | An earlier result, untouched | replaced | replaced |
+# | A result that you edited, or any other file or folder | refused | replaced |
+# | An unfinished run with other settings or data | refused | started afresh |
+# | An input, a folder that holds one, or a file of an input folder | refused | refused |
+# | A finished run, a folder that holds one, or a path inside one | refused | refused |
+#
+# A result is recognised by a receipt in `CELLMRI_CACHE`, which holds hashes of its path and contents. One that was moved or copied, or whose receipt is
+# gone, counts as yours.
 #
 # ## Cells
 #
@@ -139,6 +197,7 @@ listed(knee_recipe())
 # | `code/` | Your own functions, if the recipe names any |
 # | `report.ipynb`, `report.html` | The report |
 #
-# The same command resumes an unfinished run, and refuses other settings or other data. A finished run never changes. Weights are
+# The same command resumes an unfinished run, and refuses other settings or other data. Data is hashed in full once; after that, only files whose size,
+# times or inode have changed are read again. A finished run never changes. Weights are
 # safetensors and the rest is JSON, CSV, Parquet or Zarr, so nothing is ever unpickled. Each record names its format and version, and one
 # from a newer release is refused. Inputs have [size limits](../base/01_limits.ipynb), well above real use.

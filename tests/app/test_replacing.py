@@ -110,7 +110,7 @@ def test_the_short_api_checks_its_outputs_before_the_work(mine, simulated, name)
         given = {one: "new.csv" if one == "out" else "source.csv" for one in needed}
         given |= {"movie": simulated / "embryo0_0.zarr"} if "movie" in needed else {}
         with pytest.raises(InputError, match="overwrite=True"):
-            function(**given | {output: mine})
+            function(**given | {output: shutil.copy(mine, "mine.png") if output == "plot" else mine})
     assert mine.read_text() == "a month of work"
 
 

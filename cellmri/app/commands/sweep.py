@@ -3,14 +3,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/09_sweep.ipynb #f0ba78cf
+# %% ../../../nbs/app/09_commands/09_sweep.ipynb #17146fcb
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import channel_option, dense_option, tag_option, voxel_option
+from cellmri.app.commands.cells_track import dense_option
 from cellmri.app.commands.knee import label_options
+from cellmri.app.commands.movie_options import channel_option, tag_option, voxel_option
 from cellmri.app.commands.options import EXISTING, NEW, folding_options, options, settings_options
 
 # %% ../../../nbs/app/09_commands/09_sweep.ipynb #09dc3adb

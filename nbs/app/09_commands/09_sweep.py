@@ -13,8 +13,9 @@ from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import channel_option, dense_option, tag_option, voxel_option
+from cellmri.app.commands.cells_track import dense_option
 from cellmri.app.commands.knee import label_options
+from cellmri.app.commands.movie_options import channel_option, tag_option, voxel_option
 from cellmri.app.commands.options import EXISTING, NEW, folding_options, options, settings_options
 
 
@@ -116,3 +117,4 @@ typed = [
 given = probe.main(typed, standalone_mode=False)
 assert given["vary"] == {"link.max_gap": ["1", "3"], "repair.steps": ["prune", "prune, gaps"]}
 assert given["seeds"] == [0, 1]
+given["vary"]
