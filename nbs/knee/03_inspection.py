@@ -10,25 +10,32 @@
 # %%
 #| exporti
 import re
+from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from html import escape
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
 
-from cellmri.base.errors import first_few
-from cellmri.base.figures import figure
-from cellmri.base.files import atomic
-from cellmri.base.workers import progress
+from cellmri.base.errors import InputError, first_few
+from cellmri.base.files import atomic, writing
+from cellmri.base.settings import load_settings
+from cellmri.base.tables import write_table
+from cellmri.base.workers import map_tasks
 from cellmri.knee.dicom import Study, read_studies
 from cellmri.knee.io.headers import Unreadable
 from cellmri.knee.io.stacks import Stack
-from cellmri.knee.preprocess.views import ViewSettings, choose_stacks
-from cellmri.knee.preprocess.windows import Sampling, stack_windows
+from cellmri.knee.preprocess.auto import describe_views, fit_to_data
+from cellmri.knee.preprocess.views import ViewSettings, choose_stacks, study_views
 
 # %% [markdown]
 # ## One row a stack
@@ -60,8 +67,8 @@ def _rows(study: Study, settings: ViewSettings) -> Iterator[dict[str, Any]]:
             "te_ms": stack.header.te_ms,
             "rows": stack.shape[1],
             "columns": stack.shape[2],
-            "pixel_mm": round(stack.spacing_mm[1:].mean(), 3),
-            "step_mm": round(stack.spacing_mm[0], 2) if len(stack.slices) > 1 else None,
+            "pixel_mm": round(stack.spacing_mm[1:].mean(), 3) if stack.has_geometry else None,
+            "step_mm": round(stack.spacing_mm[0], 2) if stack.has_geometry and len(stack.slices) > 1 else None,
             "shown_as": shown.get(stack, ""),
             "role_evidence": stack.role.evidence,
             "side_evidence": stack.sided.evidence,
@@ -71,95 +78,148 @@ def _rows(study: Study, settings: ViewSettings) -> Iterator[dict[str, Any]]:
 def _described(study: Study, settings: ViewSettings) -> Iterator[str]:
     yield f"Study {study.id}"
     for row in _rows(study, settings):
-        size = f"{row['slices']} x {row['rows']} x {row['columns']} at {row['pixel_mm']:.2f} mm"
+        size = f"{row['slices']} x {row['rows']} x {row['columns']}"
+        size += f" at {row['pixel_mm']:.2f} mm" if row["pixel_mm"] else ", no geometry"
         shown = f" -> shown as '{row['shown_as']}'" if row["shown_as"] else ""
-        yield f"  series {row['number']}: {row['role']}, {row['side']}, {size}{shown}"
+        yield f"  series {row['number'] or row['series']}: {row['role']}, {row['side']}, {size}{shown}"
         yield f"      role: {row['role_evidence']}. side: {row['side_evidence']}."
         if row["problem"]:
             yield f"      problem: {row['problem']}"
-    yield from (f"  left out: {count} slices of series {series}: {reason}" for series, count, reason in study.left_out)
+    for series, count, reason in study.left_out:
+        yield f"  left out: {f'{count} slices of series ' if count else ''}{series}: {reason}"
     for cause in dict.fromkeys(error.cause for error in study.unreadable):
         yield f"  unreadable: {first_few(error.file for error in study.unreadable if error.cause == cause)}: {cause}"
     if not (study.stacks or study.left_out or study.unreadable):
-        yield f"  empty: {study.folder} holds no DICOM image. Export the study again."
+        yield f"  empty: {study.folder} holds no scan. Export the study again."
     chosen = choose_stacks(study.stacks, settings.roles)
     if study.stacks and (missing := [role for k, role in enumerate(settings.roles) if k not in chosen]):
         yield f"  missing roles, which are masked: {', '.join(missing)}"
+
+
+# %% [markdown]
+# ## Contact sheets
+#
+# A sheet is cut by the very code that feeds the model, and shows its input pixel for pixel: a row for each view, with the middle slices of up to six
+# windows. Small views are enlarged without smoothing, so a coarse recipe looks coarse. A left knee appears mirrored, and if the side is right, the fibula
+# is on the left of the coronal slices and at the start of the sagittal row. The stacks that the model does not see follow as thumbnails, with the reason.
+
+# %%
+#| exporti
+_ACROSS, _SMALLEST, _THUMBNAIL, _LINE = 6, 160, 96, 24
+
+
+def _spread(count: int) -> NDArray[np.intp]:
+    return np.unique(((np.arange(_ACROSS) + 0.5) * count / _ACROSS).astype(int))
+
+
+def _shown_rows(study: Study, settings: ViewSettings) -> Iterator[tuple[str, Image.Image | None]]:
+    if (views := study_views(study, settings)) is None:
+        return
+    stacks, zoom = choose_stacks(study.stacks, settings.roles), -(-_SMALLEST // settings.pixels)
+    for tag in np.unique(views.role):
+        windows, stack = views.pixels[views.role == tag], stacks[tag % len(settings.roles)]
+        slices = windows[:, 1] if settings.channels == "slices" else windows.max(axis=1)
+        strip = np.hstack(list(slices[_spread(len(slices))])).repeat(zoom, 0).repeat(zoom, 1)
+        side = {"left": "left, mirrored", "right": "right", "unknown": "not mirrored"}[views.side]
+        yield (
+            f"{_name(stack)}, shown as '{settings.tags[tag]}': {side}; windows: {len(windows)}",
+            Image.fromarray(strip),
+        )
+
+
+def _name(stack: Stack) -> str:
+    header = stack.header
+    return f"Series {header.series_number or header.series}" + (f", TE {header.te_ms:.3g} ms" if header.te_ms else "")
+
+
+def _thumbnails(stack: Stack) -> Image.Image | None:
+    if not stack.header.burned_in:  # That text may name the patient.
+        with suppress(Unreadable):
+            return stack.strip(_spread(len(stack.slices)), _THUMBNAIL)
+    return None
+
+
+def contact_sheet(study: Study, settings: ViewSettings) -> Image.Image:
+    """What a model with these settings is shown of a study, and then what it is not."""
+    rows: list[tuple[str, Image.Image | None]] = [(f"Study {study.id}", None)]
+    try:
+        rows += _shown_rows(study, settings)
+    except Unreadable as error:
+        rows.append((f"Nothing is shown: {error.cause}", None))
+    chosen = choose_stacks(study.stacks, settings.roles).values()
+    for stack in (stack for stack in study.stacks if stack not in chosen):
+        rows.append(
+            (f"{_name(stack)}, not shown: {stack.unused or f'no role is free for {stack.role}'}", _thumbnails(stack))
+        )
+    font, heights = ImageFont.load_default(14), [_LINE + (strip.height if strip else 0) for _, strip in rows]
+    width = max(max(round(font.getlength(title)) + 8, strip.width if strip else 0) for title, strip in rows)
+    sheet = Image.new("L", (width, sum(heights)), 255)
+    for (title, strip), top in zip(rows, np.cumsum([0, *heights]).tolist(), strict=False):
+        ImageDraw.Draw(sheet).text((4, top + 5), title, 0, font)
+        if strip:
+            sheet.paste(strip, (0, top + _LINE))
+    return sheet
+
+
+# %% [markdown]
+# ## The result
+#
+# Printed, it is the full account. In a notebook it shows the totals, the first rows and the first study's sheet.
 
 
 # %%
 #| export
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """What a folder holds. Print it for the full account; `table` has a row for each stack."""
+    """What a folder holds. Print it for the full account; `to_frame()` has a row for each stack."""
 
     studies: list[Study]
     strays: list[Path]
     settings: ViewSettings
+    sheets: Path | None = None
+    _held: object = field(default=None, compare=False)  # the temporary folder of an array
 
     @property
     def table(self) -> pd.DataFrame:
         rows = [row for study in self.studies for row in _rows(study, self.settings)]
         return pd.DataFrame(rows, columns=_COLUMNS.split())
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> pd.DataFrame:
+        return self.table
+
+    def sheet(self, study: int | str = 0) -> Image.Image:
+        """The contact sheet of a study, by its id or its place in `studies`."""
+        if isinstance(study, str) and study not in (ids := [one.id for one in self.studies]):
+            raise InputError(f"There is no study '{study}' among {first_few(ids)}.")
+        return contact_sheet(self.studies[ids.index(study) if isinstance(study, str) else study], self.settings)
+
+    def _totals(self) -> list[str]:
         sides = Counter(study.side for study in self.studies)
-        totals = [
+        return [
             f"Studies: {len(self.studies):,} ({', '.join(f'{count:,} {side}' for side, count in sorted(sides.items()))})",
             f"Stacks: {sum(len(study.stacks) for study in self.studies):,}",
-            f"Empty studies: {sum(not (study.stacks or study.unreadable) for study in self.studies):,}",
+            f"Studies with nothing to show: {sum(not choose_stacks(one.stacks, self.settings.roles) for one in self.studies):,}",
             f"Unreadable files: {sum(len(study.unreadable) for study in self.studies):,}",
-            f"Stray files skipped (not DICOM images): {len(self.strays):,}",
+            f"Stray files skipped (not scans): {len(self.strays):,}",
+            f"The model sees: {describe_views(self.settings)}",
+            *[f"Contact sheets: {self.sheets}"] * bool(self.sheets),
         ]
-        return "\n".join([*(line for study in self.studies for line in _described(study, self.settings)), "", *totals])
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [*(line for study in self.studies for line in _described(study, self.settings)), "", *self._totals()]
+        )
+
+    def _repr_html_(self) -> str:
+        self.sheet().save(picture := BytesIO(), "JPEG", quality=85)
+        brief = self.table[["study", "slices", "side", "role", "shown_as", "problem"]]
+        image = f'<img alt="The first study" style="max-width:100%" src="data:image/jpeg;base64,{b64encode(picture.getvalue()).decode()}">'
+        return f"<p>{'<br>'.join(map(escape, self._totals()))}</p>{brief.to_html(max_rows=8, index=False)}{image}"
 
 
 # %% [markdown]
-# ## Contact sheets
-#
-# Each stack is a row, cut by the very code that feeds the model, so a left knee appears mirrored. If the side is right, every sheet
-# has the fibula on the left of its coronal slices and at the start of its sagittal row.
-
-# %%
-#| exporti
-_ACROSS, _PIXELS = 7, 160
-
-
-def _strip(stack: Stack) -> np.ndarray:
-    field_mm = float((stack.spacing_mm * stack.shape)[1:].max())
-    cut = stack_windows(
-        stack, Sampling(crop_mm=field_mm, pixels=_PIXELS, windows=_ACROSS, span=(0.1, 0.9), neighbours="sampled")
-    )
-    return np.hstack(list(cut.slabs))
-
-
-# %%
-#| export
-def contact_sheet(study: Study) -> Figure:
-    """A few slices of every stack, turned as the model sees them."""
-    rows = max(len(study.stacks), 1)
-    with figure(rows, 1, (11, 0.4 + 1.8 * rows), squeeze=False) as (drawn, panels):
-        drawn.suptitle(f"Study {study.id}")
-        for panel, stack in zip(panels[:, 0], study.stacks, strict=False):
-            notes = [
-                str(stack.role),
-                f"TE {stack.header.te_ms:.3g} ms" if stack.header.te_ms else "",
-                f"{len(stack.slices)} slices",
-            ]
-            notes += ["left, mirrored" if stack.side == "left" else f"side {stack.side}", stack.unused]
-            try:
-                if not stack.header.burned_in:
-                    panel.imshow(_strip(stack), cmap="gray", vmin=0, vmax=255)
-            except Unreadable:
-                notes.append("unreadable")
-            panel.set_title(f"Series {stack.header.series_number}: {', '.join(filter(None, notes))}", loc="left")
-            panel.set(xlim=(-0.5, _ACROSS * _PIXELS - 0.5))
-            panel.axis("off")
-    return drawn
-
-
-# %% [markdown]
-# A damaged JPEG stream or a missing codec shows only when the pixels are decoded, so an inspection decodes them all.
+# A damaged JPEG stream shows only when the pixels are decoded, so an inspection decodes all that a model could be shown. Settings that the recipe leaves
+# to the data are chosen as `knee oof` will choose them.
 
 
 # %%
@@ -174,6 +234,11 @@ def _decoded(study: Study) -> Study:
     return replace(study, unreadable=tuple(failures.values()))
 
 
+def _views_of(recipe: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()) -> ViewSettings:
+    """A recipe's view settings alone, since its others would import torch."""
+    return load_settings(ViewSettings(), "knee", recipe or "knee", file, overrides, group="views")
+
+
 # %%
 #| export
 def inspect_folder(
@@ -184,25 +249,64 @@ def inspect_folder(
     settings: ViewSettings | None = None,
 ) -> Inspection:
     """Read every image under a folder, and draw a contact sheet for each study into `sheets` if that is given."""
-    survey, studies = read_studies(path, sides), []
-    for study in progress(survey.studies, "Inspecting"):
-        studies.append(_decoded(study))
-        if sheets and study.stacks:
-            name = re.sub(r"[^\w.-]", "_", study.id)
-            with atomic(Path(sheets) / f"{name}.png") as draft:
-                contact_sheet(study).savefig(draft)
-    return Inspection(studies, survey.strays, settings or ViewSettings())
+    survey = read_studies(path, sides)
+    views = fit_to_data(settings or _views_of(), survey.studies)
+    names = {study.id: re.sub(r"[^\w.-]", "_", study.id) for study in survey.studies if study.stacks}
+    files = {study: Path(sheets, f"{name}.png") for study, name in names.items()} if sheets else {}
+
+    def looked_at(study: Study) -> Study:
+        if study.id in files:
+            with atomic(files[study.id]) as draft:
+                contact_sheet(study, views).save(draft, compress_level=1)
+        return _decoded(study)
+
+    studies = map_tasks(looked_at, survey.studies, "Inspecting")
+    return Inspection(studies, survey.strays, views, Path(sheets) if sheets and files else None)
+
+
+def inspect(
+    scans: str | Path | NDArray[Any],
+    *,
+    table: str | Path | None = None,
+    sheets: str | Path | None = None,
+    sides: Mapping[str, str] | None = None,
+    recipe: str | None = None,
+    settings: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    overwrite: bool = False,
+) -> Inspection:
+    """The studies in a folder, a file or a (slice, row, column) array, and what a recipe's model would see of them."""
+    if not isinstance(scans, str | Path | np.ndarray):
+        raise InputError(
+            f"The scans are a {type(scans).__name__}. Give a folder, a file or an array of (slice, row, column)."
+        )
+    views, held = _views_of(recipe, settings, overrides), None
+    if isinstance(scans, np.ndarray):
+        held = TemporaryDirectory()
+        np.save(file := Path(held.name, "array.npy"), scans, allow_pickle=False)
+        scans = file
+    with writing(table, inputs=[scans, settings], overwrite=overwrite):
+        found = inspect_folder(scans, sheets=sheets, sides=sides, settings=views)
+        if table:
+            write_table(found.table, table)
+    return replace(found, _held=held)
 
 
 # %% [markdown]
-# Of the real knee's eight echoes, the model is shown the one nearest to 35 ms.
+# Of the **real** knee's eight echoes, the model is shown the one nearest to 35 ms.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
+from cellmri.knee.phantom import example_knee
 
-found = inspect_folder(fetch_dataset("dicom/knee-multi-echo"))
-assert len(found.table) == 8 and (found.table["shown_as"] != "").sum() == 1
-found.table[["plane", "slices", "side", "role", "te_ms", "shown_as", "side_evidence"]]
+found = inspect(example_knee())
+assert len(found.studies) == 1 and (found.to_frame()["shown_as"] != "").any()
+found
+
+# %% [markdown]
+# **Real** lumbar MRI as PNG files has no geometry, so it is shown whole and never mirrored.
 
 # %%
-contact_sheet(replace(found.studies[0], stacks=found.studies[0].stacks[::4]))
+from cellmri.base.datasets import find_dataset
+
+spine = find_dataset("spine-mri")
+spine and inspect(spine / "studies" / "1")

@@ -167,7 +167,7 @@ def test_inspect_accounts_for_everything_and_names_nobody(cli, series, tmp_path)
     (tmp_path / "scans/Thumbs.db").write_bytes(b"\xd0\xcf" * 99)
     shutil.copy(pydicom.examples.get_path("dicomdir"), tmp_path / "scans/DICOMDIR")
     shown = cli("knee", "inspect", tmp_path / "scans", "--table", tmp_path / "stacks.csv")
-    assert "(not DICOM images): 2" in shown and "1.2.9 holds no DICOM image" in shown and "burned into" in shown
+    assert "(not scans): 2" in shown and "1.2.9 holds no scan" in shown and "burned into" in shown
     table = pd.read_csv(tmp_path / "stacks.csv").sort_values("plane")
     assert list(table)[:7] == ["study", "series", "plane", "slices", "side", "role", "problem"]
     assert table["role"].tolist() == ["axial fluid fs 2d", "sagittal fluid fs 2d"]

@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cellmri
 from cellmri.base.errors import InputError
+from cellmri.knee.data.boxes import BoxSettings, corners_of, read_boxes
 from cellmri.knee.data.study_tables import find_table, read_worklist
 from cellmri.knee.dicom import read_stacks, read_studies
 from cellmri.knee.io.masks import mask_boxes
 from cellmri.knee.io.names import group_files, id_key
+from cellmri.knee.preprocess.cache import StoredViews, prepare
+from cellmri.knee.preprocess.crops import RegionSettings
 from cellmri.knee.preprocess.views import ViewSettings, choose_stacks, study_views
 
 NOISE = np.random.default_rng(0).integers(256, size=(5, 20, 24), dtype=np.uint8)
@@ -223,3 +227,29 @@ def test_a_converted_copy_and_icons_beside_dicom_are_strays(series, tmp_path):
     strays = [save(tmp_path / "scans" / name) for name in ("k1/copy.nii", "viewer/icon.png")]
     [study], skipped = read_studies(tmp_path / "scans")
     assert skipped == strays and len(study.stacks) == 1
+
+
+def test_masks_place_crops_and_give_anatomy_boxes(series, tmp_path, monkeypatch):
+    monkeypatch.setenv("CELLMRI_CACHE", str(tmp_path / "cache"))
+    for study in ("k1", "k2"):
+        series(folder=f"{study}/sag", StudyInstanceUID=f"1.{study[1]}")
+    save(tmp_path / "scans/masks/k1.nii.gz", bones())
+    regions = RegionSettings(labels=("joint=1&2", "patella=1", "acl=2"), windows=1)
+    settings = ViewSettings(pixels=16, windows=1, kinds=("whole", "patella"), centre="joint", regions=regions)
+    masked, plain = prepare(tmp_path / "scans", settings)
+    assert np.allclose(masked.centre_mm, [-68, 14.75, 14.75], atol=1.5) and "placed by rule" in plain.notes
+    assert np.allclose(StoredViews({"k1": masked.digest})["k1"].frames_mm[1, 0, 1:], [14.75, 4.25], atol=0.1)
+    boxes = read_boxes(tmp_path, BoxSettings(), {"k1": masked, "k2": plain}, ["ACL"])
+    assert boxes[["study", "finding", "kind"]].to_numpy().tolist() == [["k1", "ACL", "anatomy"]]
+    assert np.allclose(corners_of(boxes)[0] + masked.centre_mm, [[-76, 0, 16], [-60, 29.5, 34.5]])
+    with pytest.raises(InputError, match="'acl' is no region and no finding"):
+        read_boxes(tmp_path, BoxSettings(), {"k1": masked}, ["Plica"])
+
+
+def test_inspect_draws_the_models_input():
+    found = cellmri.inspect(NOISE, overrides=["knee.views.pixels=160", "knee.views.windows=1", "knee.views.roles=nofs"])
+    [window] = study_views(found.studies[0], found.settings).pixels
+    assert np.array_equal(np.asarray(found.sheet())[-160:, :160], window[1]) and "<img" in found._repr_html_()
+    assert found.to_frame()[["plane", "side", "slices"]].to_numpy().tolist() == [["unknown", "unknown", 5]]
+    with pytest.raises(InputError, match="Give a folder"):
+        cellmri.inspect([1, 2])

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/11_data/01_boxes.ipynb #00f8f70a
+# %% ../../../nbs/knee/11_data/01_boxes.ipynb #60cd5294
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.preprocess.crops import REGIONS_MM
 from cellmri.knee.reports.texts import ID_NAMES, column_named
 
 CORNERS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
@@ -135,7 +136,7 @@ def _listed(boxes: pd.DataFrame, causes: Sequence[str]) -> str:
     by_cause = boxes.assign(cause=list(causes)).groupby(["file", "cause"], sort=False)["row"].agg(", ".join)
     return "".join(f"\n  {file}, row {rows}: {cause}" for (file, cause), rows in by_cause.to_dict().items())
 
-# %% ../../../nbs/knee/11_data/01_boxes.ipynb #de31853e
+# %% ../../../nbs/knee/11_data/01_boxes.ipynb #8194042d
 def _placed(boxes: pd.DataFrame, studies: Mapping[str, Prepared]) -> pd.DataFrame:
     own = [studies[study] for study in boxes["study"]]
     centres = np.reshape([one.centre_mm for one in own], (-1, 1, 3))
@@ -148,16 +149,13 @@ def _placed(boxes: pd.DataFrame, studies: Mapping[str, Prepared]) -> pd.DataFram
     return boxes.assign(role=roles, **dict(zip(CORNERS, corners.T, strict=True)))[no_boxes().columns]
 
 
-def read_boxes(
+def _table_boxes(
     folder: Path,
     settings: BoxSettings,
     studies: Mapping[str, Prepared],
     findings: Sequence[str],
-    others: Sequence[str] = (),
+    others: Sequence[str],
 ) -> pd.DataFrame:
-    """The checked rows of some tables, in each study's knee frame. `others` are findings that are known but not learnt."""
-    if not settings.tables:
-        return no_boxes()
     boxes = pd.concat([_read(folder / name) for name in settings.tables], ignore_index=True)
     spelling = {name_key(name): name for name in (*others, *findings)}
     ids = {one.uid: study for study, one in studies.items()} | {study: study for study in studies}
@@ -176,6 +174,31 @@ def read_boxes(
     if bad.all():
         raise InputError(f"No box of {', '.join(settings.tables)} is left to use. Check its study ids and findings.")
     return _placed(boxes[~bad], studies).reset_index(drop=True)
+
+# %% ../../../nbs/knee/11_data/01_boxes.ipynb #afd5c232
+def _masked_boxes(studies: Mapping[str, Prepared], findings: Sequence[str], others: Sequence[str]) -> pd.DataFrame:
+    spelling = {name_key(name): name for name in (*others, *findings)}
+    named = [(study, name, box) for study, one in studies.items() for name, box in one.masked_mm.items()]
+    for name in sorted({name for _, name, _ in named if name_key(name) not in spelling} - set(REGIONS_MM)):
+        raise InputError(
+            f"views.regions.labels: '{name}' is no region and no finding. {did_you_mean(name, [*REGIONS_MM, *findings])}"
+        )
+    rows = [(study, spelling.get(name_key(name)), *np.ravel(box)) for study, name, box in named]
+    boxes = pd.DataFrame([row for row in rows if row[1] in findings], columns=["study", "finding", *CORNERS])
+    return _placed(boxes.assign(kind="anatomy", state="present", cited=False, series=""), studies)
+
+
+def read_boxes(
+    folder: Path,
+    settings: BoxSettings,
+    studies: Mapping[str, Prepared],
+    findings: Sequence[str],
+    others: Sequence[str] = (),
+) -> pd.DataFrame:
+    """The boxes of some tables and of the studies' masks, in each study's knee frame. `others` are findings that are known but not learnt."""
+    parts = [_table_boxes(folder, settings, studies, findings, others)] if settings.tables else []
+    parts += [masked] if len(masked := _masked_boxes(studies, findings, others)) else []
+    return pd.concat(parts, ignore_index=True) if parts else no_boxes()
 
 # %% ../../../nbs/knee/11_data/01_boxes.ipynb #e9bf6e73
 def usual_regions(boxes: pd.DataFrame, findings: Sequence[str]) -> tuple[tuple[float, ...], ...]:

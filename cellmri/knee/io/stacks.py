@@ -30,7 +30,7 @@ def _linear(at: NDArray[Any], knots: NDArray[Any], values: NDArray[Any]) -> NDAr
         values[k] * (share * (knots[k + 1] - at))[..., None] + values[k + 1] * (share * (at - knots[k]))[..., None]
     )
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #afdc2f66
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #d2189ff0
 @dataclass(frozen=True, eq=False)
 class Stack:
     """Parallel slices of one contrast in order of depth. Positions are LPS millimetres; pixels are read on demand."""
@@ -101,6 +101,14 @@ class Stack:
             kept[k] = self.load(self.slices[k])
         return kept[k]
 
+    def strip(self, slices: Iterable[int], height: int) -> Image.Image:
+        """These slices side by side, in true proportion."""
+        values = np.hstack(list(self.read(slices)))
+        low, high = np.quantile(values[::3, ::3], [0.01, 0.995])
+        grey = (255 * np.clip((values - low) / (high - low or 1), 0, 1)).astype(np.uint8)
+        height_mm, width_mm = grey.shape * self.spacing_mm[1:]
+        return Image.fromarray(grey).resize((max(1, round(height * width_mm / height_mm)), height))
+
     def to_patient(self, indices: ArrayLike) -> NDArray[np.float64]:
         """(N, 3) slice, row and column indices, whole or not, as (N, 3) LPS millimetres."""
         at = np.asarray(indices, dtype=float)
@@ -164,29 +172,16 @@ def looks_like_mask(stack: Stack) -> bool:
         outlined |= len(values) > 1
     return outlined
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #f5708053
-_HEIGHT = 120
-
-
-def _strip(slices: NDArray[np.float32], pixel_mm: NDArray[np.float64]) -> str:
-    """The slices side by side, in true proportion, as a picture that needs no file."""
-    strip, (low, high) = np.hstack(list(slices)), np.quantile(slices, [0.01, 0.995])
-    grey = (255 * np.clip((strip - low) / (high - low or 1), 0, 1)).astype(np.uint8)
-    height_mm, width_mm = grey.shape * pixel_mm
-    Image.fromarray(grey).resize((max(1, round(_HEIGHT * width_mm / height_mm)), _HEIGHT)).save(
-        picture := BytesIO(), "JPEG"
-    )
-    return f'<img alt="Slices of the stack" src="data:image/jpeg;base64,{b64encode(picture.getvalue()).decode()}">'
-
-
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #09c171b2
 def stack_html(stack: Stack) -> str:
     count, sizes = len(stack.slices), " × ".join(f"{size:.2f}" for size in stack.spacing_mm)
     size = f"of {sizes} mm" if stack.has_geometry else "of unknown size"
     facts = [f"{' × '.join(map(str, stack.shape))} voxels {size}", *stack.problems, stack.unused]
     try:
-        picture = _strip(
-            stack.read(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int))), stack.spacing_mm[1:]
+        stack.strip(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int)), 120).save(
+            drawn := BytesIO(), "JPEG"
         )
+        picture = f'<img alt="Slices of the stack" src="data:image/jpeg;base64,{b64encode(drawn.getvalue()).decode()}">'
     except InputError as error:
         picture = f"<p>{escape(str(error))}</p>"
     return f"<p><strong>Stack: {stack.role}, side {stack.side}</strong><br>{escape('; '.join(filter(None, facts)))}</p>{picture}"

@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #b9d92f0e
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #e1ad2865
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, w
 from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
+from cellmri.knee.io.masks import mask_boxes, parse_labels
 from cellmri.knee.preprocess.auto import fit_to_data
 from cellmri.knee.preprocess.views import Views, ViewSettings, choose_stacks, study_views
 
@@ -69,7 +71,7 @@ class StoredViews(Mapping[str, Views]):
     def __len__(self) -> int:
         return len(self.digests)
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #4e14f184
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #6cd9347c
 @dataclass(frozen=True)
 class Prepared:
     """What is remembered of a study. It has either a `digest` of views or a `problem`."""
@@ -92,16 +94,21 @@ class Prepared:
     accession: str = ""  # its digest
     both_knees: bool = False
     has_geometry: bool = True
+    masked_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # the corners of each region that label masks give
     where: str = field(default="", compare=False)
 
     @property
     def complaint(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #a3984f8f
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #813863cd
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
-    found = ((file, file.stat()) for file in files if file.exists())
-    return [(str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino) for file, at in found]
+    stamps = []
+    for file in files:
+        with suppress(FileNotFoundError):  # a broken link
+            at = file.stat()
+            stamps.append((str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
+    return stamps
 
 
 def _recall(key: str) -> list[Prepared] | None:
@@ -115,7 +122,7 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("index", key), "view index", {"studies": [asdict(one) for one in studies]})
+        write_record(_path("index", key), "view index", {"studies": [vars(one) for one in studies]})
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -126,7 +133,7 @@ def _fields(study: Study) -> dict[str, list[Any]]:
         fields[stack.header.series].append(np.round([stack.centre_mm, *edges], 2).tolist())
     return dict(fields)
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #fe3c9890
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #1b9922fa
 def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepared:
     accession = next(filter(None, (stack.header.accession for stack in study.stacks)), "")
     both_knees = {"left", "right"} <= {stack.side for stack in study.stacks}
@@ -135,6 +142,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         if study.unreadable:
             raise study.unreadable[0]
         views = study_views(study, settings) if study.stacks else None
+        masked = mask_boxes(study.stacks, settings.regions.labels)
     except Unreadable as error:
         return failed(problem=error.cause, where=first_few(one.file for one in study.unreadable or [error]))
     if not study.stacks:
@@ -143,7 +151,9 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         has = first_few(dict.fromkeys(stack.unused or str(stack.role) for stack in study.stacks))
         return failed(problem=f"none of its stacks ({has}) has a role in views.roles ({first_few(settings.roles, 9)}).")
     shown = list(choose_stacks(study.stacks, settings.roles).values())
-    header = shown[0].header
+    header, notes = shown[0].header, [problem for stack in shown for problem in stack.problems]
+    unmasked = parse_labels(settings.regions.of_crops).keys() - masked.keys()
+    notes += [f"no mask gives the {region}, so it is placed by rule" for region in sorted(unmasked)]
     return Prepared(
         study.id,
         aliases,
@@ -155,13 +165,14 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         frequency_mhz=header.frequency_mhz,
         roles=[role for role, series in zip(settings.roles, views.series, strict=True) if series],
         share_used=views.share_used,
-        notes="; ".join(dict.fromkeys(problem for stack in shown for problem in stack.problems)),
+        notes="; ".join(dict.fromkeys(notes)),
         accession=accession,
         both_knees=both_knees,
         has_geometry=all(stack.has_geometry for stack in shown),
         centre_mm=views.centre_mm.tolist(),
         series=list(views.series),
         fields_mm=_fields(study),
+        masked_mm={name: box.tolist() for name, box in masked.items()},
     )
 
 

@@ -3,22 +3,23 @@
 # %% auto #0
 __all__ = ['knee_centre']
 
-# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #c7808681
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #7c78f234
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
+from cellmri.knee.io.masks import parse_labels
 from cellmri.knee.io.series import Sided
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.windows import Sampling, Windows, frame_points, span_about, stack_windows
 
-# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #da5fdd38
+# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #76a1cb8c
 _COARSE = Sampling(crop_mm=160, pixels=80, windows=12, span=(0.1, 0.9), neighbours="sampled")
 
 
@@ -26,13 +27,13 @@ def _level_edges(stack: Stack) -> tuple[NDArray[np.float64], NDArray[np.float64]
     """(N, 3) points in LPS, and the share of the stack's level edges at each."""
     cut = stack_windows(stack, _COARSE)
     images = np.sqrt(cut.slabs[cut.windows[:, 1]] / 255)  # so that bright fluid does not outvote the bone
-    tissue = gaussian_filter(images, (0, 1.5, 1.5)) > 0.28
-    inside = gaussian_filter(tissue.astype(float), (0, 3, 3), mode="constant") > 0.9
+    tissue = scipy.ndimage.gaussian_filter(images, (0, 1.5, 1.5)) > 0.28
+    inside = scipy.ndimage.gaussian_filter(tissue.astype(float), (0, 3, 3), mode="constant") > 0.9
     down, across = np.abs(np.gradient(images, axis=(1, 2)))
     edges = ((down - across).clip(0) ** 2 * inside).ravel()
     return frame_points(cut.frames_mm, _COARSE.pixels).reshape(-1, 3), edges / (edges.sum() or 1)
 
-# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #a2ea5d3a
+# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #cb07820a
 def knee_centre(stacks: Sequence[Stack]) -> NDArray[np.float64]:
     """The middle of the tibiofemoral joint in LPS millimetres, from one or more stacks of a knee."""
     middle: NDArray[np.float64] = np.median([stack.centre_mm for stack in stacks], axis=0)
@@ -42,16 +43,19 @@ def knee_centre(stacks: Sequence[Stack]) -> NDArray[np.float64]:
     points, edges = (np.concatenate(parts) for parts in zip(*found, strict=True))
     heights = np.arange(-70.0, 71)
     profile, _ = np.histogram(points[:, 2] - middle[2], len(heights), (-70.5, 70.5), weights=edges)
-    line = middle[2] + heights[(gaussian_filter1d(profile, 4) * np.exp(-((heights / 30) ** 2) / 2)).argmax()]
+    line = (
+        middle[2] + heights[(scipy.ndimage.gaussian_filter1d(profile, 4) * np.exp(-((heights / 30) ** 2) / 2)).argmax()]
+    )
     near = np.sqrt(edges) * np.exp(-(((points[:, 2] - line) / 8) ** 2) / 2)
     return np.array([*np.average(points[:, :2], axis=0, weights=near + 1e-30), line])
 
-# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #0d0ded69
+# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #4ca19bba
 @dataclass(frozen=True)
 class Knee:
     """The stacks that were chosen from a study."""
 
     stacks: Sequence[Stack]
+    masked_mm: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # boxes from label masks, by region
 
     @property
     def field_mm(self) -> NDArray[np.float64]:
@@ -59,9 +63,11 @@ class Knee:
 
     @cached_property
     def joint_mm(self) -> NDArray[np.float64]:
-        return knee_centre(self.stacks)
+        return (
+            np.asarray(self.masked_mm["joint"].mean(axis=0)) if "joint" in self.masked_mm else knee_centre(self.stacks)
+        )
 
-# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #4dbde574
+# %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #6c47acc1
 REGIONS_MM = {
     "joint": (0, 0, 0),
     "medial": (22, 5, 0),
@@ -79,6 +85,15 @@ class RegionSettings:
     depth_mm: Annotated[float, Field(gt=0)] = 36.0  # between which its windows are centred
     above_mm: Annotated[float, Field(ge=0)] = 0.0
     windows: Annotated[int, Field(ge=1)] = 6
+    labels: tuple[str, ...] = ()  # regions from label masks, such as joint=1&2
+
+    def __post_init__(self) -> None:
+        parse_labels(self.labels)
+
+    @property
+    def of_crops(self) -> list[str]:
+        """Those of `labels` that place a crop. The others are the anatomy boxes of findings."""
+        return [entry for entry in self.labels if entry.partition("=")[0].strip() in REGIONS_MM]
 
 
 def _place(stack: Stack, knee: Knee, step_mm: tuple[float, float, float]) -> NDArray[np.float64]:
@@ -94,8 +109,9 @@ def _close_up(stack: Stack, point_mm: NDArray[np.float64], whole: Sampling, size
 def region_windows(stack: Stack, knee: Knee, region: str, whole: Sampling, size: RegionSettings) -> Windows | None:
     """A close-up of one of `REGIONS_MM`, with as many pixels as the `whole` view."""
     above = size.above_mm * (stack.plane == "axial")
-    point = _place(stack, knee, REGIONS_MM[region]) + np.array([0, 0, above / 2])
-    return _close_up(stack, point, whole, replace(size, depth_mm=size.depth_mm + above))
+    box = knee.masked_mm.get(region)
+    point = _place(stack, knee, REGIONS_MM[region]) if box is None else box.mean(axis=0)
+    return _close_up(stack, point + np.array([0, 0, above / 2]), whole, replace(size, depth_mm=size.depth_mm + above))
 
 # %% ../../../nbs/knee/02_preprocess/01_crops.ipynb #f36b8af0
 HALVES = {"medial half": 1, "lateral half": -1}

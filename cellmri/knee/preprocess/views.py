@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['ViewSettings', 'Views', 'study_views']
 
-# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #8a8fb8b5
+# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #51d0d949
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean
 from cellmri.knee.dicom import Study
+from cellmri.knee.io.masks import mask_boxes
 from cellmri.knee.io.series import PLANES, ROLE_WORDS, Side, Sided
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM, Knee, RegionSettings, half_windows, region_windows
@@ -133,7 +134,7 @@ def _acquisition(stack: Stack, part: Windows) -> NDArray[np.float32]:
     facts = [part.thickness_mm, *timing, tilt, role.fluid, role.fat_suppressed, role.three_d]
     return np.tile(np.array(facts, dtype=np.float32), (len(part.windows), 1))
 
-# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #c50d0b17
+# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #f758fa62
 _NOMINAL_DEPTH_MM = 120
 
 
@@ -147,15 +148,16 @@ def _as_shown(stack: Stack, settings: ViewSettings) -> Stack:
         origins = corner + np.outer(deep * (depths - depths[[0, -1]].mean()), normal)
         stack = replace(stack, origins_mm=origins, steps_mm=steps, sided=Sided("unknown", "no geometry"))
     stack = stack if settings.mirror else replace(stack, sided=Sided("unknown", "not mirrored"))
-    return replace(stack, kept={}) if stack.kept is None else stack  # Several views may be cut from what it decodes.
+    reused = settings.kinds != ("whole",) or settings.centre == "joint"  # If not, remembering slices only costs time.
+    return replace(stack, kept={}) if reused and stack.kept is None else stack
 
-# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #15653105
+# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #6ee45847
 def study_views(study: Study, settings: ViewSettings) -> Views | None:
     """The windows of a study, decoding only the slices they need; None if no stack fills any role."""
     stacks = [_as_shown(stack, settings) for stack in study.stacks]
     chosen = choose_stacks(stacks, settings.roles)
     contrasts = choose_stacks(stacks, CHANNEL_ROLES) if settings.channels == "roles" else {}
-    knee = Knee(list(chosen.values()))
+    knee = Knee(list(chosen.values()), mask_boxes(stacks, settings.regions.of_crops))
     parts: dict[int, Windows] = {}
     read: set[tuple[int, int]] = set()
     for number, kind in enumerate(settings.kinds):

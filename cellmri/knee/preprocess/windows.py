@@ -3,16 +3,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #38c92c54
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #54b4da70
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
 from scipy import sparse
-from scipy.ndimage import gaussian_filter, map_coordinates
 
 from cellmri.base.errors import InputError
 from cellmri.knee.io.series import PLANES, Side
@@ -73,7 +73,7 @@ def _triplets(depths_mm: NDArray[np.float64], step_mm: float, settings: Sampling
     touching = np.abs(depths_mm[around] - depths_mm[centres, None]) < 1.75 * step_mm
     return np.where(touching, around, centres[:, None]).astype(np.int64)
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #d257f1c1
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #bf512233
 def _resampler(size: int, centre: float, scale: float, pixels: int) -> tuple[sparse.csr_array, slice]:
     """Weights from `size` source pixels to those output pixels that lie in the field, and which those are."""
     at = centre + (np.arange(pixels) - (pixels - 1) / 2) * scale
@@ -91,9 +91,12 @@ def _resampled(
 ) -> NDArray[np.float32]:
     """(slab, column, row), in the stack's own directions. One slab at a time stays in the processor's cache."""
     values = np.empty((len(slabs), across.shape[0], down.shape[0]), dtype=np.float32)
+    turned = np.empty((across.shape[1], down.shape[0]), dtype=np.float32)
     for number, slab in enumerate(slabs):
-        image = stack._slice_at(slab[0]) if len(slab) == 1 else stack.read(slab).mean(axis=0)
-        values[number] = across @ (down @ image).T
+        rows = down @ (stack._slice_at(slab[0]) if len(slab) == 1 else stack.read(slab).mean(axis=0))
+        for top in range(0, len(rows), 16):  # Transposing in strips is two to three times as fast.
+            turned[:, top : top + 16] = rows[top : top + 16].T
+        values[number] = across @ turned
     return np.negative(values, out=values) if stack.header.inverted else values
 
 
@@ -165,21 +168,23 @@ def frame_points(frames_mm: NDArray[np.float64], pixels: int) -> NDArray[np.floa
     centre, height, width = np.moveaxis(frames_mm[:, None, None], -2, 0)
     return np.asarray(centre + shares[:, None, None] * height + shares[:, None] * width)
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #13539f9a
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #930bb394
 CHANNEL_ROLES = tuple(f"{plane} {fat}" for fat in ("fs", "nofs") for plane in PLANES)
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #1189c32b
+
 def _on_reference_grid(stack: Stack, frames_mm: NDArray[np.float64], settings: Sampling) -> NDArray[np.uint8]:
     """(window, row, column) greys of a stack in these frames."""
     values = -stack.pixels if stack.header.inverted else stack.pixels
     low, high = np.percentile(values.ravel()[:: values.size // 100_000 | 1], [0.5, 99.5])
     pixel_mm = np.linalg.norm(frames_mm[0, 1]) / settings.pixels
     coarser = np.array([settings.slab_mm, pixel_mm, pixel_mm]) / stack.spacing_mm
-    smooth, images = gaussian_filter(values, ((coarser - 1) / 2).clip(0)), []
+    smooth, images = scipy.ndimage.gaussian_filter(values, ((coarser - 1) / 2).clip(0)), []
     for frame in frames_mm:
         at = stack.to_index(frame_points(frame[None], settings.pixels)[0])
         covered = ((at > -0.5) & (at < np.array(stack.shape) - 0.5)).all(axis=-1)
-        greys = (map_coordinates(smooth, np.moveaxis(at, -1, 0), order=1, mode="nearest") - low) / (high - low or 1)
+        greys = (scipy.ndimage.map_coordinates(smooth, np.moveaxis(at, -1, 0), order=1, mode="nearest") - low) / (
+            high - low or 1
+        )
         images.append(255 * greys.clip(0, 1) * covered)
     return np.round(images).astype(np.uint8)
 

@@ -122,6 +122,14 @@ class Stack:
             kept[k] = self.load(self.slices[k])
         return kept[k]
 
+    def strip(self, slices: Iterable[int], height: int) -> Image.Image:
+        """These slices side by side, in true proportion."""
+        values = np.hstack(list(self.read(slices)))
+        low, high = np.quantile(values[::3, ::3], [0.01, 0.995])
+        grey = (255 * np.clip((values - low) / (high - low or 1), 0, 1)).astype(np.uint8)
+        height_mm, width_mm = grey.shape * self.spacing_mm[1:]
+        return Image.fromarray(grey).resize((max(1, round(height * width_mm / height_mm)), height))
+
     def to_patient(self, indices: ArrayLike) -> NDArray[np.float64]:
         """(N, 3) slice, row and column indices, whole or not, as (N, 3) LPS millimetres."""
         at = np.asarray(indices, dtype=float)
@@ -209,30 +217,18 @@ def looks_like_mask(stack: Stack) -> bool:
 # A wrong plane, side or contrast is plain at a glance, and hard to see in a list of tags. So in a notebook a stack shows what we took it
 # for, over five of its slices.
 
+
 # %%
 #| exporti
-_HEIGHT = 120
-
-
-def _strip(slices: NDArray[np.float32], pixel_mm: NDArray[np.float64]) -> str:
-    """The slices side by side, in true proportion, as a picture that needs no file."""
-    strip, (low, high) = np.hstack(list(slices)), np.quantile(slices, [0.01, 0.995])
-    grey = (255 * np.clip((strip - low) / (high - low or 1), 0, 1)).astype(np.uint8)
-    height_mm, width_mm = grey.shape * pixel_mm
-    Image.fromarray(grey).resize((max(1, round(_HEIGHT * width_mm / height_mm)), _HEIGHT)).save(
-        picture := BytesIO(), "JPEG"
-    )
-    return f'<img alt="Slices of the stack" src="data:image/jpeg;base64,{b64encode(picture.getvalue()).decode()}">'
-
-
 def stack_html(stack: Stack) -> str:
     count, sizes = len(stack.slices), " × ".join(f"{size:.2f}" for size in stack.spacing_mm)
     size = f"of {sizes} mm" if stack.has_geometry else "of unknown size"
     facts = [f"{' × '.join(map(str, stack.shape))} voxels {size}", *stack.problems, stack.unused]
     try:
-        picture = _strip(
-            stack.read(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int))), stack.spacing_mm[1:]
+        stack.strip(np.unique(np.linspace(0.1 * count, 0.9 * count, 5).astype(int)), 120).save(
+            drawn := BytesIO(), "JPEG"
         )
+        picture = f'<img alt="Slices of the stack" src="data:image/jpeg;base64,{b64encode(drawn.getvalue()).decode()}">'
     except InputError as error:
         picture = f"<p>{escape(str(error))}</p>"
     return f"<p><strong>Stack: {stack.role}, side {stack.side}</strong><br>{escape('; '.join(filter(None, facts)))}</p>{picture}"

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Where the joint is, by rule
+# # Crops about the joint
 #
 # The middle of the image is wherever the technologist aimed, often a centimetre or two above the joint. A whole view can bear that, but a
 # close-up cannot. A segmentation network would find the joint, and cost a training project and a pass at test time. Two plain facts find it too:
@@ -13,16 +13,17 @@
 
 # %%
 #| exporti
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
+from cellmri.knee.io.masks import parse_labels
 from cellmri.knee.io.series import Sided
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.windows import Sampling, Windows, frame_points, span_about, stack_windows
@@ -43,8 +44,8 @@ def _level_edges(stack: Stack) -> tuple[NDArray[np.float64], NDArray[np.float64]
     """(N, 3) points in LPS, and the share of the stack's level edges at each."""
     cut = stack_windows(stack, _COARSE)
     images = np.sqrt(cut.slabs[cut.windows[:, 1]] / 255)  # so that bright fluid does not outvote the bone
-    tissue = gaussian_filter(images, (0, 1.5, 1.5)) > 0.28
-    inside = gaussian_filter(tissue.astype(float), (0, 3, 3), mode="constant") > 0.9
+    tissue = scipy.ndimage.gaussian_filter(images, (0, 1.5, 1.5)) > 0.28
+    inside = scipy.ndimage.gaussian_filter(tissue.astype(float), (0, 3, 3), mode="constant") > 0.9
     down, across = np.abs(np.gradient(images, axis=(1, 2)))
     edges = ((down - across).clip(0) ** 2 * inside).ravel()
     return frame_points(cut.frames_mm, _COARSE.pixels).reshape(-1, 3), edges / (edges.sum() or 1)
@@ -68,13 +69,16 @@ def knee_centre(stacks: Sequence[Stack]) -> NDArray[np.float64]:
     points, edges = (np.concatenate(parts) for parts in zip(*found, strict=True))
     heights = np.arange(-70.0, 71)
     profile, _ = np.histogram(points[:, 2] - middle[2], len(heights), (-70.5, 70.5), weights=edges)
-    line = middle[2] + heights[(gaussian_filter1d(profile, 4) * np.exp(-((heights / 30) ** 2) / 2)).argmax()]
+    line = (
+        middle[2] + heights[(scipy.ndimage.gaussian_filter1d(profile, 4) * np.exp(-((heights / 30) ** 2) / 2)).argmax()]
+    )
     near = np.sqrt(edges) * np.exp(-(((points[:, 2] - line) / 8) ** 2) / 2)
     return np.array([*np.average(points[:, :2], axis=0, weights=near + 1e-30), line])
 
 
 # %% [markdown]
-# Views are cut from a `Knee`, which works the centre out once, and only if a view asks for it.
+# Views are cut from a `Knee`, which works the centre out once, and only if a view asks for it. Where [label masks](../00_io/08_masks.ipynb) give the
+# `joint`, or one of the regions below, they outrank the rule.
 
 
 # %%
@@ -84,6 +88,7 @@ class Knee:
     """The stacks that were chosen from a study."""
 
     stacks: Sequence[Stack]
+    masked_mm: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # boxes from label masks, by region
 
     @property
     def field_mm(self) -> NDArray[np.float64]:
@@ -91,7 +96,9 @@ class Knee:
 
     @cached_property
     def joint_mm(self) -> NDArray[np.float64]:
-        return knee_centre(self.stacks)
+        return (
+            np.asarray(self.masked_mm["joint"].mean(axis=0)) if "joint" in self.masked_mm else knee_centre(self.stacks)
+        )
 
 
 # %% [markdown]
@@ -99,23 +106,28 @@ class Knee:
 # The middle of the field (blue) is in the femur. The coronal picture is cut across the sagittal slices, which is why it is coarse.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_stacks
+from cellmri.knee.phantom import example_knee
 
-stack = read_stacks(fetch_dataset("dicom/knee-multi-echo"))[2]
-joint, field = stack.to_index(knee_centre([stack])), stack.to_index(stack.centre_mm)
-assert (np.abs(joint - (11.5, 148, 135)) * stack.spacing_mm < (8, 5, 10)).all()  # model-labelled, from these pictures
+stack = [one for one in read_stacks(example_knee()) if one.plane == "sagittal"][:3][-1]
+joint, middle = stack.to_index(knee_centre([stack])), stack.to_index(stack.centre_mm)
+real = "SIMULATED" not in stack.header.scanner
+labelled = (11.5, 148, 135)  # model-labelled, from these pictures
+assert not real or (np.abs(joint - labelled) * stack.spacing_mm < (8, 5, 10)).all()
 
 with figure(1, 4, (11, 3.4), width_ratios=[5, 5, 5, 3]) as (drawn, panels):
     for panel, k, title in zip(
-        panels, (6, round(joint[0]), 17), ("medial", "through the centre", "lateral"), strict=False
+        panels,
+        (len(stack.slices) // 4, round(joint[0]), 3 * len(stack.slices) // 4 - 1),
+        ("medial", "through the centre", "lateral"),
+        strict=False,
     ):
         panel.imshow(stack.pixels[k], cmap="gray")
-        panel.plot(field[2], field[1], "C0x", joint[2], joint[1], "C1+", markersize=12, markeredgewidth=2)
+        panel.plot(middle[2], middle[1], "C0x", joint[2], joint[1], "C1+", markersize=12, markeredgewidth=2)
         panel.set(title=title)
     panels[3].imshow(stack.pixels[:, :, round(joint[2])].T, cmap="gray", aspect=0.625 / 4, interpolation="bilinear")
-    panels[3].plot(field[0], field[1], "C0x", joint[0], joint[1], "C1+", markersize=12, markeredgewidth=2)
+    panels[3].plot(middle[0], middle[1], "C0x", joint[0], joint[1], "C1+", markersize=12, markeredgewidth=2)
     panels[3].set(title="coronal")
     for panel in panels:
         panel.axis("off")
@@ -127,9 +139,6 @@ drawn
 # At 140 mm on 384 pixels, a 2 mm tear is five pixels wide. At 80 mm it is ten, and the scanner usually recorded that much. A *regional view* is
 # a crop about a part of the joint, cut from the original pixels at the same size as the whole view. It enters the bag as one more stack with a
 # tag of its own, so every model can read it: `views.kinds = whole, medial, lateral, patella`.
-
-# %% [markdown]
-# ## Regions
 #
 # A region is a fixed step from the joint's centre: medial, posterior and superior, in millimetres. It is limited in depth
 # too, and a stack that does not pass through it gives no windows. `above_mm` adds depth upward in axial stacks, where a crop about the joint
@@ -154,6 +163,15 @@ class RegionSettings:
     depth_mm: Annotated[float, Field(gt=0)] = 36.0  # between which its windows are centred
     above_mm: Annotated[float, Field(ge=0)] = 0.0
     windows: Annotated[int, Field(ge=1)] = 6
+    labels: tuple[str, ...] = ()  # regions from label masks, such as joint=1&2
+
+    def __post_init__(self) -> None:
+        parse_labels(self.labels)
+
+    @property
+    def of_crops(self) -> list[str]:
+        """Those of `labels` that place a crop. The others are the anatomy boxes of findings."""
+        return [entry for entry in self.labels if entry.partition("=")[0].strip() in REGIONS_MM]
 
 
 def _place(stack: Stack, knee: Knee, step_mm: tuple[float, float, float]) -> NDArray[np.float64]:
@@ -169,8 +187,9 @@ def _close_up(stack: Stack, point_mm: NDArray[np.float64], whole: Sampling, size
 def region_windows(stack: Stack, knee: Knee, region: str, whole: Sampling, size: RegionSettings) -> Windows | None:
     """A close-up of one of `REGIONS_MM`, with as many pixels as the `whole` view."""
     above = size.above_mm * (stack.plane == "axial")
-    point = _place(stack, knee, REGIONS_MM[region]) + np.array([0, 0, above / 2])
-    return _close_up(stack, point, whole, replace(size, depth_mm=size.depth_mm + above))
+    box = knee.masked_mm.get(region)
+    point = _place(stack, knee, REGIONS_MM[region]) if box is None else box.mean(axis=0)
+    return _close_up(stack, point + np.array([0, 0, above / 2]), whole, replace(size, depth_mm=size.depth_mm + above))
 
 
 # %% [markdown]
@@ -200,11 +219,6 @@ def half_windows(stack: Stack, knee: Knee, half: str, whole: Sampling, size: Reg
 # The **real** knee, with one window of each view. The same point of the medial meniscus is marked wherever a window passes through it.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
-from cellmri.base.figures import figure
-from cellmri.knee.dicom import read_stacks
-
-stack = read_stacks(fetch_dataset("dicom/knee-multi-echo"))[2]
 knee, whole, one = Knee([stack]), Sampling(pixels=128, windows=1, span=(0.75, 0.75)), RegionSettings(windows=1)
 cuts = {"whole": stack_windows(stack, whole)}
 cuts |= {region: region_windows(stack, knee, region, whole, one) for region in ("medial", "lateral", "patella")}
@@ -221,5 +235,5 @@ with figure(1, 6, (12, 2.4)) as (drawn, panels):
             marked.append(name)
         panel.set(title=name)
         panel.axis("off")
-assert marked == ["whole", "medial", "medial half"]
+assert not real or marked == ["whole", "medial", "medial half"]
 drawn

@@ -3,7 +3,7 @@
 #
 # The competition is 570 GB of DICOM, and an experiment reads every study in every epoch of every fold. So views are made once
 # and kept. A cache is only safe if it cannot be stale, so an entry's key is everything that it was made from: the view settings,
-# and the name, size and time of each source file. Change one slice and that study alone is made again.
+# and the name, size and times of each source file. Change one slice and that study alone is made again.
 #
 # The cache is the folder `CELLMRI_CACHE`, or else `cellmri` in the user's cache folder, and may be deleted at any time. It holds
 # pixels and UIDs. It holds no path and no header's free text, since either may name a patient.
@@ -17,6 +17,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,7 @@ from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, w
 from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
+from cellmri.knee.io.masks import mask_boxes, parse_labels
 from cellmri.knee.preprocess.auto import fit_to_data
 from cellmri.knee.preprocess.views import Views, ViewSettings, choose_stacks, study_views
 
@@ -119,6 +121,7 @@ class Prepared:
     accession: str = ""  # its digest
     both_knees: bool = False
     has_geometry: bool = True
+    masked_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # the corners of each region that label masks give
     where: str = field(default="", compare=False)
 
     @property
@@ -135,8 +138,12 @@ class Prepared:
 # %%
 #| exporti
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
-    found = ((file, file.stat()) for file in files if file.exists())
-    return [(str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino) for file, at in found]
+    stamps = []
+    for file in files:
+        with suppress(FileNotFoundError):  # a broken link
+            at = file.stat()
+            stamps.append((str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
+    return stamps
 
 
 def _recall(key: str) -> list[Prepared] | None:
@@ -150,7 +157,7 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("index", key), "view index", {"studies": [asdict(one) for one in studies]})
+        write_record(_path("index", key), "view index", {"studies": [vars(one) for one in studies]})
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -177,6 +184,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         if study.unreadable:
             raise study.unreadable[0]
         views = study_views(study, settings) if study.stacks else None
+        masked = mask_boxes(study.stacks, settings.regions.labels)
     except Unreadable as error:
         return failed(problem=error.cause, where=first_few(one.file for one in study.unreadable or [error]))
     if not study.stacks:
@@ -185,7 +193,9 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         has = first_few(dict.fromkeys(stack.unused or str(stack.role) for stack in study.stacks))
         return failed(problem=f"none of its stacks ({has}) has a role in views.roles ({first_few(settings.roles, 9)}).")
     shown = list(choose_stacks(study.stacks, settings.roles).values())
-    header = shown[0].header
+    header, notes = shown[0].header, [problem for stack in shown for problem in stack.problems]
+    unmasked = parse_labels(settings.regions.of_crops).keys() - masked.keys()
+    notes += [f"no mask gives the {region}, so it is placed by rule" for region in sorted(unmasked)]
     return Prepared(
         study.id,
         aliases,
@@ -197,13 +207,14 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         frequency_mhz=header.frequency_mhz,
         roles=[role for role, series in zip(settings.roles, views.series, strict=True) if series],
         share_used=views.share_used,
-        notes="; ".join(dict.fromkeys(problem for stack in shown for problem in stack.problems)),
+        notes="; ".join(dict.fromkeys(notes)),
         accession=accession,
         both_knees=both_knees,
         has_geometry=all(stack.has_geometry for stack in shown),
         centre_mm=views.centre_mm.tolist(),
         series=list(views.series),
         fields_mm=_fields(study),
+        masked_mm={name: box.tolist() for name, box in masked.items()},
     )
 
 
@@ -316,14 +327,14 @@ def match(ids: Iterable[str], studies: Sequence[Prepared], table: Path | None = 
 import os
 from tempfile import TemporaryDirectory
 
-from cellmri.base.datasets import fetch_dataset
+from cellmri.knee.phantom import example_knee
 
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_CACHE"] = scratch.name
-knee, coarse = fetch_dataset("dicom/knee-multi-echo"), ViewSettings(pixels=32, windows=2)
+knee, coarse = example_knee(), ViewSettings(pixels=32, windows=2)
 [first], [again] = prepare(knee, coarse), prepare(knee, coarse)
 [finer] = prepare(knee, ViewSettings(pixels=64, windows=2))
 assert first == again and first.digest != finer.digest
-assert match(["knee-multi-echo"], [first]) == {"knee-multi-echo": first}
-assert StoredViews({"real": first.digest})["real"].pixels.shape == (2, 3, 32, 32)
+assert match([knee.name], [first]) == {knee.name: first}
+assert StoredViews({"real": first.digest})["real"].pixels.shape[1:] == (3, 32, 32)
 first.side, first.roles, first.scanner

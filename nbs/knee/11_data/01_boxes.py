@@ -33,6 +33,7 @@ from numpy.typing import NDArray
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.knee.preprocess.cache import Prepared
+from cellmri.knee.preprocess.crops import REGIONS_MM
 from cellmri.knee.reports.texts import ID_NAMES, column_named
 
 CORNERS = [f"{axis}_{end}" for end in ("min", "max") for axis in "xyz"]
@@ -192,16 +193,13 @@ def _placed(boxes: pd.DataFrame, studies: Mapping[str, Prepared]) -> pd.DataFram
     return boxes.assign(role=roles, **dict(zip(CORNERS, corners.T, strict=True)))[no_boxes().columns]
 
 
-def read_boxes(
+def _table_boxes(
     folder: Path,
     settings: BoxSettings,
     studies: Mapping[str, Prepared],
     findings: Sequence[str],
-    others: Sequence[str] = (),
+    others: Sequence[str],
 ) -> pd.DataFrame:
-    """The checked rows of some tables, in each study's knee frame. `others` are findings that are known but not learnt."""
-    if not settings.tables:
-        return no_boxes()
     boxes = pd.concat([_read(folder / name) for name in settings.tables], ignore_index=True)
     spelling = {name_key(name): name for name in (*others, *findings)}
     ids = {one.uid: study for study, one in studies.items()} | {study: study for study in studies}
@@ -220,6 +218,37 @@ def read_boxes(
     if bad.all():
         raise InputError(f"No box of {', '.join(settings.tables)} is left to use. Check its study ids and findings.")
     return _placed(boxes[~bad], studies).reset_index(drop=True)
+
+
+# %% [markdown]
+# Anatomy boxes can also come from [label masks](../00_io/08_masks.ipynb): each region of `views.regions.labels` that has a finding's name is one.
+
+
+# %%
+#| exporti
+def _masked_boxes(studies: Mapping[str, Prepared], findings: Sequence[str], others: Sequence[str]) -> pd.DataFrame:
+    spelling = {name_key(name): name for name in (*others, *findings)}
+    named = [(study, name, box) for study, one in studies.items() for name, box in one.masked_mm.items()]
+    for name in sorted({name for _, name, _ in named if name_key(name) not in spelling} - set(REGIONS_MM)):
+        raise InputError(
+            f"views.regions.labels: '{name}' is no region and no finding. {did_you_mean(name, [*REGIONS_MM, *findings])}"
+        )
+    rows = [(study, spelling.get(name_key(name)), *np.ravel(box)) for study, name, box in named]
+    boxes = pd.DataFrame([row for row in rows if row[1] in findings], columns=["study", "finding", *CORNERS])
+    return _placed(boxes.assign(kind="anatomy", state="present", cited=False, series=""), studies)
+
+
+def read_boxes(
+    folder: Path,
+    settings: BoxSettings,
+    studies: Mapping[str, Prepared],
+    findings: Sequence[str],
+    others: Sequence[str] = (),
+) -> pd.DataFrame:
+    """The boxes of some tables and of the studies' masks, in each study's knee frame. `others` are findings that are known but not learnt."""
+    parts = [_table_boxes(folder, settings, studies, findings, others)] if settings.tables else []
+    parts += [masked] if len(masked := _masked_boxes(studies, findings, others)) else []
+    return pd.concat(parts, ignore_index=True) if parts else no_boxes()
 
 
 # %% [markdown]
