@@ -28,14 +28,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import atomic, writing
-from cellmri.base.settings import load_settings
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks
 from cellmri.knee.dicom import Study, read_studies
 from cellmri.knee.io.headers import Unreadable
 from cellmri.knee.io.stacks import Stack
 from cellmri.knee.preprocess.auto import describe_views, fit_to_data
-from cellmri.knee.preprocess.views import ViewSettings, choose_stacks, study_views
+from cellmri.knee.preprocess.views import ViewSettings, choose_stacks, recipe_views, study_views
 
 # %% [markdown]
 # ## One row a stack
@@ -234,11 +233,6 @@ def _decoded(study: Study) -> Study:
     return replace(study, unreadable=tuple(failures.values()))
 
 
-def _views_of(recipe: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()) -> ViewSettings:
-    """A recipe's view settings alone, since its others would import torch."""
-    return load_settings(ViewSettings(), "knee", recipe or "knee", file, overrides, group="views")
-
-
 # %%
 #| export
 def inspect_folder(
@@ -250,7 +244,7 @@ def inspect_folder(
 ) -> Inspection:
     """Read every image under a folder, and draw a contact sheet for each study into `sheets` if that is given."""
     survey = read_studies(path, sides)
-    views = fit_to_data(settings or _views_of(), survey.studies)
+    views = fit_to_data(settings or recipe_views(), survey.studies)
     names = {study.id: re.sub(r"[^\w.-]", "_", study.id) for study in survey.studies if study.stacks}
     files = {study: Path(sheets, f"{name}.png") for study, name in names.items()} if sheets else {}
 
@@ -280,7 +274,7 @@ def inspect(
         raise InputError(
             f"The scans are a {type(scans).__name__}. Give a folder, a file or an array of (slice, row, column)."
         )
-    views, held = _views_of(recipe, settings, overrides), None
+    views, held = recipe_views(recipe, settings, overrides), None
     if isinstance(scans, np.ndarray):
         held = TemporaryDirectory()
         np.save(file := Path(held.name, "array.npy"), scans, allow_pickle=False)

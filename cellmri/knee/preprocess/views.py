@@ -3,16 +3,18 @@
 # %% auto #0
 __all__ = ['ViewSettings', 'Views', 'study_views']
 
-# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #51d0d949
+# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #c8234fb3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean
+from cellmri.base.settings import load_settings
 from cellmri.knee.dicom import Study
 from cellmri.knee.io.masks import mask_boxes
 from cellmri.knee.io.series import PLANES, ROLE_WORDS, Side, Sided
@@ -102,6 +104,16 @@ VIEWS: dict[str, Callable[[Stack, Knee, ViewSettings], Windows | None]] = {
     "whole": _whole,
     **{name: partial(_part_of, name) for name in (*REGIONS_MM, *HALVES)},
 }
+
+# %% ../../../nbs/knee/02_preprocess/02_views.ipynb #4733588f
+def recipe_views(
+    recipe: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()
+) -> ViewSettings:
+    unusual = ViewSettings(roles=("3d",), crop_mm=1, pixels=16, mirror=False, geometry=False)
+    views, other = (
+        load_settings(one, "knee", recipe or "knee", file, overrides, "views") for one in (ViewSettings(), unusual)
+    )
+    return replace(views, auto=tuple(key for key in views.auto if getattr(views, key) != getattr(other, key)))
 
 # %% ../../../nbs/knee/02_preprocess/02_views.ipynb #2650a0f5
 def _shortcomings(stack: Stack) -> tuple[float, ...]:

@@ -12,12 +12,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, did_you_mean
+from cellmri.base.settings import load_settings
 from cellmri.knee.dicom import Study
 from cellmri.knee.io.masks import mask_boxes
 from cellmri.knee.io.series import PLANES, ROLE_WORDS, Side, Sided
@@ -117,6 +119,23 @@ VIEWS: dict[str, Callable[[Stack, Knee, ViewSettings], Windows | None]] = {
     "whole": _whole,
     **{name: partial(_part_of, name) for name in (*REGIONS_MM, *HALVES)},
 }
+
+# %% [markdown]
+# A recipe's view settings can be had by themselves, without importing torch. One that the recipe or the user states is the same whatever the defaults
+# are, and is no longer for [the data to choose](03_auto.ipynb).
+
+
+# %%
+#| exporti
+def recipe_views(
+    recipe: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()
+) -> ViewSettings:
+    unusual = ViewSettings(roles=("3d",), crop_mm=1, pixels=16, mirror=False, geometry=False)
+    views, other = (
+        load_settings(one, "knee", recipe or "knee", file, overrides, "views") for one in (ViewSettings(), unusual)
+    )
+    return replace(views, auto=tuple(key for key in views.auto if getattr(views, key) != getattr(other, key)))
+
 
 # %% [markdown]
 # ## One stack for each role
