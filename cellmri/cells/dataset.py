@@ -3,18 +3,19 @@
 # %% auto #0
 __all__ = ['PartSettings']
 
-# %% ../../nbs/cells/22_dataset.ipynb #4c2a4205
+# %% ../../nbs/cells/22_dataset.ipynb #81b8b682
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted
 from pydantic import Field
 
+from cellmri.base.digests import digest
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import fingerprint, sha256
 from cellmri.base.tables import read_table, refuse_rows
@@ -23,9 +24,9 @@ from cellmri.cells.formats import lineage_files, read_lineage, video_name
 from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.io.tables import blamed_on
 from cellmri.cells.lineage import Ints, Lineage, Voxel, checked_voxel
-from cellmri.cells.movies import Movie, in_image, is_tiff, is_zarr, open_movie
+from cellmri.cells.movies import Movie, in_image, is_movie, is_zarr, open_movie
 
-# %% ../../nbs/cells/22_dataset.ipynb #8f582d42
+# %% ../../nbs/cells/22_dataset.ipynb #40d319b5
 def _is_detections(path: Path) -> bool:
     return ".detections." in path.name.lower() and path.is_file()
 
@@ -42,6 +43,9 @@ class Video:
     channel: int | None = None
     part: tuple[str, str] | None = None
     tag: str | None = None
+    position: int | str | None = None
+    axes: str | None = None
+    pixels: bool = False
 
     @property
     def is_movie(self) -> bool:
@@ -53,15 +57,22 @@ class Video:
         return self.name
 
     def source(self) -> Movie | Detections:
-        if _is_detections(self.source_path) and is_tiff(self.source_path):
-            return detect_labels(open_movie(self.source_path, self.voxel_um))
-        if _is_detections(self.source_path):
-            return read_detections(self.source_path, self.voxel_um)
-        return self.movie()
+        if self.is_movie:
+            return self.frames_of()
+        if is_movie(self.source_path):
+            return detect_labels(self.movie())
+        return read_detections(self.source_path, self.voxel_um)
 
     def movie(self) -> Movie:
         """The whole of it, even for a part."""
-        return open_movie(self.source_path, self.voxel_um, self.channel)
+        channel = self.channel if self.is_movie else None
+        return open_movie(
+            self.source_path, self.voxel_um, channel, position=self.position, axes=self.axes, pixels=self.pixels
+        )
+
+    def frames_of(self) -> Movie:
+        """The frames that belong to this case."""
+        return self.movie()
 
     def truth(self) -> Lineage:
         """With a movie, measured from its first voxel. A Mastodon project in pixels takes the movie's voxel."""
@@ -72,22 +83,25 @@ class Video:
         return in_image(truth, self.movie()) if is_zarr(self.source_path) else truth
 
     def source_hash(self) -> str:
-        """Of a table, all of it. Movies run to terabytes, so of those, the shape and the middle of three frames."""
-        if isinstance(source := self.source(), Detections):
-            return sha256(self.source_path)
-        z, y, x = (slice(max(size // 2 - 128, 0), size // 2 + 128) for size in source.shape[1:])
-        frames = (source.frame(t, (z, y, x)).tobytes() for t in sorted({0, len(source) // 2, len(source) - 1}))
-        return fingerprint([source.shape, source.voxel_um, *(hashlib.sha256(frame).hexdigest() for frame in frames)])
+        """Of every byte behind the movie or the detections."""
+        files = self.movie().files if is_movie(self.source_path) else (self.source_path,)
+        return digest(files[0]) if len(files) == 1 else digest(files)
 
-# %% ../../nbs/cells/22_dataset.ipynb #d69b853b
+    def sample_hash(self) -> str:
+        """Of a movie as it is read: its shape, its voxel and the middle of three frames."""
+        if not self.is_movie:
+            self.source()
+            return sha256(self.source_path)
+        movie = self.frames_of()
+        z, y, x = (slice(max(size // 2 - 128, 0), size // 2 + 128) for size in movie.shape[1:])
+        frames = (movie.frame(t, (z, y, x)).tobytes() for t in sorted({0, len(movie) // 2, len(movie) - 1}))
+        return fingerprint([movie.shape, movie.voxel_um, *(hashlib.sha256(frame).hexdigest() for frame in frames)])
+
+# %% ../../nbs/cells/22_dataset.ipynb #f4ca7530
 def _sources(folder: Path) -> dict[str, Path]:
     """Detections outrank a movie of the same name: whoever put them there wants them used."""
     paths = [path for path in natsorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
-    movies = [
-        path
-        for path in paths
-        if is_zarr(path) or is_tiff(path) or (path.is_dir() and any(map(is_tiff, path.iterdir())))
-    ]
+    movies = list(filter(is_movie, paths))
     sources: dict[str, Path] = {}
     for kind in ([path for path in movies if not _is_detections(path)], list(filter(_is_detections, paths))):
         named = {video_name(path): path for path in kind}
@@ -111,11 +125,15 @@ def embryos_of(folder: Path, names: Sequence[str]) -> dict[str, str]:
         embryos |= dict(zip(table["video"], table[column], strict=True))
     return embryos
 
-# %% ../../nbs/cells/22_dataset.ipynb #55bba01c
+# %% ../../nbs/cells/22_dataset.ipynb #9f614e7d
 def find_videos(
-    folder: str | Path, voxel: Sequence[float] | None = None, channel: int | None = None, tag: str | None = None
+    folder: str | Path,
+    voxel: Sequence[float] | None = None,
+    channel: int | None = None,
+    tag: str | None = None,
+    **reading: Any,
 ) -> list[Video]:
-    """The annotated videos of a folder, or of its `train` folder."""
+    """The annotated videos of a folder, or of its `train` folder. `reading` holds more options of `open_movie`."""
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the videos and their truth.")
@@ -133,7 +151,9 @@ def find_videos(
     if bare := [name for name in sources if name not in truths]:
         warn(f"{first_few(bare)} in {folder} has no truth, and is left out.")
     embryos, size = embryos_of(folder, names), None if voxel is None else checked_voxel(voxel)
-    return [Video(name, embryos[name], sources[name], truths[name], size, channel, tag=tag) for name in names]
+    return [
+        Video(name, embryos[name], sources[name], truths[name], size, channel, tag=tag, **reading) for name in names
+    ]
 
 
 def cases_of(videos: Sequence[Video]) -> pd.DataFrame:
@@ -142,8 +162,9 @@ def cases_of(videos: Sequence[Video]) -> pd.DataFrame:
     rows = [{"embryo": video.embryo, **part, "video": video.name} for video, part in zip(videos, parts, strict=True)]
     return pd.DataFrame(rows)
 
-# %% ../../nbs/cells/22_dataset.ipynb #4fbc1187
+# %% ../../nbs/cells/22_dataset.ipynb #0df5f4ae
 UNITS = ("embryo", "video", "block", "lineage")
+_SHORTEST_BLOCK = 6  # A division is scored over four frames.
 
 # %% ../../nbs/cells/22_dataset.ipynb #c1727d93
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +174,7 @@ class PartSettings:
     count: Annotated[int, Field(ge=2)] = 6
     buffer: Annotated[int, Field(ge=0)] = 3
 
-# %% ../../nbs/cells/22_dataset.ipynb #b0803979
+# %% ../../nbs/cells/22_dataset.ipynb #f8de8043
 def clip(movie: Movie, frames: range) -> Movie:
     return replace(movie, shape=(len(frames), *movie.shape[1:]), read=lambda t, region: movie.read(frames[t], region))
 
@@ -169,15 +190,18 @@ class Block(Video):
 
     frames: range
 
+    def frames_of(self) -> Movie:
+        return clip(replace(self.movie(), name=self.name), self.frames)
+
     def source(self) -> Movie | Detections:
         if isinstance(whole := super().source(), Movie):
-            return clip(replace(whole, name=self.name), self.frames)
+            return whole
         kept = whole[(whole.frames >= self.frames.start) & (whole.frames < self.frames.stop)]
         return replace(kept, frames=kept.frames - self.frames.start)
 
     def truth(self) -> Lineage:
         """The estimate of all cells is shared out evenly over the frames."""
-        whole, source = super().truth(), super().source()
+        whole, source = super().truth(), self.movie() if self.is_movie else super().source()
         length = len(source) if isinstance(source, Movie) else source.frames.max(initial=0) + 1
         estimate = whole.estimated_nodes and whole.estimated_nodes * len(self.frames) / length
         return replace(clip_lineage(whole, self.frames), estimated_nodes=estimate)
@@ -238,7 +262,16 @@ def _bundles(video: Video, settings: PartSettings, dense: bool) -> list[Video]:
         for number in range(count)
     ]
 
-# %% ../../nbs/cells/22_dataset.ipynb #2d441433
+# %% ../../nbs/cells/22_dataset.ipynb #21c9b203
+def default_unit(videos: Sequence[Video], settings: PartSettings, dense: bool) -> tuple[str, PartSettings]:
+    if len(videos) > 1 or not len(truth := videos[0].truth()):
+        return "embryo", settings
+    if not dense and truth.components.max() + 1 >= settings.count:
+        return "lineage", settings
+    fitting = (int(np.ptp(truth.frames)) + 1 + settings.buffer) // (_SHORTEST_BLOCK + settings.buffer)
+    return "block", replace(settings, count=int(np.clip(fitting, 2, settings.count)))
+
+
 def cut_videos(videos: Sequence[Video], unit: str, settings: PartSettings, dense: bool) -> list[Video]:
     """The cases of a run: the videos themselves, unless the unit is `block` or `lineage`."""
     if unit == "block":

@@ -3,9 +3,11 @@
 # %% auto #0
 __all__ = ['TrackerBlend', 'blend_candidates', 'Complementarity', 'complementarity', 'BlendStudy', 'study_blend']
 
-# %% ../../nbs/cells/21_ensembling.ipynb #ef00c7ec
+# %% ../../nbs/cells/21_ensembling.ipynb #1e2e469e
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -31,9 +33,9 @@ from cellmri.cells.metric import (
 )
 from cellmri.cells.repair.edits import cell_spacing_um, link_probabilities, unused_ids
 from cellmri.cells.repair.pipeline import STOCK_SPACING_UM
-from cellmri.cells.trials import FINER_UNITS, second_stage, unit_notes, video_cases
-from cellmri.evidence.folds import assign_folds, role_unit
-from cellmri.evidence.provenance import Exposure, Grade, Origin
+from cellmri.cells.trials import FINER_UNITS, first_stage, unit_notes, video_cases
+from cellmri.evidence.crossfit import cross_fit, leave_folds_out
+from cellmri.evidence.folds import Round, assign_folds, role_unit
 from cellmri.evidence.verdict import Verdict, judge
 
 NEVER = 1e-4  # Probabilities are kept this far from 0 and 1.
@@ -116,7 +118,7 @@ def blend_candidates(a: Lineage, b: Lineage, blend: TrackerBlend = TrackerBlend(
     chances = expit((1 - weights) * _logits(of_a) + weights * _logits(of_b))
     return replace(cells, edges=edges, edge_data={"probability": chances}).keep_nodes(keep)
 
-# %% ../../nbs/cells/21_ensembling.ipynb #c3864f00
+# %% ../../nbs/cells/21_ensembling.ipynb #5c2388e7
 BOXES = ["both_right", "only_anchor", "only_other", "both_wrong"]
 
 # %% ../../nbs/cells/21_ensembling.ipynb #dd2f0b6c
@@ -178,7 +180,7 @@ def complementarity(
         pd.DataFrame(boxes, ["edges", "divisions"], BOXES), first, second, Score(oracle, rules, reach_um)
     )
 
-# %% ../../nbs/cells/21_ensembling.ipynb #cdf4e260
+# %% ../../nbs/cells/21_ensembling.ipynb #71e935d8
 GraphStages = Callable[[Lineage], Lineage]
 
 
@@ -189,7 +191,7 @@ def blends_of(weights: Sequence[float]) -> tuple[TrackerBlend, ...]:
 
 BLENDS = blends_of((0.5, 0.25))
 
-# %% ../../nbs/cells/21_ensembling.ipynb #510e15b4
+# %% ../../nbs/cells/21_ensembling.ipynb #edce5623
 @dataclass(frozen=True, repr=False)
 class BlendStudy:
     """Both held-out gains, what each fold chose, and the score of every setting on all videos, which is not held out."""
@@ -201,9 +203,10 @@ class BlendStudy:
     grid: pd.DataFrame
 
     def __repr__(self) -> str:
-        return "\n\n".join([repr(self.complementarity), str(self.fixed), str(self.joint)])
+        choices = f"Chosen without each fold:\n{self.choices.to_string(index=False)}"
+        return "\n\n".join([repr(self.complementarity), str(self.fixed), str(self.joint), choices])
 
-# %% ../../nbs/cells/21_ensembling.ipynb #bf439b39
+# %% ../../nbs/cells/21_ensembling.ipynb #093aefb2
 def _label(blend: TrackerBlend) -> str:
     gate = "" if blend.gate == "none" else f", {blend.gate} under {blend.max_margin:g}"
     return f"weight {blend.weight:g}{gate}"
@@ -215,25 +218,12 @@ def _best(counts: pd.DataFrame) -> tuple[int, str]:
     return best
 
 
-def _choose(counts: pd.DataFrame) -> pd.DataFrame:
-    """For each fold, the blend and graph settings of the three contestants, chosen on the other folds."""
-    rows = []
-    for fold in sorted(set(counts["fold"])):
-        calibration = counts[counts["fold"] != fold]
-        _, tuned = _best(calibration[calibration["blend"] == 0])
-        rows += [("anchor", fold, 0, tuned), ("fixed", fold, 1, tuned), ("joint", fold, *_best(calibration))]
-    return pd.DataFrame(rows, columns=["contestant", "fold", "blend", "graph"])
-
-
-def _grade(members: Sequence[Sequence[HeldOutVideo]], split: pd.DataFrame, unit: str, dataset: str) -> Grade:
-    parts = []
-    for _, own in split.groupby("fold"):
-        rest = split.drop(own.index)
-        sources = [member[row] for member in members for row in rest.index]
-        step = second_stage("graph settings", [Exposure.to(rest, "selection", dataset, "truth")], sources)
-        for row in own.index:
-            parts.append((replace(step, parents=tuple(member[row].provenance for member in members)), own.loc[[row]]))
-    return Origin.of(unit, parts).grade
+def _choose(counts: pd.DataFrame, roles: Round) -> list[tuple[str, int, int, str]]:
+    """For one fold, the blend and graph settings of the three contestants, chosen on the other folds."""
+    calibration = counts[counts["case"].isin(roles.calibration.index)]
+    fold = int(counts["fold"][counts["case"].isin(roles.evaluation.index)].iloc[0])
+    _, tuned = _best(calibration[calibration["blend"] == 0])
+    return [("anchor", fold, 0, tuned), ("fixed", fold, 1, tuned), ("joint", fold, *_best(calibration))]
 
 
 def _in_step(anchor: Sequence[HeldOutVideo], other: Sequence[HeldOutVideo]) -> list[HeldOutVideo]:
@@ -242,7 +232,7 @@ def _in_step(anchor: Sequence[HeldOutVideo], other: Sequence[HeldOutVideo]) -> l
         raise InputError(f"Only one of the two trackers has {first_few(unpaired)}. Run both on the same videos.")
     return [named[video.name] for video in anchor]
 
-# %% ../../nbs/cells/21_ensembling.ipynb #de581002
+# %% ../../nbs/cells/21_ensembling.ipynb #5dcdb1a5
 def study_blend(
     anchor: Sequence[HeldOutVideo],
     other: Sequence[HeldOutVideo],
@@ -263,16 +253,23 @@ def study_blend(
     unit = role_unit(cases, group_by, FINER_UNITS, ("calibration", "evaluation"))
     split = assign_folds(cases, unit, min(6, cases[unit].nunique()), np.random.default_rng(seed))
     rows = []
-    for a, b, fold in progress(zip(anchor, other, split["fold"], strict=True), "Blending", len(anchor)):
+    for (case, fold), a, b in progress(zip(split["fold"].items(), anchor, other, strict=True), "Blending", len(anchor)):
         for number, blend in enumerate(tried):
             candidates = blend_candidates(a.candidates or a.lineage, b.candidates or b.lineage, blend)
             for name, stages in graphs.items():
                 found = audit(stages(candidates), a.truth, reach_um, rules)
-                rows.append({"blend": number, "graph": name, "fold": fold} | count_row(a.name, found, dense))
+                rows.append(
+                    {"blend": number, "graph": name, "fold": fold, "case": case} | count_row(a.name, found, dense)
+                )
     counts = pd.DataFrame(rows)
-    choices = _choose(counts)
+    rounds, trackers = leave_folds_out(cases, split["fold"]), first_stage(anchor, cases)
+    alone, both = (
+        cross_fit("graph settings", partial(_choose, counts), rounds, unit, members, dataset)
+        for members in (trackers, trackers + first_stage(other, cases))
+    )
+    choices = pd.DataFrame(chain(*both.fitted), columns=["contestant", "fold", "blend", "graph"])
     scores = {name: Score(own.merge(counts), rules, reach_um) for name, own in choices.groupby("contestant")}
-    grades = _grade([anchor], split, unit, dataset), _grade([anchor, other], split, unit, dataset)
+    grades = alone.origin.grade, both.origin.grade
 
     def verdict(contestant: str, name: str) -> Verdict:
         gain = score_difference(scores["anchor"], scores[contestant], seed=seed)

@@ -3,21 +3,24 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/cells/22_examples.ipynb #e970da69
+# %% ../../nbs/cells/22_examples.ipynb #e856803e
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from cellmri.base.datasets import find_dataset
+from cellmri.cells.calibrating import HeldOutVideo
 from cellmri.cells.dataset import clip, clip_lineage
 from cellmri.cells.detections import Detections, detect_labels
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage, rows_by_frame
 from cellmri.cells.movies import Movie, open_movie
+from cellmri.cells.repair.steps import relink
 from cellmri.cells.simulate import Simulation, simulate_video
+from cellmri.evidence.provenance import Provenance
 
-# %% ../../nbs/cells/22_examples.ipynb #8818cd9d
+# %% ../../nbs/cells/22_examples.ipynb #c1be7484
 def nearest_parents(found: Detections) -> Lineage:
     """Each detection as the child of the nearest one in the frame before."""
     by_frame, edges = rows_by_frame(found.frames), [np.zeros((0, 2), dtype=np.int64)]
@@ -36,6 +39,10 @@ class Example:
     truth: Lineage
     baseline: Lineage
     reach_um: float = 2.5
+
+    @property
+    def centroids(self) -> Detections:
+        return Detections.from_arrays(self.baseline.frames, self.baseline.positions)
 
 
 def _simulated(frames: int) -> Example:
@@ -58,3 +65,16 @@ def example(frames: range = range(56, 80)) -> Example:
     movie, masks = (clip(open_movie(folder / name), frames) for name in ("movie.tif", "masks.tif"))
     truth = clip_lineage(read_lineage(folder / "truth.csv"), frames)
     return Example(replace(movie, name="worm"), truth, nearest_parents(detect_labels(masks)))
+
+# %% ../../nbs/cells/22_examples.ipynb #f9917854
+def undivided_videos() -> list[HeldOutVideo]:
+    truth = example_truth()
+    length = int(truth.frames.max() + 1) // 12 + 1
+    starts = truth.frames.max() + 1 - length * np.arange(6, 0, -1)
+    blocks = {f"worm_{start}": clip_lineage(truth, range(start, start + length)) for start in starts}
+    return [
+        HeldOutVideo(
+            {"embryo": "worm", "video": name}, relink(block), block, provenance=Provenance("one-to-one linker")
+        )
+        for name, block in blocks.items()
+    ]

@@ -3,13 +3,13 @@
 # %% auto #0
 __all__ = ['Score', 'score_lineages', 'score', 'score_difference']
 
-# %% ../../nbs/cells/07_metric.ipynb #f179b068
+# %% ../../nbs/cells/07_metric.ipynb #91d35adc
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -272,8 +272,8 @@ def score_lineages(
         rows.append(count_row(name, audit(guess, known, reach_um, rules), dense))
     return Score(pd.DataFrame(rows), rules, reach_um)
 
-# %% ../../nbs/cells/07_metric.ipynb #47823406
-Lineages = str | Path | pd.DataFrame | Videos
+# %% ../../nbs/cells/07_metric.ipynb #8635dbc6
+Lineages: TypeAlias = str | Path | pd.DataFrame | Videos
 
 
 def read_both(

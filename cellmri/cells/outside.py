@@ -3,71 +3,102 @@
 # %% auto #0
 __all__ = ['promotion_table']
 
-# %% ../../nbs/cells/31_outside.ipynb #b67ff9fe
+# %% ../../nbs/cells/31_outside.ipynb #929d9d05
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import pandas as pd
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import sha256
 from cellmri.cells.formats import read_videos
 from cellmri.cells.metric import Score
 from cellmri.cells.movies import in_image
-from cellmri.cells.policy_runs import check_finished
 from cellmri.cells.promotion import judge_change
-from cellmri.cells.reports import looks_at, mismatch_of, paired_verdict
-from cellmri.cells.runs import CellRun, score_cases
-from cellmri.evidence.gates import Promotion, separation_gate
+from cellmri.cells.results.reports import panel_of, statistics
+from cellmri.cells.runs import CellRun
+from cellmri.evidence.comparison import Arm, Mismatch, compare_arms
+from cellmri.evidence.gates import Promotion, separation_gate, verdict_gate
+from cellmri.evidence.ledger import Panel
 from cellmri.evidence.provenance import Grade, read_origin, worst
-from cellmri.evidence.verdict import Verdict
+from cellmri.evidence.seeds import seed_runs
 
-# %% ../../nbs/cells/31_outside.ipynb #5d8e4cc8
+# %% ../../nbs/cells/31_outside.ipynb #88ed58ad
+def require_same_truth(a: CellRun, b: CellRun) -> None:
+    first, second = a.run.identity, b.run.identity
+    if unpaired := sorted(first["truth"].keys() ^ second["truth"].keys()):
+        raise Mismatch(f"The runs were scored on different videos: only one has {first_few(unpaired)}.")
+    if changed := [video for video, truth in first["truth"].items() if second["truth"][video] != truth]:
+        raise Mismatch(f"The runs were scored against different truth for {first_few(changed)}.")
+    if (a.recipe.score, first["dense"], first["voxel"]) != (b.recipe.score, second["dense"], second["voxel"]):
+        raise Mismatch("The runs were scored differently: their reach, rules, --dense or --voxel are not the same.")
+    if first.get("tag") != second.get("tag"):
+        raise Mismatch("The runs were scored against different truth: their --tag is not the same.")
+
+# %% ../../nbs/cells/31_outside.ipynb #b7fb74c1
 @dataclass(frozen=True)
 class _Side:
+    """A score and a hash for each seed."""
+
     name: str
-    score: Score
+    scores: list[Score]
     grade: Grade
-    hash: str
+    hashes: list[str]
+    split: pd.DataFrame | None = None
+
+
+def _of_seeds(seeds: Sequence[CellRun]) -> _Side:
+    scores, grade = [cells.score() for cells in seeds], worst(cells.origin.grade for cells in seeds)
+    return _Side(seeds[0].run.path.name, scores, grade, [cells.run.hash for cells in seeds], seeds[0].split)
 
 
 def _imported(path: Path, cells: CellRun, held_out: bool) -> _Side:
-    """Vouching lifts only the lack of a record. It cannot overrule one."""
-    check_finished(cells)
-    identity, truth = cells.run.identity, cells._truths
-    voxel = tuple(identity["voxel"]) if identity["voxel"] else None
-    pred, _ = read_videos(path, voxel, {name: lineage.voxel_um for name, lineage in truth.items()})
-    if missing := [name for name in truth if name not in pred]:
+    cells.require_finished()
+    voxel = tuple(cells.run.identity["voxel"] or ()) or None
+    pred, _ = read_videos(path, voxel, {name: lineage.voxel_um for name, lineage in cells.truths.items()})
+    if missing := [name for name in cells.truths if name not in pred]:
         raise InputError(
             f"{path} has no lineage for {first_few(missing)}, which {cells.run.path} has. Predict every video."
         )
-    for name, video in cells._videos.items():
+    for name, video in cells.videos.items():
         pred[name] = in_image(pred[name], video.movie()) if video.is_movie else pred[name]
     origin = read_origin(path, cells.unit)
     grade = Grade("declared", cells.unit) if held_out and not origin.parts else origin.grade
-    return _Side(path.name, score_cases(cells, pred), grade, sha256(path))
+    return _Side(path.name, [cells.score_of(pred)], grade, [sha256(path)])
 
 
-def _sides(a: str | Path, b: str | Path, held_out: bool) -> tuple[CellRun, _Side, _Side]:
-    runs = {path: CellRun(path) for path in map(Path, (a, b)) if (path / "run.json").exists()}
-    if not runs:
-        raise InputError(f"Neither {a} nor {b} is a run of `cells oof`. One must be, since it brings the truth.")
-    cells, *others = runs.values()
-    if others and (mismatch := mismatch_of(cells, others[0])):
-        raise InputError(f"{mismatch} Make both runs from the same data.")
-    own = {path: _Side(path.name, run.score(), run.origin.grade, run.run.hash) for path, run in runs.items()}
-    first, second = (own.get(path) or _imported(path, cells, held_out) for path in map(Path, (a, b)))
-    return cells, first, second
+def _sides(paths: Sequence[str | Path], held_out: bool) -> tuple[list[CellRun], list[_Side]]:
+    runs = {path: list(map(CellRun, seed_runs(path))) for path in paths if Path(path, "run.json").exists()}
+    if not (every := [cells for seeds in runs.values() for cells in seeds]):
+        raise InputError(f"None of {first_few(paths)} is a run of `cells oof`. One must be, since it brings the truth.")
+    for other in every:
+        other.require_folds()
+        require_same_truth(every[0], other)
+    return every, [
+        _of_seeds(runs[path]) if path in runs else _imported(Path(path), every[0], held_out) for path in paths
+    ]
+
+# %% ../../nbs/cells/31_outside.ipynb #213e06b2
+def _arms(runs: Sequence[CellRun], sides: Sequence[_Side]) -> tuple[list[Arm], pd.Series, Panel]:
+    coarsest = min(runs, key=lambda cells: cells.split[cells.unit].nunique())
+    videos, arms = coarsest.split["video"], []
+    scores = iter(statistics([score for side in sides for score in side.scores], videos))
+    for side in sides:
+        folds = None if side.split is None else side.split.set_index("video")["fold"][videos].to_numpy()
+        arms.append(Arm(side.name, side.grade, [next(scores) for _ in side.scores], side.hashes, folds))
+    return arms, coarsest.split[coarsest.unit], panel_of(runs[0])
 
 
-def compare_with_run(a: str | Path, b: str | Path, held_out: bool) -> Verdict:
-    cells, first, second = _sides(a, b, held_out)
-    grades, names = (first.grade, second.grade), (first.name, second.name)
-    return paired_verdict(
-        first.score, second.score, cells.unit, grades, names, looks_at(cells, first.hash, second.hash)
-    )
+def arms_of(paths: Sequence[str | Path], held_out: bool = False) -> tuple[list[Arm], pd.Series, Panel]:
+    """The arguments of `compare_arms`, for runs and for files or folders of lineages."""
+    return _arms(*_sides(paths, held_out))
 
-# %% ../../nbs/cells/31_outside.ipynb #7143da84
+# %% ../../nbs/cells/31_outside.ipynb #c3c30abb
 def promotion_table(baseline: str | Path, challenger: str | Path, *, held_out: bool = False) -> Promotion:
     """The gates for a challenger against a baseline. One is a run; the other is a run, or a file or folder of lineages."""
-    cells, first, second = _sides(baseline, challenger, held_out)
-    separation = separation_gate(worst([first.grade, second.grade]), [])
-    return judge_change(first.score, second.score, cells.recipe.policy.gates, also={"separation": separation})
+    runs, (first, second) = _sides([baseline, challenger], held_out)
+    also = {"separation": separation_gate(worst([first.grade, second.grade]), [])}
+    if first.split is not None and second.split is not None:
+        also["verdict"] = verdict_gate(compare_arms(*_arms(runs, [first, second]))[0])
+    return judge_change(first.scores[0], second.scores[0], runs[0].recipe.policy.gates, also=also)

@@ -126,18 +126,22 @@ def plot_trees(lineage: Lineage, *, trees: int = 8, title: str = "") -> Figure:
         axes.set(xticks=[], ylabel="frame", title=title)
     return drawn
 
-# %% ../../nbs/cells/08_plots.ipynb #63ec4d7a
+# %% ../../nbs/cells/08_plots.ipynb #a23dc3c7
 def plot_scores(scores: Mapping[str, Score], by: str = "video") -> Figure:
-    """Each group's two Jaccards under each of some trackers."""
+    """Each group's edge and division figures under each of some trackers."""
     tables = {name: score.table(by).set_index(by) for name, score in scores.items()}
+    dense = all(score.is_dense for score in scores.values())
+    columns = ("dense_edge_jaccard", "division_f1") if dense else ("edge_jaccard", "division_jaccard")
     groups = next(iter(tables.values())).index
     with figure(1, 2, (9, min(1.4 + 0.25 * len(groups), 9)), sharey=True) as (drawn, panels):
-        for axes, column in zip(panels, ("edge_jaccard", "division_jaccard"), strict=True):
+        for axes, column in zip(panels, columns, strict=True):
             values = pd.DataFrame({name: table[column] for name, table in tables.items()}, groups)
             axes.hlines(groups, values.min(axis=1), values.max(axis=1), color="lightgrey")
             for name, colour in zip(values, ["grey", *PALETTE], strict=False):
                 axes.plot(values[name], groups, "o", color=colour, label=name)
-            axes.set(xlabel=column.replace("_j", " J"), ylim=(len(groups) - 0.5, -0.5))
+            axes.set(
+                xlabel=column.replace("_j", " J").replace("_f", " F").replace("_", " "), ylim=(len(groups) - 0.5, -0.5)
+            )
         panels[0].set(ylabel=by, **({"yticks": []} if len(groups) > 40 else {}))
         drawn.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(tables))
     return drawn

@@ -66,7 +66,7 @@ def chosen_edits(policy: Policy, proposals: pd.DataFrame, edges: int) -> pd.Data
         )
     return proposals.iloc[selected(policy, proposals, policy.scorer(proposals), edges)]
 
-# %% ../../nbs/cells/17_policies.ipynb #c1fa3c56
+# %% ../../nbs/cells/17_policies.ipynb #03dca25b
 def apply_policies(
     lineage: Lineage, policies: Sequence[Policy], *, candidates: Lineage | None = None, center: Center | None = None
 ) -> Lineage:
@@ -80,7 +80,7 @@ def apply_policies(
 
 def write_policies(policies: Sequence[Policy], path: str | Path) -> None:
     """Save policies as JSON."""
-    write_record(path, "policies", {"policies": [asdict(policy) for policy in policies]})
+    write_record(path, "policies", {"policies": [asdict(policy) for policy in policies]}, internal=False)
 
 
 def read_policies(path: str | Path) -> list[Policy]:

@@ -50,11 +50,11 @@ class GateSettings:
     min_better_share: Share = 0.6
     max_firing_ratio: Weight = 3.0
 
-# %% ../../nbs/cells/18_promotion.ipynb #75cefde0
+# %% ../../nbs/cells/18_promotion.ipynb #0b2c4ed0
 def _jaccards(score: Score, dense: bool) -> Floats:
     """Of edges and of divisions, pooled and unadjusted."""
     if dense:
-        return np.nan_to_num(score.dense[["dense_edge_jaccard", "division_f1"]].to_numpy())
+        return np.asarray(score.dense[["dense_edge_jaccard", "division_f1"]].fillna(0))
     counts = score.counts[COUNTS].to_numpy(dtype=float).sum(axis=0).reshape(2, 3)
     return np.nan_to_num(ratio(counts[:, 0], counts.sum(axis=1)))
 

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PolicySettings', 'PolicyEvaluation', 'try_policies']
 
-# %% ../../nbs/cells/20_trials.ipynb #ffce3ac5
+# %% ../../nbs/cells/20_trials.ipynb #29d33577
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from cellmri.cells.calibrating import (
     ScoredProposals,
     Scoring,
     fit_policy,
-    make_lesson,
+    score_proposals,
 )
 from cellmri.cells.errors.counterfactuals import DELTAS, interaction, score_changes
 from cellmri.cells.lineage import Lineage
@@ -41,9 +41,10 @@ from cellmri.cells.policies import (
 )
 from cellmri.cells.promotion import GateSettings, edits_gate, firing_gate, judge_change, replay_gate
 from cellmri.cells.proposals.operators import DivisionRecovery, EdgeReplacement, OwnProposer
+from cellmri.evidence.crossfit import CrossFit, cross_fit
 from cellmri.evidence.folds import Round, role_unit, rotate_roles
 from cellmri.evidence.gates import GateResult, Promotion, separation_gate
-from cellmri.evidence.provenance import Exposure, Origin, Provenance
+from cellmri.evidence.provenance import Exposure, Groups, Origin, Provenance, groups_of
 
 Retrack = Callable[[HeldOutVideo], HeldOutVideo]
 FINER_UNITS = "Time blocks would do: run `cells oof` with --group-by block. Or add videos."
@@ -84,18 +85,9 @@ class PolicyEvaluation:
         title = f"Policy {self.policy.kind}: {len(self.edits):,} edits, {scores}, {self.origin.grade.level} by {self.origin.unit}"
         return "\n".join([title, *self.notes, repr(self.promotion)])
 
-# %% ../../nbs/cells/20_trials.ipynb #a4eee6d8
-def second_stage(name: str, uses: Sequence[Exposure], sources: Sequence[HeldOutVideo]) -> Provenance:
-    trackers = {video.provenance.hash: video.provenance for video in sources}
-    return Provenance(name, tuple(uses), fitted_on=tuple(trackers.values()))
-
-
-def _history(kind: str, roles: Round, videos: Sequence[HeldOutVideo], dataset: str) -> Provenance:
-    uses = [
-        Exposure.to(roles.fit, "calibration", dataset, "truth"),
-        Exposure.to(roles.calibration, "selection", dataset, "truth"),
-    ]
-    return second_stage(f"{kind} policy", uses, [videos[row] for row in (*roles.fit.index, *roles.calibration.index)])
+# %% ../../nbs/cells/20_trials.ipynb #ca8c85f9
+def first_stage(videos: Sequence[HeldOutVideo], cases: pd.DataFrame) -> list[tuple[Provenance, Groups]]:
+    return [(video.provenance, groups_of(cases.iloc[[row]])) for row, video in enumerate(videos)]
 
 
 def video_cases(videos: Sequence[HeldOutVideo]) -> pd.DataFrame:
@@ -104,10 +96,10 @@ def video_cases(videos: Sequence[HeldOutVideo]) -> pd.DataFrame:
         raise InputError("Each video needs the same `groups`: its embryo first, and a name of its own last.")
     return cases
 
-# %% ../../nbs/cells/20_trials.ipynb #953192de
+# %% ../../nbs/cells/20_trials.ipynb #de6c92f6
 @dataclass(frozen=True)
 class _NestedValidation:
-    """What stays the same from one policy's trial to the next."""
+    """What stays the same from one policy's evaluation to the next."""
 
     settings: PolicySettings
     scoring: Scoring
@@ -131,29 +123,29 @@ def _as_deployed(policy: Policy) -> Policy:
         return read_policies(Path(folder) / "policies.json")[0]
 
 
-def _replayed(lesson: ScoredProposals, policy: Policy, again: HeldOutVideo) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
+def _replayed(example: ScoredProposals, policy: Policy, again: HeldOutVideo) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """The proposals, and the edits: as in fitting, and from a saved policy on a fresh lineage."""
     deployed = _as_deployed(policy)
     proposals = propose(deployed.operator, again.lineage, again.candidates, again.center)
-    if list(proposals) != list(lesson.proposals):
-        return [(lesson.proposals, proposals)]
-    old = chosen_edits(policy, lesson.proposals, len(lesson.video.lineage.edges))
+    if list(proposals) != list(example.proposals):
+        return [(example.proposals, proposals)]
+    old = chosen_edits(policy, example.proposals, len(example.video.lineage.edges))
     new = chosen_edits(deployed, proposals, len(again.lineage.edges))
-    return [(lesson.proposals, proposals), (old.sort_index(), new.sort_index())]
+    return [(example.proposals, proposals), (old.sort_index(), new.sort_index())]
 
 
-def _firing(lessons: Sequence[ScoredProposals], edits: pd.DataFrame) -> pd.DataFrame:
-    labelled, fired = sum(lesson.labelled for lesson in lessons), int(edits["labelled"].sum())
-    cells = [labelled, sum(len(lesson.video.lineage) for lesson in lessons) - labelled]
+def _firing(examples: Sequence[ScoredProposals], edits: pd.DataFrame) -> pd.DataFrame:
+    labelled, fired = sum(example.labelled for example in examples), int(edits["labelled"].sum())
+    cells = [labelled, sum(len(example.video.lineage) for example in examples) - labelled]
     table = pd.DataFrame({"cells": cells, "edits": [fired, len(edits) - fired]}, ["labelled", "unlabelled"])
     return table.assign(rate=table["edits"] / table["cells"].clip(lower=1))
 
 
-def _rounds_table(court: _NestedValidation, policies: Sequence[Policy]) -> pd.DataFrame:
+def _rounds_table(validation: _NestedValidation, policies: Sequence[Policy]) -> pd.DataFrame:
     rows = [
-        {role: first_few(groups, 6) for role, groups in roles.groups(court.unit).items()}
+        {role: first_few(groups, 6) for role, groups in roles.groups(validation.unit).items()}
         | {"enabled": policy.enabled, **policy.thresholds}
-        for roles, policy in zip(court.rounds, policies, strict=True)
+        for roles, policy in zip(validation.rounds, policies, strict=True)
     ]
     table = pd.DataFrame(rows, pd.Index([*range(len(rows) - 1), "deployed"], name="round"))
     return table.assign(reason=[policy.reason for policy in policies])
@@ -171,55 +163,54 @@ def blank_policies(settings: PolicySettings) -> list[Policy]:
         for step in settings.steps
     ]
 
-# %% ../../nbs/cells/20_trials.ipynb #fc42eef6
+# %% ../../nbs/cells/20_trials.ipynb #4463cea8
 def _fit_rounds(
-    blank: Policy, videos: Sequence[HeldOutVideo], court: _NestedValidation
-) -> tuple[list[ScoredProposals], list[Policy]]:
-    lessons = [make_lesson(blank, video, court.scoring) for video in progress(videos, f"Pricing {blank.kind}")]
-    policies = []
-    for roles in progress(court.rounds, f"Fitting {blank.kind}"):
-        fit, calibration = ([lessons[row] for row in cases.index] for cases in (roles.fit, roles.calibration))
-        policies.append(fit_policy(blank, fit, calibration, court.settings.calibration, court.scoring))
-    return lessons, policies
-
-
-def _origin(kind: str, videos: Sequence[HeldOutVideo], court: _NestedValidation) -> Origin:
-    histories = [_history(kind, roles, videos, court.dataset) for roles in court.rounds]
-    parts = [
-        (replace(histories[court.round_of(row)], parents=(video.provenance,)), court.cases.iloc[[row]])
-        for row, video in enumerate(videos)
+    blank: Policy, videos: Sequence[HeldOutVideo], validation: _NestedValidation
+) -> tuple[list[ScoredProposals], CrossFit[Policy]]:
+    examples = [
+        score_proposals(blank, video, validation.scoring) for video in progress(videos, f"Scoring {blank.kind} edits")
     ]
-    return Origin.of(court.unit, parts)
 
-# %% ../../nbs/cells/20_trials.ipynb #5d07bd43
-def _trial(
-    lessons: Sequence[ScoredProposals], policies: Sequence[Policy], replayed: GateResult, court: _NestedValidation
+    def fit(roles: Round) -> Policy:
+        fitting, calibration = ([examples[row] for row in cases.index] for cases in (roles.fit, roles.calibration))
+        return fit_policy(blank, fitting, calibration, validation.settings.calibration, validation.scoring)
+
+    trackers = first_stage(videos, validation.cases)
+    return examples, cross_fit(
+        f"{blank.kind} policy", fit, validation.rounds, validation.unit, trackers, validation.dataset
+    )
+
+# %% ../../nbs/cells/20_trials.ipynb #936aa09e
+def _evaluate(
+    examples: Sequence[ScoredProposals], found: CrossFit[Policy], replayed: GateResult, validation: _NestedValidation
 ) -> PolicyEvaluation:
-    videos, final, limits = [lesson.video for lesson in lessons], policies[-1], court.settings.gates
+    policies = found.fitted
+    videos, final, limits = [example.video for example in examples], policies[-1], validation.settings.gates
     sizes = pd.DataFrame({"edges": [len(video.lineage.edges) for video in videos]})
     chosen = [
-        chosen_edits(policies[court.round_of(row)], lesson.proposals, sizes["edges"][row]).index.to_numpy()
-        for row, lesson in enumerate(lessons)
+        chosen_edits(policies[validation.round_of(row)], example.proposals, sizes["edges"][row]).index.to_numpy()
+        for row, example in enumerate(examples)
     ]
     sizes["edits"] = [len(rows) for rows in chosen]
     lineages, counts = zip(
-        *(lesson.carry_out(rows, court.scoring) for lesson, rows in zip(lessons, chosen, strict=True)), strict=True
+        *(example.carry_out(rows, validation.scoring) for example, rows in zip(examples, chosen, strict=True)),
+        strict=True,
     )
-    before, after = court.scored([lesson.counts for lesson in lessons]), court.scored(counts)
+    before, after = validation.scored([example.counts for example in examples]), validation.scored(counts)
     edits = pd.concat(
-        [lesson.priced.iloc[rows] for lesson, rows in zip(lessons, chosen, strict=True)], ignore_index=True
+        [example.deltas.iloc[rows] for example, rows in zip(examples, chosen, strict=True)], ignore_index=True
     )
     edits["delta_score"] = score_changes(before, np.repeat(sizes.index, sizes["edits"]), edits[DELTAS].to_numpy())
-    origin, firing = _origin(final.kind, videos, court), _firing(lessons, edits)
+    origin, firing = found.origin, _firing(examples, edits)
     own_gates = {
         "edits": edits_gate(sizes, limits),
         "replay": replayed,
-        "separation": separation_gate(origin.grade, [roles.groups(court.unit) for roles in court.rounds]),
+        "separation": separation_gate(origin.grade, [roles.groups(validation.unit) for roles in validation.rounds]),
         "firing": firing_gate(firing, limits.max_firing_ratio),
         "calibration": GateResult(final.enabled, float(final.enabled), "= 1", f"For deployment: {final.reason}"),
     }
-    promotion = judge_change(before, after, limits, also=own_gates, seed=court.seed)
-    everything = Exposure.to(court.cases, "selection", court.dataset, "truth")
+    promotion = judge_change(before, after, limits, also=own_gates, seed=validation.seed)
+    everything = Exposure.to(validation.cases, "selection", validation.dataset, "truth")
     return PolicyEvaluation(
         policy=replace(final, enabled=promotion.promoted, reason=f"It was {promotion.outcome}."),
         promotion=promotion,
@@ -229,10 +220,10 @@ def _trial(
         edits=edits,
         interaction=interaction(before, after, edits),
         firing=firing,
-        rounds=_rounds_table(court, policies),
+        rounds=_rounds_table(validation, policies),
         origin=origin,
-        provenance=second_stage(f"{final.kind} policy", [everything], videos),
-        notes=unit_notes(court.cases, court.unit),
+        provenance=replace(found.provenances[-1], exposures=(everything,)),
+        notes=unit_notes(validation.cases, validation.unit),
     )
 
 
@@ -241,7 +232,7 @@ def unit_notes(cases: pd.DataFrame, unit: str) -> tuple[str, ...]:
     note = f"The roles were split by {unit}, across {embryos} embryo(s). This does not show that the result holds on a new embryo."
     return () if unit == "embryo" else (note,)
 
-# %% ../../nbs/cells/20_trials.ipynb #02ad3423
+# %% ../../nbs/cells/20_trials.ipynb #ae0317b3
 def try_policies(
     videos: Sequence[HeldOutVideo],
     settings: PolicySettings = PolicySettings(),
@@ -254,27 +245,33 @@ def try_policies(
     dataset: str = "cells",
     seed: int = 0,
 ) -> list[PolicyEvaluation]:
-    """A trial for each policy. `replay` tracks a video afresh as deployment would; without it, only the saved policy is replayed."""
+    """An evaluation for each policy. `replay` tracks a video afresh as deployment would; without it, only the saved policy is replayed."""
     cases = video_cases(videos)
     unit = role_unit(cases, group_by, FINER_UNITS)
     rounds = rotate_roles(cases, unit, settings.folds, np.random.default_rng(seed))
-    court = _NestedValidation(settings, Scoring(reach_um, rules, dense), cases, unit, rounds, dataset, seed)
+    validation = _NestedValidation(settings, Scoring(reach_um, rules, dense), cases, unit, rounds, dataset, seed)
     sample = np.unique(np.linspace(0, len(videos) - 1, settings.gates.replayed_videos).round().astype(int)).tolist()
     fresh = {row: replay(videos[row]) if replay else videos[row] for row in progress(sample, "Replaying")}
     path = "the tracker and the saved policy" if replay else "the saved policy alone"
-    trials = []
+    evaluations = []
     for blank in blank_policies(settings):
-        lessons, policies = _fit_rounds(blank, videos, court)
-        own = {row: policies[court.round_of(row)] for row in sample}
-        tables = {videos[row].name: _replayed(lessons[row], own[row], fresh[row]) for row in sample}
-        trial = _trial(lessons, policies, replay_gate(tables, path, settings.gates.max_feature_difference), court)
-        trials.append(trial)
-        if trial.promotion.promoted:
+        examples, found = _fit_rounds(blank, videos, validation)
+        own = {row: found.fitted[validation.round_of(row)] for row in sample}
+        tables = {videos[row].name: _replayed(examples[row], own[row], fresh[row]) for row in sample}
+        evaluation = _evaluate(
+            examples, found, replay_gate(tables, path, settings.gates.max_feature_difference), validation
+        )
+        evaluations.append(evaluation)
+        if evaluation.promotion.promoted:
             videos = [
-                replace(video, lineage=trial.lineages[video.name], provenance=provenance)
-                for video, (provenance, _) in zip(videos, trial.origin.parts, strict=True)
+                replace(
+                    video,
+                    lineage=evaluation.lineages[video.name],
+                    provenance=replace(found.provenances[validation.round_of(row)], parents=(video.provenance,)),
+                )
+                for row, video in enumerate(videos)
             ]
             for row, video in fresh.items():
                 edited = apply_policies(video.lineage, [own[row]], candidates=video.candidates, center=video.center)
                 fresh[row] = replace(video, lineage=edited)
-    return trials
+    return evaluations

@@ -17,15 +17,17 @@ from tempfile import mkdtemp
 import numpy as np
 import pandas as pd
 
-from cellmri.app.cells_oof import cells_oof, cells_policy
+from cellmri.app.cells_oof import cells_oof
+from cellmri.app.cells_policy import cells_policy
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.files import read_record
-from cellmri.cells.errors.taxonomy import dissect, plot_anatomy
+from cellmri.cells.errors.taxonomy import classify_errors
+from cellmri.cells.errors.views import plot_errors
 from cellmri.cells.formats import read_lineages
-from cellmri.cells.policy_runs import plot_gains
 from cellmri.cells.repair.edits import cell_spacing_um, spans
 from cellmri.cells.repair.pipeline import STOCK_SPACING_UM
 from cellmri.cells.repair.steps import SafeDivisionSettings
+from cellmri.cells.results.reports import plot_gains
 
 data, work = fetch_dataset("ascidian"), Path(os.environ.get("CELLMRI_RUNS") or mkdtemp())
 os.environ["CELLMRI_LEDGER"] = str(work / "ledger")
@@ -66,14 +68,14 @@ pd.DataFrame.from_dict(
 
 # %%
 anchor, mended = with_policies("anchor-scaled")
-anatomy = dissect({name: anchor.lineage(name) for name in truth}, truth, dense=True)
-print(anatomy, end="\n\n")
+errors = classify_errors({name: anchor.lineage(name) for name in truth}, truth, dense=True)
+print(errors, end="\n\n")
 print(
-    "Score after each stage:",
-    *(f"{name}: {score.total:.4f}" for name, score in anchor.stage_scores().items()),
+    "Dense score after each stage:",
+    *(f"{name}: {score.objective:.4f}" for name, score in anchor.stage_scores().items()),
     sep="\n  ",
 )
-plot_anatomy(anatomy)
+plot_errors(errors)
 
 # %% [markdown]
 # Most missed divisions are `connected_without_fork`, which one more edge would mend. Those with a missing daughter are beyond any edit.
@@ -84,7 +86,7 @@ plot_anatomy(anatomy)
 verdicts(mended)
 gates = pd.read_csv(mended.run.path / "gates.csv")
 assert gates[gates["policy"] == "recovery"]["passed"].all() and mended.origin.grade.held_out
-assert mended.score().total - anchor.score().total >= 0.02
+assert mended.score().objective - anchor.score().objective >= 0.02
 
 # %%
 print(mended.score())

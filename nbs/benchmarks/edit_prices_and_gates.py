@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
-from cellmri.cells.errors.counterfactuals import DELTAS, price_edits
+from cellmri.cells.errors.counterfactuals import DELTAS, score_deltas
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.matching.dense import edge_keys
 from cellmri.cells.metric import COUNTS, Score, score_lineages
@@ -46,7 +46,7 @@ edits = pd.DataFrame(pred.ids[pairs], columns=["source", "target"]).assign(
 speeds = {}
 for rules in ("local", "component"):
     start = time.process_time()
-    prices = price_edits(pred, truth, edits, rules=rules)
+    prices = score_deltas(pred, truth, edits, rules=rules)
     ours = len(edits) / (time.process_time() - start)
     base, sample = (
         score_lineages(pred, truth, rules=rules).counts[COUNTS],

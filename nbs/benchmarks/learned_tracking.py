@@ -27,7 +27,8 @@ from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import open_movie
 from cellmri.cells.plots import plot_scores
 from cellmri.cells.recipes import cell_recipe
-from cellmri.cells.reports import replay, stage_table
+from cellmri.cells.results.replay import replay
+from cellmri.cells.results.reports import stage_table
 from cellmri.cells.simulate import simulate_embryos
 from cellmri.evidence.verdict import paired_bootstrap
 

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -352,7 +352,7 @@ score_lineages(pred, truth)
 
 # %%
 #| exporti
-Lineages = str | Path | pd.DataFrame | Videos
+Lineages: TypeAlias = str | Path | pd.DataFrame | Videos
 
 
 def read_both(
@@ -500,8 +500,6 @@ def score_difference(a: Score, b: Score, by: str = "video", seed: int = 0) -> Di
 # In eight toy videos one tracker finds the division in two, and the other in all.
 
 # %%
-from cellmri.cells.lineage import sketch
-
 whole, lost = sketch("0:20 1:20 2:10", "1:20 2:30"), sketch("0:20 1:20 2:10", "2:30")
 truth = dict.fromkeys("abcdefgh", whole)
 old = score_lineages(truth | dict.fromkeys("abcdef", lost), truth)

@@ -2,7 +2,7 @@
 # # Looking at tracks
 #
 # A score says how much is wrong, and a picture says what. Two pictures cover most needs: tracks over the image, to see whether they
-# follow the nuclei, and lineage trees, where a false division shows at once as a cell cycle that is too short.
+# follow the cells, and lineage trees, where a false division shows at once as a cell cycle that is too short.
 
 # %%
 #| default_exp cells.plots
@@ -97,7 +97,7 @@ def plot_tracks(
 
 
 # %% [markdown]
-# ## Do the annotations sit on the nuclei?
+# ## Do the annotations sit on the cells?
 #
 # A projection would hide a wrong z. So this picture cuts the image through one annotated cell, from above and from the side, and rings
 # the annotations that lie near each cut.
@@ -159,36 +159,46 @@ def plot_trees(lineage: Lineage, *, trees: int = 8, title: str = "") -> Figure:
 
 
 # %%
+from cellmri.cells.examples import example
 from cellmri.cells.lineage import sketch
-from cellmri.cells.simulate import Simulation, simulate_video
 
 assert tree_columns(sketch("0:0 1:0 2:1", "1:0 2:2", "0:9 1:9")).tolist() == [1, 1, 0.5, 1.5, 3.5, 3.5]
-movie, truth = simulate_video(Simulation(shape=(40, 1, 100, 130)), np.random.default_rng(0))
-plot_tracks(truth, movie, title="Simulated")
+worm = example()
+plot_trees(worm.baseline, title="The baseline tracker")
+
+# %% [markdown]
+# That is the [baseline tracker](22_examples.ipynb) on the real worm, where a true cell divides once or twice in this time. Below are its tracks over the
+# image, and the check on the truth.
 
 # %%
-plot_alignment(truth, movie, title="Simulated")
+plot_tracks(worm.baseline, worm.movie, truth=worm.truth, title="The baseline tracker")
 
 # %%
-plot_trees(truth, title="Simulated")
+plot_alignment(worm.truth, worm.movie)
 
 # %% [markdown]
 # ## Scores and weights, for the report
+#
+# A pooled gain may come from one video, so a report draws each group's figures under both trackers. With complete truth they are the dense ones.
 
 
 # %%
 #| exporti
 def plot_scores(scores: Mapping[str, Score], by: str = "video") -> Figure:
-    """Each group's two Jaccards under each of some trackers."""
+    """Each group's edge and division figures under each of some trackers."""
     tables = {name: score.table(by).set_index(by) for name, score in scores.items()}
+    dense = all(score.is_dense for score in scores.values())
+    columns = ("dense_edge_jaccard", "division_f1") if dense else ("edge_jaccard", "division_jaccard")
     groups = next(iter(tables.values())).index
     with figure(1, 2, (9, min(1.4 + 0.25 * len(groups), 9)), sharey=True) as (drawn, panels):
-        for axes, column in zip(panels, ("edge_jaccard", "division_jaccard"), strict=True):
+        for axes, column in zip(panels, columns, strict=True):
             values = pd.DataFrame({name: table[column] for name, table in tables.items()}, groups)
             axes.hlines(groups, values.min(axis=1), values.max(axis=1), color="lightgrey")
             for name, colour in zip(values, ["grey", *PALETTE], strict=False):
                 axes.plot(values[name], groups, "o", color=colour, label=name)
-            axes.set(xlabel=column.replace("_j", " J"), ylim=(len(groups) - 0.5, -0.5))
+            axes.set(
+                xlabel=column.replace("_j", " J").replace("_f", " F").replace("_", " "), ylim=(len(groups) - 0.5, -0.5)
+            )
         panels[0].set(ylabel=by, **({"yticks": []} if len(groups) > 40 else {}))
         drawn.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(tables))
     return drawn

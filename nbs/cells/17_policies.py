@@ -103,7 +103,7 @@ def apply_policies(
 
 def write_policies(policies: Sequence[Policy], path: str | Path) -> None:
     """Save policies as JSON."""
-    write_record(path, "policies", {"policies": [asdict(policy) for policy in policies]})
+    write_record(path, "policies", {"policies": [asdict(policy) for policy in policies]}, internal=False)
 
 
 def read_policies(path: str | Path) -> list[Policy]:

@@ -81,7 +81,7 @@ class GateSettings:
 def _jaccards(score: Score, dense: bool) -> Floats:
     """Of edges and of divisions, pooled and unadjusted."""
     if dense:
-        return np.nan_to_num(score.dense[["dense_edge_jaccard", "division_f1"]].to_numpy())
+        return np.asarray(score.dense[["dense_edge_jaccard", "division_f1"]].fillna(0))
     counts = score.counts[COUNTS].to_numpy(dtype=float).sum(axis=0).reshape(2, 3)
     return np.nan_to_num(ratio(counts[:, 0], counts.sum(axis=1)))
 

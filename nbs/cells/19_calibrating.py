@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Fitting and calibrating a policy
 #
-# Truth turns proposals into lessons: each is priced exactly, once. One set of videos then fits the scorer, and another picks its thresholds.
-# The policy has no way of forcing itself on. If no thresholds meet the requirements, it stays disabled.
+# Truth turns proposals into training examples: the exact change that each would make to the score is worked out once. One set of videos then fits the
+# scorer, and another picks its thresholds. The policy has no way of forcing itself on. If no thresholds meet the requirements, it stays disabled.
 
 # %%
 #| default_exp cells.calibrating
@@ -56,7 +56,7 @@ class CalibrationSettings:
 
 
 # %% [markdown]
-# ## Lessons
+# ## Scored proposals
 #
 # An edit is *judged* if it starts at a labelled cell or changes any count. The rest are neither right nor wrong, and teach nothing.
 
@@ -65,6 +65,8 @@ class CalibrationSettings:
 #| exporti
 @dataclass(frozen=True)
 class Scoring:
+    """The rules that videos are scored by."""
+
     reach_um: float
     rules: Rules
     dense: bool
@@ -75,11 +77,11 @@ class Scoring:
 
 @dataclass(frozen=True, eq=False)
 class ScoredProposals:
-    """A video's proposals with their prices, its counts before any edit, and how many of its nodes are labelled."""
+    """A video's proposals with their score deltas, its counts before any edit, and how many of its nodes are labelled."""
 
     video: HeldOutVideo
     proposals: pd.DataFrame
-    priced: pd.DataFrame
+    deltas: pd.DataFrame
     counts: Row
     labelled: int
 
@@ -92,7 +94,7 @@ class ScoredProposals:
         return after, count_row(self.video.name, found, scoring.dense)
 
 
-def make_lesson(policy: Policy, video: HeldOutVideo, scoring: Scoring) -> ScoredProposals:
+def score_proposals(policy: Policy, video: HeldOutVideo, scoring: Scoring) -> ScoredProposals:
     proposals = propose(policy.operator, video.lineage, video.candidates, video.center)
     recounter = Recounter(video.lineage, video.truth, scoring.reach_um, scoring.rules)
     base, changes = recounter.base, count_changes(recounter, proposals)
@@ -101,7 +103,7 @@ def make_lesson(policy: Policy, video: HeldOutVideo, scoring: Scoring) -> Scored
         [np.append(base.match, -1)[rows_in(base.pred.ids, proposals[end].to_numpy())] for end in ("source", "target")]
     )
     in_truth = np.isin(edge_keys(cells, len(base.truth)), edge_keys(base.truth.edges, len(base.truth)))
-    priced = proposals.assign(
+    deltas = proposals.assign(
         video=video.name,
         labelled=has_child[cells[:, 0]],
         judged=has_child[cells[:, 0]] | changes[:, :-1].any(axis=1),
@@ -109,7 +111,7 @@ def make_lesson(policy: Policy, video: HeldOutVideo, scoring: Scoring) -> Scored
         **dict(zip(DELTAS, changes.T, strict=True)),
     )
     return ScoredProposals(
-        video, proposals, priced, count_row(video.name, base, scoring.dense), int(has_child[base.match].sum())
+        video, proposals, deltas, count_row(video.name, base, scoring.dense), int(has_child[base.match].sum())
     )
 
 
@@ -118,7 +120,7 @@ def make_lesson(policy: Policy, video: HeldOutVideo, scoring: Scoring) -> Scored
 #
 # $$\phi^* = \arg\max_\phi \; S\big(\mathcal D_\text{calibration};\, R_\phi(\hat G)\big)$$
 #
-# Summed prices put the thresholds in order, cheaply. Since edits do not add up, the leader's edits are then made and scored as a whole, and
+# Summed deltas put the thresholds in order, cheaply. Since edits do not add up, the leader's edits are then made and scored as a whole, and
 # it is accepted only if that holds up.
 
 
@@ -153,20 +155,20 @@ def fit_policy(
     settings: CalibrationSettings,
     scoring: Scoring,
 ) -> Policy:
-    """The policy with a scorer from some lessons and thresholds from others; disabled if none will do."""
-    scorer = blank.operator.fit(pd.concat([lesson.priced for lesson in fit], ignore_index=True))
+    """The policy with a scorer from some examples and thresholds from others; disabled if none will do."""
+    scorer = blank.operator.fit(pd.concat([example.deltas for example in fit], ignore_index=True))
     if scorer is None:
         return replace(blank, reason="Truth confirms none of the proposals, so there is nothing to learn from.")
-    before = scoring.of([lesson.counts for lesson in calibration])
-    sizes = [len(lesson.priced) for lesson in calibration]
-    priced = pd.concat([lesson.priced for lesson in calibration], ignore_index=True)
-    worth = score_changes(before, np.repeat(np.arange(len(sizes)), sizes), priced[DELTAS].to_numpy())
-    scores, offers = [scorer(lesson.proposals) for lesson in calibration], []
+    before = scoring.of([example.counts for example in calibration])
+    sizes = [len(example.deltas) for example in calibration]
+    deltas = pd.concat([example.deltas for example in calibration], ignore_index=True)
+    worth = score_changes(before, np.repeat(np.arange(len(sizes)), sizes), deltas[DELTAS].to_numpy())
+    scores, offers = [scorer(example.proposals) for example in calibration], []
     for thresholds in blank.operator.grid():
         policy = replace(blank, scorer=scorer, thresholds=thresholds)
         chosen = [
-            selected(policy, lesson.proposals, own, len(lesson.video.lineage.edges))
-            for lesson, own in zip(calibration, scores, strict=True)
+            selected(policy, example.proposals, own, len(example.video.lineage.edges))
+            for example, own in zip(calibration, scores, strict=True)
         ]
         offers.append(
             (
@@ -178,9 +180,9 @@ def fit_policy(
 
     problems = []
     for policy, chosen, rows in sorted(offers, key=lambda offer: -worth[offer[2]].sum()):
-        problem = _shortfall(worth[rows][priced["judged"].to_numpy()[rows]], settings)
+        problem = _shortfall(worth[rows][deltas["judged"].to_numpy()[rows]], settings)
         if problem is None:
-            counts = [lesson.carry_out(own, scoring)[1] for lesson, own in zip(calibration, chosen, strict=True)]
+            counts = [example.carry_out(own, scoring)[1] for example, own in zip(calibration, chosen, strict=True)]
             problem = _instability(before, scoring.of(counts), settings)
         if problem is None:
             return replace(policy, enabled=True, reason="Its thresholds met the requirements.")
@@ -193,41 +195,18 @@ def fit_policy(
 # %% [markdown]
 # ## A try-out
 #
-# `forgetful` makes a dish of dividing cells, and the output of a tracker that never follows a second daughter. A policy fitted on one such
-# video and calibrated on another is switched on. Asked for more edits than there are divisions, it is not.
-
-
-# %%
-#| exporti
-def forgetful(name: str, seed: int, cells: int = 30, frames: int = 8) -> HeldOutVideo:
-    """A toy for examples and tests. Besides second daughters, its tracker drops one link in thirty."""
-    rng = np.random.default_rng(seed)
-    places = [np.array([20.0 * (cell // 6), 20.0 * (cell % 6)]) + rng.normal(0, 2, 2) for cell in range(cells)]
-    times, edges, lost = [0] * cells, [], []
-    for node, t in enumerate(times):
-        turn = rng.uniform(0, np.pi)
-        leaps = (
-            [np.zeros(2)]
-            if rng.random() > 0.04
-            else [side * np.array([np.cos(turn), np.sin(turn)]) for side in (5, -5)]
-        )
-        for number, leap in enumerate(leaps if t + 1 < frames else []):
-            edges.append((node, len(times)))
-            lost.append(number == 1 or rng.random() < 1 / 30)
-            times.append(t + 1)
-            places.append(places[node] + leap + rng.normal(0, 0.5, 2))
-    truth = Lineage.from_ids(range(len(times)), times, places, edges)
-    groups = {"embryo": name.partition("_")[0], "video": name}
-    return HeldOutVideo(groups, truth.keep_edges(~np.array(lost)), truth, provenance=Provenance("forgetful tracker"))
-
+# Six stretches of the **real** worm, from a tracker that never follows a second daughter. A policy fitted on three and calibrated on the others is switched on.
+# Asked for more edits than there are divisions, it is not.
 
 # %%
+from cellmri.cells.examples import undivided_videos
 from cellmri.cells.policies import EditCaps
 from cellmri.cells.proposals.operators import DivisionRecovery
 
-blank, scoring = Policy("recovery", DivisionRecovery(), EditCaps()), Scoring(3.0, "local", dense=True)
-fit, calibration = ([make_lesson(blank, forgetful(name, seed), scoring)] for seed, name in enumerate("ab"))
+blank, scoring = Policy("recovery", DivisionRecovery(), EditCaps()), Scoring(2.5, "local", dense=True)
+scored = [score_proposals(blank, video, scoring) for video in undivided_videos()]
+fit, calibration = scored[::2], scored[1::2]
 assert fit_policy(blank, fit, calibration, CalibrationSettings(), scoring).enabled
-refused = fit_policy(blank, fit, calibration, CalibrationSettings(min_edits=50), scoring)
+refused = fit_policy(blank, fit, calibration, CalibrationSettings(min_edits=500), scoring)
 assert not refused.enabled
 refused.reason

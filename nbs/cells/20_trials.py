@@ -1,5 +1,5 @@
 # %% [markdown]
-# # A policy on trial
+# # Evaluating a policy by nested cross-validation
 #
 # Now the parts come together. In each round a policy is fitted on some groups, calibrated on others, and applied to the rest. That edits
 # every video once, with a policy that never saw its group. The gates judge those edits. If they pass, one more policy, fitted and calibrated
@@ -31,7 +31,7 @@ from cellmri.cells.calibrating import (
     ScoredProposals,
     Scoring,
     fit_policy,
-    make_lesson,
+    score_proposals,
 )
 from cellmri.cells.errors.counterfactuals import DELTAS, interaction, score_changes
 from cellmri.cells.lineage import Lineage
@@ -49,9 +49,10 @@ from cellmri.cells.policies import (
 )
 from cellmri.cells.promotion import GateSettings, edits_gate, firing_gate, judge_change, replay_gate
 from cellmri.cells.proposals.operators import DivisionRecovery, EdgeReplacement, OwnProposer
+from cellmri.evidence.crossfit import CrossFit, cross_fit
 from cellmri.evidence.folds import Round, role_unit, rotate_roles
 from cellmri.evidence.gates import GateResult, Promotion, separation_gate
-from cellmri.evidence.provenance import Exposure, Origin, Provenance
+from cellmri.evidence.provenance import Exposure, Groups, Origin, Provenance, groups_of
 
 Retrack = Callable[[HeldOutVideo], HeldOutVideo]
 FINER_UNITS = "Time blocks would do: run `cells oof` with --group-by block. Or add videos."
@@ -98,23 +99,15 @@ class PolicyEvaluation:
 # %% [markdown]
 # ## What each round's policy has seen
 #
-# A policy is a light step. It saw the labels of its fit and calibration groups, and the out-of-fold output of *their* trackers, which did
-# train on the evaluated groups. That is what the grade `cross-fitted` means.
+# A policy is a second-stage model. It saw the labels of its fit and calibration groups, and the out-of-fold output of *their* trackers, which did
+# train on the evaluated groups. That is what the grade `cross-fitted` means, and [`cross_fit`](../evidence/10_crossfit.ipynb) records it, given which
+# tracker made which video.
 
 
 # %%
 #| exporti
-def second_stage(name: str, uses: Sequence[Exposure], sources: Sequence[HeldOutVideo]) -> Provenance:
-    trackers = {video.provenance.hash: video.provenance for video in sources}
-    return Provenance(name, tuple(uses), fitted_on=tuple(trackers.values()))
-
-
-def _history(kind: str, roles: Round, videos: Sequence[HeldOutVideo], dataset: str) -> Provenance:
-    uses = [
-        Exposure.to(roles.fit, "calibration", dataset, "truth"),
-        Exposure.to(roles.calibration, "selection", dataset, "truth"),
-    ]
-    return second_stage(f"{kind} policy", uses, [videos[row] for row in (*roles.fit.index, *roles.calibration.index)])
+def first_stage(videos: Sequence[HeldOutVideo], cases: pd.DataFrame) -> list[tuple[Provenance, Groups]]:
+    return [(video.provenance, groups_of(cases.iloc[[row]])) for row, video in enumerate(videos)]
 
 
 def video_cases(videos: Sequence[HeldOutVideo]) -> pd.DataFrame:
@@ -125,14 +118,18 @@ def video_cases(videos: Sequence[HeldOutVideo]) -> pd.DataFrame:
 
 
 # %% [markdown]
-# ## The trial
+# ## The rounds
+#
+# The groups take turns in the three roles. A last round evaluates nothing and uses all groups for the other two; its policy is the one to deploy.
+# Before that is trusted, some videos are tracked again as a user would track them, with the policy read back from its file, and must give the same
+# proposals and edits.
 
 
 # %%
 #| exporti
 @dataclass(frozen=True)
 class _NestedValidation:
-    """What stays the same from one policy's trial to the next."""
+    """What stays the same from one policy's evaluation to the next."""
 
     settings: PolicySettings
     scoring: Scoring
@@ -156,29 +153,29 @@ def _as_deployed(policy: Policy) -> Policy:
         return read_policies(Path(folder) / "policies.json")[0]
 
 
-def _replayed(lesson: ScoredProposals, policy: Policy, again: HeldOutVideo) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
+def _replayed(example: ScoredProposals, policy: Policy, again: HeldOutVideo) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """The proposals, and the edits: as in fitting, and from a saved policy on a fresh lineage."""
     deployed = _as_deployed(policy)
     proposals = propose(deployed.operator, again.lineage, again.candidates, again.center)
-    if list(proposals) != list(lesson.proposals):
-        return [(lesson.proposals, proposals)]
-    old = chosen_edits(policy, lesson.proposals, len(lesson.video.lineage.edges))
+    if list(proposals) != list(example.proposals):
+        return [(example.proposals, proposals)]
+    old = chosen_edits(policy, example.proposals, len(example.video.lineage.edges))
     new = chosen_edits(deployed, proposals, len(again.lineage.edges))
-    return [(lesson.proposals, proposals), (old.sort_index(), new.sort_index())]
+    return [(example.proposals, proposals), (old.sort_index(), new.sort_index())]
 
 
-def _firing(lessons: Sequence[ScoredProposals], edits: pd.DataFrame) -> pd.DataFrame:
-    labelled, fired = sum(lesson.labelled for lesson in lessons), int(edits["labelled"].sum())
-    cells = [labelled, sum(len(lesson.video.lineage) for lesson in lessons) - labelled]
+def _firing(examples: Sequence[ScoredProposals], edits: pd.DataFrame) -> pd.DataFrame:
+    labelled, fired = sum(example.labelled for example in examples), int(edits["labelled"].sum())
+    cells = [labelled, sum(len(example.video.lineage) for example in examples) - labelled]
     table = pd.DataFrame({"cells": cells, "edits": [fired, len(edits) - fired]}, ["labelled", "unlabelled"])
     return table.assign(rate=table["edits"] / table["cells"].clip(lower=1))
 
 
-def _rounds_table(court: _NestedValidation, policies: Sequence[Policy]) -> pd.DataFrame:
+def _rounds_table(validation: _NestedValidation, policies: Sequence[Policy]) -> pd.DataFrame:
     rows = [
-        {role: first_few(groups, 6) for role, groups in roles.groups(court.unit).items()}
+        {role: first_few(groups, 6) for role, groups in roles.groups(validation.unit).items()}
         | {"enabled": policy.enabled, **policy.thresholds}
-        for roles, policy in zip(court.rounds, policies, strict=True)
+        for roles, policy in zip(validation.rounds, policies, strict=True)
     ]
     table = pd.DataFrame(rows, pd.Index([*range(len(rows) - 1), "deployed"], name="round"))
     return table.assign(reason=[policy.reason for policy in policies])
@@ -200,67 +197,65 @@ def blank_policies(settings: PolicySettings) -> list[Policy]:
 
 
 # %% [markdown]
-# Every proposal is priced once, since its price does not depend on the policy. Each round then fits on some videos and sets its threshold on others. A
-# video's origin joins the history of the round that judged it to that of the tracker that made its lineage, so a leak in either one shows in the grade.
+# Every proposal is scored once, since what it would change does not depend on the policy. Each round then fits on some videos and sets its threshold on others.
 
 
 # %%
 #| exporti
 def _fit_rounds(
-    blank: Policy, videos: Sequence[HeldOutVideo], court: _NestedValidation
-) -> tuple[list[ScoredProposals], list[Policy]]:
-    lessons = [make_lesson(blank, video, court.scoring) for video in progress(videos, f"Pricing {blank.kind}")]
-    policies = []
-    for roles in progress(court.rounds, f"Fitting {blank.kind}"):
-        fit, calibration = ([lessons[row] for row in cases.index] for cases in (roles.fit, roles.calibration))
-        policies.append(fit_policy(blank, fit, calibration, court.settings.calibration, court.scoring))
-    return lessons, policies
-
-
-def _origin(kind: str, videos: Sequence[HeldOutVideo], court: _NestedValidation) -> Origin:
-    histories = [_history(kind, roles, videos, court.dataset) for roles in court.rounds]
-    parts = [
-        (replace(histories[court.round_of(row)], parents=(video.provenance,)), court.cases.iloc[[row]])
-        for row, video in enumerate(videos)
+    blank: Policy, videos: Sequence[HeldOutVideo], validation: _NestedValidation
+) -> tuple[list[ScoredProposals], CrossFit[Policy]]:
+    examples = [
+        score_proposals(blank, video, validation.scoring) for video in progress(videos, f"Scoring {blank.kind} edits")
     ]
-    return Origin.of(court.unit, parts)
+
+    def fit(roles: Round) -> Policy:
+        fitting, calibration = ([examples[row] for row in cases.index] for cases in (roles.fit, roles.calibration))
+        return fit_policy(blank, fitting, calibration, validation.settings.calibration, validation.scoring)
+
+    trackers = first_stage(videos, validation.cases)
+    return examples, cross_fit(
+        f"{blank.kind} policy", fit, validation.rounds, validation.unit, trackers, validation.dataset
+    )
 
 
 # %% [markdown]
-# The trial edits each video with the policy of its own round, and scores the edited lineage afresh: prices are for one edit at a time, and edits can
+# The evaluation edits each video with the policy of its own round, and scores the edited lineage afresh: deltas are for one edit at a time, and edits can
 # interact. The policy of the last round is the one to deploy, and it is switched on only if every gate passes.
 
 
 # %%
 #| exporti
-def _trial(
-    lessons: Sequence[ScoredProposals], policies: Sequence[Policy], replayed: GateResult, court: _NestedValidation
+def _evaluate(
+    examples: Sequence[ScoredProposals], found: CrossFit[Policy], replayed: GateResult, validation: _NestedValidation
 ) -> PolicyEvaluation:
-    videos, final, limits = [lesson.video for lesson in lessons], policies[-1], court.settings.gates
+    policies = found.fitted
+    videos, final, limits = [example.video for example in examples], policies[-1], validation.settings.gates
     sizes = pd.DataFrame({"edges": [len(video.lineage.edges) for video in videos]})
     chosen = [
-        chosen_edits(policies[court.round_of(row)], lesson.proposals, sizes["edges"][row]).index.to_numpy()
-        for row, lesson in enumerate(lessons)
+        chosen_edits(policies[validation.round_of(row)], example.proposals, sizes["edges"][row]).index.to_numpy()
+        for row, example in enumerate(examples)
     ]
     sizes["edits"] = [len(rows) for rows in chosen]
     lineages, counts = zip(
-        *(lesson.carry_out(rows, court.scoring) for lesson, rows in zip(lessons, chosen, strict=True)), strict=True
+        *(example.carry_out(rows, validation.scoring) for example, rows in zip(examples, chosen, strict=True)),
+        strict=True,
     )
-    before, after = court.scored([lesson.counts for lesson in lessons]), court.scored(counts)
+    before, after = validation.scored([example.counts for example in examples]), validation.scored(counts)
     edits = pd.concat(
-        [lesson.priced.iloc[rows] for lesson, rows in zip(lessons, chosen, strict=True)], ignore_index=True
+        [example.deltas.iloc[rows] for example, rows in zip(examples, chosen, strict=True)], ignore_index=True
     )
     edits["delta_score"] = score_changes(before, np.repeat(sizes.index, sizes["edits"]), edits[DELTAS].to_numpy())
-    origin, firing = _origin(final.kind, videos, court), _firing(lessons, edits)
+    origin, firing = found.origin, _firing(examples, edits)
     own_gates = {
         "edits": edits_gate(sizes, limits),
         "replay": replayed,
-        "separation": separation_gate(origin.grade, [roles.groups(court.unit) for roles in court.rounds]),
+        "separation": separation_gate(origin.grade, [roles.groups(validation.unit) for roles in validation.rounds]),
         "firing": firing_gate(firing, limits.max_firing_ratio),
         "calibration": GateResult(final.enabled, float(final.enabled), "= 1", f"For deployment: {final.reason}"),
     }
-    promotion = judge_change(before, after, limits, also=own_gates, seed=court.seed)
-    everything = Exposure.to(court.cases, "selection", court.dataset, "truth")
+    promotion = judge_change(before, after, limits, also=own_gates, seed=validation.seed)
+    everything = Exposure.to(validation.cases, "selection", validation.dataset, "truth")
     return PolicyEvaluation(
         policy=replace(final, enabled=promotion.promoted, reason=f"It was {promotion.outcome}."),
         promotion=promotion,
@@ -270,10 +265,10 @@ def _trial(
         edits=edits,
         interaction=interaction(before, after, edits),
         firing=firing,
-        rounds=_rounds_table(court, policies),
+        rounds=_rounds_table(validation, policies),
         origin=origin,
-        provenance=second_stage(f"{final.kind} policy", [everything], videos),
-        notes=unit_notes(court.cases, court.unit),
+        provenance=replace(found.provenances[-1], exposures=(everything,)),
+        notes=unit_notes(validation.cases, validation.unit),
     )
 
 
@@ -297,42 +292,48 @@ def try_policies(
     dataset: str = "cells",
     seed: int = 0,
 ) -> list[PolicyEvaluation]:
-    """A trial for each policy. `replay` tracks a video afresh as deployment would; without it, only the saved policy is replayed."""
+    """An evaluation for each policy. `replay` tracks a video afresh as deployment would; without it, only the saved policy is replayed."""
     cases = video_cases(videos)
     unit = role_unit(cases, group_by, FINER_UNITS)
     rounds = rotate_roles(cases, unit, settings.folds, np.random.default_rng(seed))
-    court = _NestedValidation(settings, Scoring(reach_um, rules, dense), cases, unit, rounds, dataset, seed)
+    validation = _NestedValidation(settings, Scoring(reach_um, rules, dense), cases, unit, rounds, dataset, seed)
     sample = np.unique(np.linspace(0, len(videos) - 1, settings.gates.replayed_videos).round().astype(int)).tolist()
     fresh = {row: replay(videos[row]) if replay else videos[row] for row in progress(sample, "Replaying")}
     path = "the tracker and the saved policy" if replay else "the saved policy alone"
-    trials = []
+    evaluations = []
     for blank in blank_policies(settings):
-        lessons, policies = _fit_rounds(blank, videos, court)
-        own = {row: policies[court.round_of(row)] for row in sample}
-        tables = {videos[row].name: _replayed(lessons[row], own[row], fresh[row]) for row in sample}
-        trial = _trial(lessons, policies, replay_gate(tables, path, settings.gates.max_feature_difference), court)
-        trials.append(trial)
-        if trial.promotion.promoted:
+        examples, found = _fit_rounds(blank, videos, validation)
+        own = {row: found.fitted[validation.round_of(row)] for row in sample}
+        tables = {videos[row].name: _replayed(examples[row], own[row], fresh[row]) for row in sample}
+        evaluation = _evaluate(
+            examples, found, replay_gate(tables, path, settings.gates.max_feature_difference), validation
+        )
+        evaluations.append(evaluation)
+        if evaluation.promotion.promoted:
             videos = [
-                replace(video, lineage=trial.lineages[video.name], provenance=provenance)
-                for video, (provenance, _) in zip(videos, trial.origin.parts, strict=True)
+                replace(
+                    video,
+                    lineage=evaluation.lineages[video.name],
+                    provenance=replace(found.provenances[validation.round_of(row)], parents=(video.provenance,)),
+                )
+                for row, video in enumerate(videos)
             ]
             for row, video in fresh.items():
                 edited = apply_policies(video.lineage, [own[row]], candidates=video.candidates, center=video.center)
                 fresh[row] = replace(video, lineage=edited)
-    return trials
+    return evaluations
 
 
 # %% [markdown]
-# Six toy videos, from two embryos. That is too few embryos for three roles, so they are split by video, and the result says so.
+# Six stretches of the **real** worm's lineage, as a tracker that links one to one would leave it: with no division at all. One embryo is too few for
+# three roles, so they are split by video, and the result says so.
 
 # %%
-from cellmri.cells.calibrating import forgetful
+from cellmri.cells.examples import undivided_videos
 
-videos = [forgetful(f"{'ab'[seed % 2]}_{seed}", seed) for seed in range(6)]
-(trial,) = try_policies(videos, PolicySettings(steps=("recovery",), folds=3), reach_um=3, dense=True)
-assert trial.policy.enabled and trial.origin.unit == "video" and trial.after.division_jaccard > 0.6
-trial
+(evaluation,) = try_policies(undivided_videos(), PolicySettings(steps=("recovery",), folds=3), reach_um=2.5, dense=True)
+assert evaluation.origin.unit == "video" and evaluation.after.division_jaccard > evaluation.before.division_jaccard == 0
+evaluation.promotion
 
 # %%
-trial.rounds
+evaluation.rounds

@@ -13,6 +13,8 @@
 #| exporti
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -38,9 +40,9 @@ from cellmri.cells.metric import (
 )
 from cellmri.cells.repair.edits import cell_spacing_um, link_probabilities, unused_ids
 from cellmri.cells.repair.pipeline import STOCK_SPACING_UM
-from cellmri.cells.trials import FINER_UNITS, second_stage, unit_notes, video_cases
-from cellmri.evidence.folds import assign_folds, role_unit
-from cellmri.evidence.provenance import Exposure, Grade, Origin
+from cellmri.cells.trials import FINER_UNITS, first_stage, unit_notes, video_cases
+from cellmri.evidence.crossfit import cross_fit, leave_folds_out
+from cellmri.evidence.folds import Round, assign_folds, role_unit
 from cellmri.evidence.verdict import Verdict, judge
 
 NEVER = 1e-4  # Probabilities are kept this far from 0 and 1.
@@ -182,8 +184,6 @@ assert likely(gate="consensus") == likely(weight=0) == [True, False, True, False
 
 # %%
 #| exporti
-
-
 BOXES = ["both_right", "only_anchor", "only_other", "both_wrong"]
 
 # %% [markdown]
@@ -289,8 +289,6 @@ found
 
 # %%
 #| exporti
-
-
 GraphStages = Callable[[Lineage], Lineage]
 
 
@@ -315,7 +313,8 @@ class BlendStudy:
     grid: pd.DataFrame
 
     def __repr__(self) -> str:
-        return "\n\n".join([repr(self.complementarity), str(self.fixed), str(self.joint)])
+        choices = f"Chosen without each fold:\n{self.choices.to_string(index=False)}"
+        return "\n\n".join([repr(self.complementarity), str(self.fixed), str(self.joint), choices])
 
 
 # %% [markdown]
@@ -338,25 +337,12 @@ def _best(counts: pd.DataFrame) -> tuple[int, str]:
     return best
 
 
-def _choose(counts: pd.DataFrame) -> pd.DataFrame:
-    """For each fold, the blend and graph settings of the three contestants, chosen on the other folds."""
-    rows = []
-    for fold in sorted(set(counts["fold"])):
-        calibration = counts[counts["fold"] != fold]
-        _, tuned = _best(calibration[calibration["blend"] == 0])
-        rows += [("anchor", fold, 0, tuned), ("fixed", fold, 1, tuned), ("joint", fold, *_best(calibration))]
-    return pd.DataFrame(rows, columns=["contestant", "fold", "blend", "graph"])
-
-
-def _grade(members: Sequence[Sequence[HeldOutVideo]], split: pd.DataFrame, unit: str, dataset: str) -> Grade:
-    parts = []
-    for _, own in split.groupby("fold"):
-        rest = split.drop(own.index)
-        sources = [member[row] for member in members for row in rest.index]
-        step = second_stage("graph settings", [Exposure.to(rest, "selection", dataset, "truth")], sources)
-        for row in own.index:
-            parts.append((replace(step, parents=tuple(member[row].provenance for member in members)), own.loc[[row]]))
-    return Origin.of(unit, parts).grade
+def _choose(counts: pd.DataFrame, roles: Round) -> list[tuple[str, int, int, str]]:
+    """For one fold, the blend and graph settings of the three contestants, chosen on the other folds."""
+    calibration = counts[counts["case"].isin(roles.calibration.index)]
+    fold = int(counts["fold"][counts["case"].isin(roles.evaluation.index)].iloc[0])
+    _, tuned = _best(calibration[calibration["blend"] == 0])
+    return [("anchor", fold, 0, tuned), ("fixed", fold, 1, tuned), ("joint", fold, *_best(calibration))]
 
 
 def _in_step(anchor: Sequence[HeldOutVideo], other: Sequence[HeldOutVideo]) -> list[HeldOutVideo]:
@@ -388,16 +374,23 @@ def study_blend(
     unit = role_unit(cases, group_by, FINER_UNITS, ("calibration", "evaluation"))
     split = assign_folds(cases, unit, min(6, cases[unit].nunique()), np.random.default_rng(seed))
     rows = []
-    for a, b, fold in progress(zip(anchor, other, split["fold"], strict=True), "Blending", len(anchor)):
+    for (case, fold), a, b in progress(zip(split["fold"].items(), anchor, other, strict=True), "Blending", len(anchor)):
         for number, blend in enumerate(tried):
             candidates = blend_candidates(a.candidates or a.lineage, b.candidates or b.lineage, blend)
             for name, stages in graphs.items():
                 found = audit(stages(candidates), a.truth, reach_um, rules)
-                rows.append({"blend": number, "graph": name, "fold": fold} | count_row(a.name, found, dense))
+                rows.append(
+                    {"blend": number, "graph": name, "fold": fold, "case": case} | count_row(a.name, found, dense)
+                )
     counts = pd.DataFrame(rows)
-    choices = _choose(counts)
+    rounds, trackers = leave_folds_out(cases, split["fold"]), first_stage(anchor, cases)
+    alone, both = (
+        cross_fit("graph settings", partial(_choose, counts), rounds, unit, members, dataset)
+        for members in (trackers, trackers + first_stage(other, cases))
+    )
+    choices = pd.DataFrame(chain(*both.fitted), columns=["contestant", "fold", "blend", "graph"])
     scores = {name: Score(own.merge(counts), rules, reach_um) for name, own in choices.groupby("contestant")}
-    grades = _grade([anchor], split, unit, dataset), _grade([anchor, other], split, unit, dataset)
+    grades = alone.origin.grade, both.origin.grade
 
     def verdict(contestant: str, name: str) -> Verdict:
         gain = score_difference(scores["anchor"], scores[contestant], seed=seed)
@@ -416,14 +409,13 @@ def study_blend(
 
 
 # %% [markdown]
-# A toy in which the two answers differ. Both trackers see the same evidence through noise of their own, and the second is far too timid: its
-# logits are all 6 lower. Under the anchor's threshold the blend loses most links. With a threshold of its own, it wins.
+# A case in which the two answers differ, on the **real** worm's cells with **simulated** link probabilities. Both trackers see the same evidence through
+# noise of their own, and the second is far too timid: its logits are all 6 lower. Under the anchor's threshold the blend loses most links. With a
+# threshold of its own, it wins.
 
 # %%
-from functools import partial
-
-from cellmri.cells.calibrating import forgetful
-from cellmri.cells.repair.edits import pairs_ahead, spans
+from cellmri.cells.examples import undivided_videos
+from cellmri.cells.repair.edits import pairs_ahead
 
 
 def above(least, candidates):
@@ -432,15 +424,15 @@ def above(least, candidates):
 
 def noisy(video, offset, rng):
     everyone = np.ones(len(video.truth), dtype=bool)
-    pairs = pairs_ahead(video.truth, everyone, everyone, 1, 20)
-    logits = np.where(spans(video.truth, pairs) < 6, 2, -2) + rng.normal(offset, 1.5, len(pairs))
+    pairs = pairs_ahead(video.truth, everyone, everyone, 1, 6)
+    logits = np.where(video.truth.parents[pairs[:, 1]] == pairs[:, 0], 2, -2) + rng.normal(offset, 1.5, len(pairs))
     candidates = replace(video.truth, edges=pairs, edge_data={"probability": expit(logits)})
     return replace(video, candidates=candidates, lineage=above(expit(offset), candidates))
 
 
-rng, videos = np.random.default_rng(0), [forgetful(f"{name}_1", seed, frames=4) for seed, name in enumerate("abcdef")]
+rng, videos = np.random.default_rng(0), undivided_videos()
 first, second = ([noisy(video, offset, rng) for video in videos] for offset in (0, -6))
 graphs = {f"above {least}": partial(above, least) for least in (0.5, 0.05)}
-study = study_blend(first, second, graphs, [TrackerBlend(0.5)], reach_um=3)
+study = study_blend(first, second, graphs, [TrackerBlend(0.5)], reach_um=1)
 assert (study.fixed.outcome, study.joint.outcome) == ("worse", "better") and study.complementarity.uplift > 0
 study.grid.round(3)

@@ -5,7 +5,7 @@
 #
 # | | Any one of |
 # |---|---|
-# | To track | `NAME.zarr`, `NAME.tif`, a folder `NAME` of TIFF frames, `NAME.detections.csv`, label images `NAME.detections.tif` |
+# | To track | A movie (`NAME.zarr`, `NAME.tif`, a folder `NAME` of frames, and so on), `NAME.detections.csv`, label images `NAME.detections.tif` |
 # | Truth | `NAME.geff`, `NAME.truth.csv`, `NAME.mastodon`, TrackMate's `NAME.truth.xml`, the Cell Tracking Challenge's `NAME_GT` |
 #
 # Crops of one embryo overlap, so the embryo matters as much as the video. It is the name up to the first underscore, unless a
@@ -20,13 +20,14 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted
 from pydantic import Field
 
+from cellmri.base.digests import digest
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import fingerprint, sha256
 from cellmri.base.tables import read_table, refuse_rows
@@ -35,7 +36,7 @@ from cellmri.cells.formats import lineage_files, read_lineage, video_name
 from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.io.tables import blamed_on
 from cellmri.cells.lineage import Ints, Lineage, Voxel, checked_voxel
-from cellmri.cells.movies import Movie, in_image, is_tiff, is_zarr, open_movie
+from cellmri.cells.movies import Movie, in_image, is_movie, is_zarr, open_movie
 
 # %% [markdown]
 # ## One video
@@ -62,6 +63,9 @@ class Video:
     channel: int | None = None
     part: tuple[str, str] | None = None
     tag: str | None = None
+    position: int | str | None = None
+    axes: str | None = None
+    pixels: bool = False
 
     @property
     def is_movie(self) -> bool:
@@ -73,15 +77,22 @@ class Video:
         return self.name
 
     def source(self) -> Movie | Detections:
-        if _is_detections(self.source_path) and is_tiff(self.source_path):
-            return detect_labels(open_movie(self.source_path, self.voxel_um))
-        if _is_detections(self.source_path):
-            return read_detections(self.source_path, self.voxel_um)
-        return self.movie()
+        if self.is_movie:
+            return self.frames_of()
+        if is_movie(self.source_path):
+            return detect_labels(self.movie())
+        return read_detections(self.source_path, self.voxel_um)
 
     def movie(self) -> Movie:
         """The whole of it, even for a part."""
-        return open_movie(self.source_path, self.voxel_um, self.channel)
+        channel = self.channel if self.is_movie else None
+        return open_movie(
+            self.source_path, self.voxel_um, channel, position=self.position, axes=self.axes, pixels=self.pixels
+        )
+
+    def frames_of(self) -> Movie:
+        """The frames that belong to this case."""
+        return self.movie()
 
     def truth(self) -> Lineage:
         """With a movie, measured from its first voxel. A Mastodon project in pixels takes the movie's voxel."""
@@ -92,12 +103,19 @@ class Video:
         return in_image(truth, self.movie()) if is_zarr(self.source_path) else truth
 
     def source_hash(self) -> str:
-        """Of a table, all of it. Movies run to terabytes, so of those, the shape and the middle of three frames."""
-        if isinstance(source := self.source(), Detections):
+        """Of every byte behind the movie or the detections."""
+        files = self.movie().files if is_movie(self.source_path) else (self.source_path,)
+        return digest(files[0]) if len(files) == 1 else digest(files)
+
+    def sample_hash(self) -> str:
+        """Of a movie as it is read: its shape, its voxel and the middle of three frames."""
+        if not self.is_movie:
+            self.source()
             return sha256(self.source_path)
-        z, y, x = (slice(max(size // 2 - 128, 0), size // 2 + 128) for size in source.shape[1:])
-        frames = (source.frame(t, (z, y, x)).tobytes() for t in sorted({0, len(source) // 2, len(source) - 1}))
-        return fingerprint([source.shape, source.voxel_um, *(hashlib.sha256(frame).hexdigest() for frame in frames)])
+        movie = self.frames_of()
+        z, y, x = (slice(max(size // 2 - 128, 0), size // 2 + 128) for size in movie.shape[1:])
+        frames = (movie.frame(t, (z, y, x)).tobytes() for t in sorted({0, len(movie) // 2, len(movie) - 1}))
+        return fingerprint([movie.shape, movie.voxel_um, *(hashlib.sha256(frame).hexdigest() for frame in frames)])
 
 
 # %% [markdown]
@@ -113,11 +131,7 @@ class Video:
 def _sources(folder: Path) -> dict[str, Path]:
     """Detections outrank a movie of the same name: whoever put them there wants them used."""
     paths = [path for path in natsorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
-    movies = [
-        path
-        for path in paths
-        if is_zarr(path) or is_tiff(path) or (path.is_dir() and any(map(is_tiff, path.iterdir())))
-    ]
+    movies = list(filter(is_movie, paths))
     sources: dict[str, Path] = {}
     for kind in ([path for path in movies if not _is_detections(path)], list(filter(_is_detections, paths))):
         named = {video_name(path): path for path in kind}
@@ -149,9 +163,13 @@ def embryos_of(folder: Path, names: Sequence[str]) -> dict[str, str]:
 # %%
 #| exporti
 def find_videos(
-    folder: str | Path, voxel: Sequence[float] | None = None, channel: int | None = None, tag: str | None = None
+    folder: str | Path,
+    voxel: Sequence[float] | None = None,
+    channel: int | None = None,
+    tag: str | None = None,
+    **reading: Any,
 ) -> list[Video]:
-    """The annotated videos of a folder, or of its `train` folder."""
+    """The annotated videos of a folder, or of its `train` folder. `reading` holds more options of `open_movie`."""
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the videos and their truth.")
@@ -169,7 +187,9 @@ def find_videos(
     if bare := [name for name in sources if name not in truths]:
         warn(f"{first_few(bare)} in {folder} has no truth, and is left out.")
     embryos, size = embryos_of(folder, names), None if voxel is None else checked_voxel(voxel)
-    return [Video(name, embryos[name], sources[name], truths[name], size, channel, tag=tag) for name in names]
+    return [
+        Video(name, embryos[name], sources[name], truths[name], size, channel, tag=tag, **reading) for name in names
+    ]
 
 
 def cases_of(videos: Sequence[Video]) -> pd.DataFrame:
@@ -208,6 +228,7 @@ cases
 
 
 UNITS = ("embryo", "video", "block", "lineage")
+_SHORTEST_BLOCK = 6  # A division is scored over four frames.
 
 
 # %%
@@ -244,15 +265,18 @@ class Block(Video):
 
     frames: range
 
+    def frames_of(self) -> Movie:
+        return clip(replace(self.movie(), name=self.name), self.frames)
+
     def source(self) -> Movie | Detections:
         if isinstance(whole := super().source(), Movie):
-            return clip(replace(whole, name=self.name), self.frames)
+            return whole
         kept = whole[(whole.frames >= self.frames.start) & (whole.frames < self.frames.stop)]
         return replace(kept, frames=kept.frames - self.frames.start)
 
     def truth(self) -> Lineage:
         """The estimate of all cells is shared out evenly over the frames."""
-        whole, source = super().truth(), super().source()
+        whole, source = super().truth(), self.movie() if self.is_movie else super().source()
         length = len(source) if isinstance(source, Movie) else source.frames.max(initial=0) + 1
         estimate = whole.estimated_nodes and whole.estimated_nodes * len(self.frames) / length
         return replace(clip_lineage(whole, self.frames), estimated_nodes=estimate)
@@ -323,8 +347,25 @@ def _bundles(video: Video, settings: PartSettings, dense: bool) -> list[Video]:
     ]
 
 
+# %% [markdown]
+# ## Which unit
+#
+# Several videos are split by embryo. A single movie is split by family, which answers the question that its owner usually has: how well are the cells that I
+# did not annotate tracked? That takes enough families, and says nothing about false cells. So with complete truth, or few families, it is cut into as
+# many blocks as fit.
+
+
 # %%
 #| exporti
+def default_unit(videos: Sequence[Video], settings: PartSettings, dense: bool) -> tuple[str, PartSettings]:
+    if len(videos) > 1 or not len(truth := videos[0].truth()):
+        return "embryo", settings
+    if not dense and truth.components.max() + 1 >= settings.count:
+        return "lineage", settings
+    fitting = (int(np.ptp(truth.frames)) + 1 + settings.buffer) // (_SHORTEST_BLOCK + settings.buffer)
+    return "block", replace(settings, count=int(np.clip(fitting, 2, settings.count)))
+
+
 def cut_videos(videos: Sequence[Video], unit: str, settings: PartSettings, dense: bool) -> list[Video]:
     """The cases of a run: the videos themselves, unless the unit is `block` or `lineage`."""
     if unit == "block":
@@ -345,8 +386,6 @@ def rejoined(videos: Sequence[Video]) -> list[Video]:
 
 
 # %%
-from tempfile import TemporaryDirectory
-
 from cellmri.cells.simulate import Simulation, simulate_embryos
 
 scratch = TemporaryDirectory()

@@ -19,12 +19,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cellmri.base.datasets import find_dataset
+from cellmri.cells.calibrating import HeldOutVideo
 from cellmri.cells.dataset import clip, clip_lineage
 from cellmri.cells.detections import Detections, detect_labels
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage, rows_by_frame
 from cellmri.cells.movies import Movie, open_movie
+from cellmri.cells.repair.steps import relink
 from cellmri.cells.simulate import Simulation, simulate_video
+from cellmri.evidence.provenance import Provenance
 
 # %% [markdown]
 # In the baseline, a cell that two others both choose as their nearest has divided.
@@ -51,6 +54,10 @@ class Example:
     baseline: Lineage
     reach_um: float = 2.5
 
+    @property
+    def centroids(self) -> Detections:
+        return Detections.from_arrays(self.baseline.frames, self.baseline.positions)
+
 
 def _simulated(frames: int) -> Example:
     rng = np.random.default_rng(0)
@@ -72,6 +79,26 @@ def example(frames: range = range(56, 80)) -> Example:
     movie, masks = (clip(open_movie(folder / name), frames) for name in ("movie.tif", "masks.tif"))
     truth = clip_lineage(read_lineage(folder / "truth.csv"), frames)
     return Example(replace(movie, name="worm"), truth, nearest_parents(detect_labels(masks)))
+
+
+# %% [markdown]
+# The chapters on edit policies need several held-out videos with one kind of mistake. They get the true cells of six late stretches, linked one to one,
+# so that every division is missing.
+
+
+# %%
+#| exporti
+def undivided_videos() -> list[HeldOutVideo]:
+    truth = example_truth()
+    length = int(truth.frames.max() + 1) // 12 + 1
+    starts = truth.frames.max() + 1 - length * np.arange(6, 0, -1)
+    blocks = {f"worm_{start}": clip_lineage(truth, range(start, start + length)) for start in starts}
+    return [
+        HeldOutVideo(
+            {"embryo": "worm", "video": name}, relink(block), block, provenance=Provenance("one-to-one linker")
+        )
+        for name, block in blocks.items()
+    ]
 
 
 # %%

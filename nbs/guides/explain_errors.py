@@ -1,43 +1,39 @@
 # %% [markdown]
 # # Find out why a tracker is wrong
 #
-# `cellmri cells explain` gives every missed edge and division a reason, and shows the worst errors. It reads any tracker's output. Here it is
+# `cells_explain` gives every missed edge and division a reason, and shows the worst errors. It reads any tracker's output. Here it is
 # on a **real** submission to the Biohub competition (by SongBird07), against that competition's sparse truth.
 
 # %%
-import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pandas as pd
 from IPython.display import Image
 
-from cellmri.app.cli import main
+from cellmri.app.cells_explain import cells_explain
 from cellmri.base.datasets import fetch_dataset
 
-biohub = fetch_dataset("biohub")
-os.chdir(mkdtemp())
-Path("biohub").symlink_to(biohub)
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
-
-cellmri("cells explain biohub/learned-submission.csv biohub/truth/44b6_0113de3b.geff --out why --worst 2")
+biohub, work = fetch_dataset("biohub"), Path(mkdtemp())
+found = cells_explain(biohub / "learned-submission.csv", biohub / "truth/44b6_0113de3b.geff", work / "why", worst=2)
+found
 
 # %% [markdown]
 # The reasons add up to the 25 edges that the score counts as missed. Most have an unmatched end, so this tracker needs a better detector more
 # than a better linker.
 
 # %%
-reasons = pd.read_csv("why/missed_edges.csv")["reason"].value_counts()
+reasons = found.errors.missed_edges["reason"].value_counts()
 assert reasons.sum() == 25 > 2 * reasons.get("both_matched", 0)
-Image("why/gallery.png")
+Image(work / "why/gallery.png")
 
 # %% [markdown]
+# On the command line:
+#
+# ```sh
+# cellmri cells explain tracks.csv truth.geff --out why
+# ```
+#
 # Add `--movie MOVIE` to draw the gallery on the image. `--voxel`, `--reach`, `--dense`, `--rules` and `--tag` mean what they do for `cells score`.
 #
 # | In `--out` | One row for each |
@@ -50,7 +46,7 @@ Image("why/gallery.png")
 #
 # ## What would an edit be worth?
 #
-# List candidate edits in a table, by the prediction's ids, and pass it as `--edits`. Each is priced exactly as if it were the only one. Then
+# List candidate edits in a table, by the prediction's ids, and pass it as `--edits`. Each is scored exactly as if it were the only one. Then
 # all are made and scored together, because edits do not add up. The [kinds of edit](../cells/13_repair/00_edits.ipynb) are `add_edge`, `remove_edge`,
 # `redirect`, `fork`, `bridge_fork`, `add_node` and `remove_node`.
 #
@@ -63,19 +59,18 @@ Image("why/gallery.png")
 # Both options are shown here on a toy, in which cell 1 divides and the tracker has lost the daughter 4.
 
 # %%
-nodes = ["0,0,0,20,", "1,1,0,20,0", "2,2,0,12,1", "3,3,0,12,2", "4,2,0,28,{}", "5,3,0,28,4"]
-nodes += [f"{10 + t},{t},0,50,{9 + t if t else ''}" for t in range(4)]
-for name, mother in (("truth", 1), ("mine", "")):
-    Path(f"{name}.csv").write_text("\n".join(["id,t,y,x,parent", *nodes]).format(mother))
-Path("edits.csv").write_text("kind,source,target\nfork,1,4\nbridge_fork,0,4\n")
-cellmri("cells explain mine.csv truth.csv --out toy --worst 0 --cell 1 --edits edits.csv")
+nodes = {"id": range(10), "t": [0, 1, 2, 3, 2, 3, 0, 1, 2, 3], "y": 0, "x": [20, 20, 12, 12, 28, 28, 50, 50, 50, 50]}
+truth = pd.DataFrame(nodes).assign(parent=[-1, 0, 1, 2, 1, 4, -1, 6, 7, 8])
+mine = truth.assign(parent=truth["parent"].mask(truth["id"] == 4, -1))
+edits = pd.DataFrame({"kind": ["fork", "bridge_fork"], "source": [1, 0], "target": 4})
+toy = cells_explain(mine, truth, cell=1, edits=edits)
+toy.cell
 
 # %%
-prices = pd.read_csv("toy/edit_prices.csv")
-assert prices["delta_score"].idxmax() == 0
-prices
+assert toy.deltas["delta_score"].idxmax() == 0
+toy.deltas
 
 # %% [markdown]
-# In Python these are `dissect`, `plot_anatomy`, `plot_gallery`, `explain_cell`, `price_edits`, `price_edit_set` and `apply_edits`. Pricing is
-# [fast enough](../benchmarks/edit_prices_and_gates.ipynb) for every candidate link of a video. To make edits where there is no truth,
+# The parts, in `cellmri.cells.errors`, are `classify_errors`, `plot_errors`, `plot_gallery`, `explain_cell`, `score_deltas` and `joint_score_delta`.
+# Scoring edits is [fast enough](../benchmarks/edit_prices_and_gates.ipynb) for every candidate link of a video. To make edits where there is no truth,
 # [promote a policy](promote_a_policy.ipynb).

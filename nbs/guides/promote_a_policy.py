@@ -23,6 +23,7 @@
 # are held out with `Provenance("mine", basis="declared")`.
 
 # %%
+import cellmri
 from cellmri.base.datasets import fetch_dataset
 from cellmri.cells.calibrating import HeldOutVideo
 from cellmri.cells.detections import read_detections
@@ -37,12 +38,12 @@ for name in ("Pm02", "Pm03", "Pm04", "Pm05", "Pm06", "Pm07"):
     lineage, early = tracker.link(detections[detections.frames < 30]), truth.keep_nodes(truth.frames < 30)
     videos.append(HeldOutVideo({"embryo": name, "video": name}, lineage, early, provenance=tracker.provenance))
 
-(trial,) = try_policies(videos, PolicySettings(steps=("recovery",), folds=3), dense=True)
-assert trial.policy.enabled and trial.after.total > trial.before.total + 0.02
-trial.promotion
+(evaluation,) = try_policies(videos, PolicySettings(steps=("recovery",), folds=3), dense=True)
+assert evaluation.policy.enabled and evaluation.after.objective > evaluation.before.objective + 0.02
+evaluation.promotion
 
 # %%
-apply_policies(videos[0].lineage, [trial.policy])
+cellmri.score(apply_policies(videos[0].lineage, [evaluation.policy]), videos[0].truth, dense=True)
 
 # %% [markdown]
 # ## Reading the verdict

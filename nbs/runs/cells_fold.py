@@ -10,15 +10,15 @@ fold = None
 # %%
 from IPython.display import display
 
-from cellmri.cells.fold_training import plot_losses
+from cellmri.cells.oof.networks import plot_losses
 from cellmri.cells.plots import plot_weights
-from cellmri.cells.runs import CellRun, fit_fold, predict_fold
+from cellmri.cells.runs import CellRun
 
 cells = CellRun(run)
 cells
 
 # %%
-tracker = fit_fold(cells, fold)
+tracker = cells.fit(fold)
 for checkpoint in tracker.checkpoints:
     display(plot_losses(checkpoint))
 plot_weights(tracker.network_weights or tracker.weights)
@@ -29,6 +29,5 @@ plot_weights(tracker.network_weights or tracker.weights)
 # %%
 for use in tracker.provenance.exposures:
     print(f"{use.how} on {len(use.groups['video'])} videos of {', '.join(use.groups['embryo'])}")
-if fold is not None:
-    for video, lineage in predict_fold(cells, fold).items():
-        print(f"{video}: {lineage}")
+for video in cells.held_out(fold) if fold is not None else []:
+    print(f"{video.name}: {cells.lineage(video.name)}")

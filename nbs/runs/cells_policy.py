@@ -13,18 +13,20 @@ parent = "run"
 from IPython.display import display
 
 from cellmri.base.runs import open_run
-from cellmri.cells.errors.taxonomy import plot_anatomy
-from cellmri.cells.policy_runs import anatomy_of, fill_policy_run, trial_report
-from cellmri.cells.reports import compare_runs
+from cellmri.cells.errors.views import plot_errors
+from cellmri.cells.results.policy_runs import errors_of, fill_policy_run
+from cellmri.cells.results.reports import judge_scores, policy_report
 from cellmri.cells.runs import CellRun
 
-trials = fill_policy_run(open_run(run), CellRun(parent))
-for trial in trials:
-    print(f"{trial.policy.kind}: {trial.after.total - trial.before.total:+.4f}, {trial.promotion.outcome}")
+evaluations = fill_policy_run(open_run(run), CellRun(parent))
+for evaluation in evaluations:
+    print(
+        f"{evaluation.policy.kind}: {evaluation.after.objective - evaluation.before.objective:+.4f}, {evaluation.promotion.outcome}"
+    )
 
 # %%
-for trial in trials:
-    display(*trial_report(trial))
+for evaluation in evaluations:
+    display(*policy_report(evaluation))
 
 # %% [markdown]
 # ## The new run against its parent
@@ -32,10 +34,10 @@ for trial in trials:
 # The gates resample videos. This comparison resamples whole groups, so with few embryos it stays unresolved even if a policy was promoted.
 
 # %%
-compare_runs(CellRun(parent), CellRun(run))
+judge_scores(CellRun(run), {"parent": CellRun(parent).score(), "with policies": CellRun(run).score()})
 
 # %% [markdown]
 # ## The errors that are left
 
 # %%
-plot_anatomy(anatomy_of(CellRun(run)), most=12)
+plot_errors(errors_of(CellRun(run)), most=12)

@@ -10,7 +10,7 @@ run = "run"
 from IPython.display import display
 
 from cellmri.cells.plots import plot_scores
-from cellmri.cells.reports import (
+from cellmri.cells.results.reports import (
     against_unfitted,
     has_simulated,
     headline,
@@ -20,11 +20,11 @@ from cellmri.cells.reports import (
     shown_table,
     stage_table,
 )
-from cellmri.cells.runs import CellRun, gather_folds
+from cellmri.cells.runs import CellRun
 
 cells = CellRun(run)
-gather_folds(cells)
-print(headline(cells))
+if not cells.run.finished:
+    cells.gather()
 if has_simulated(cells):
     print("SIMULATED data: these figures say nothing about real specimens.")
 
@@ -38,6 +38,12 @@ against_unfitted(cells)
 
 # %%
 plot_scores({"unfitted": cells.score(unfitted=True), "fitted": cells.score()})
+
+# %% [markdown]
+# ## The score
+
+# %%
+print(headline(cells))
 
 # %% [markdown]
 # ## After each stage

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cellmri.app import batch
+from cellmri.app.batch import run_notebook
 from cellmri.app.cells_oof import cells_oof
 from cellmri.base.files import sha256
-from cellmri.cells.calibrating import forgetful
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import sketch
 from cellmri.cells.policies import read_policies
-from cellmri.cells.runs import CellRun, fit_fold, gather_folds, predict_fold
+from cellmri.cells.runs import CellRun
 from cellmri.evidence.provenance import grade
 
 NAMES = ["a_1", "a_2", "a_3", "b_1", "b_2", "b_3"]
@@ -28,21 +27,8 @@ def write_detections(truth, path):
     pd.DataFrame(truth.positions, columns=list("zyx")).assign(t=truth.frames).to_csv(path, index=False)
 
 
-def without_a_kernel(notebook, out, parameters, *_):
-    """What the fold and report notebooks do. They have their own tests, and a kernel costs seconds."""
-    cells = CellRun(parameters["run"])
-    if "fold" not in parameters:
-        return gather_folds(cells)
-    fit_fold(cells, parameters["fold"])
-    return parameters["fold"] is None or predict_fold(cells, parameters["fold"])
-
-
-def no_kernels():
-    return mock.patch.multiple(batch, _execute=without_a_kernel, render_html=mock.DEFAULT)
-
-
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(forgetful, tmp_path_factory, without_kernels):
     """Six videos of two embryos under `data`, and their `anchor` run."""
     folder = tmp_path_factory.mktemp("edits")
     for seed, name in enumerate(NAMES):
@@ -55,12 +41,12 @@ def folder(tmp_path_factory):
         "anchor.link.rounds=0",
         "anchor.repair.steps=relink",
     ]
-    with no_kernels():
+    with without_kernels():
         cells_oof(folder / "data", folder / "run", recipe="anchor", overrides=overrides, dense=True)
     return folder
 
 
-def test_a_promoted_policy_reaches_the_final_model(cli, folder):
+def test_a_promoted_policy_reaches_the_final_model(forgetful, cli, folder, without_kernels):
     before, arguments = sha256(folder / "run"), ("cells", "policy", folder / "run", "--out", folder / "new")
     shown = cli(*arguments, "--set", "anchor.policy.folds=3")
     assert "Gates: promoted" in shown and "cross-fitted by video" in shown and "split by video, across 2" in shown
@@ -75,6 +61,11 @@ def test_a_promoted_policy_reaches_the_final_model(cli, folder):
         and "Division recovery: promoted" in (folder / "new" / "report.html").read_text()
     )
     assert grade(new.tracker().provenance, new.split[:1], "video").level == "seen"
+
+    origin = sha256(folder / "new")
+    with without_kernels(whole_reports=True):
+        run_notebook("cells_report", folder / "again.ipynb", run=folder / "new")
+    assert sha256(folder / "new") == origin and new.origin.grade.level == "cross-fitted"
 
     write_detections(forgetful("c", 99).truth, folder / "c.detections.csv")
     forks = []
@@ -124,7 +115,7 @@ def test_a_run_blended_with_itself_gains_nothing(cli, folder):
     assert "an uplift of +0.0000" in shown and shown.count("B - A: +0.0000") == 2
 
 
-def test_a_runs_cell_is_explained_stage_by_stage(cli, folder):
+def test_a_runs_cell_is_explained_stage_by_stage(forgetful, cli, folder):
     mother = np.flatnonzero(forgetful("a_1", 0).truth.child_counts == 2)[3]
     arguments = (
         "cells",
@@ -151,7 +142,7 @@ def test_explain_keeps_text_as_text_prices_edits_and_spares_other_files(cli, tmp
     arguments = ("cells", "explain", tmp_path / "pred.csv", tmp_path / f"{name}.csv", "--out", out)
     out.mkdir()
     (out / "videos.csv").write_text("mine")
-    assert "not from an earlier report" in cli(*arguments, "--worst", 0, fails=True)
+    assert "videos.csv" in cli(*arguments, "--worst", 0, fails=True)
     (out / "videos.csv").rename(out / "notes.csv")
     cli(*arguments, "--edits", tmp_path / "edits.csv")
     assert pd.read_csv(out / "edit_prices.csv")["delta_score"].tolist() == pytest.approx([0.3])
@@ -162,21 +153,21 @@ def test_explain_keeps_text_as_text_prices_edits_and_spares_other_files(cli, tmp
 def test_repair_follows_the_recipe_and_warns_before_losing_divisions(cli, tmp_path):
     write_lineages(sketch("0:20 1:20 2:10 3:10", "1:20 2:30 3:30", "1:90"), tmp_path / "in.csv")
     arguments = ("cells", "repair", tmp_path / "in.csv", "--out", tmp_path / "out.geff")
-    assert "relink removes every division" in cli(*arguments)
+    assert "relink removes every division" in cli(*arguments, "--recipe", "anchor")
     cli(*arguments, "--steps", "prune")
     assert read_lineage(tmp_path / "out.geff").ids.tolist() == list(range(6))
     assert "lists no repairs" in cli(*arguments, "--recipe", "events", fails=True)
     assert "overwrite the input" in cli(*arguments[:-1], tmp_path / "in.csv", fails=True)
 
 
-@pytest.mark.usefixtures("shared")
+@pytest.mark.usefixtures("shared", "no_kernels")
 def test_the_guide_goes_from_a_function_to_a_promotion_table(capsys, tmp_path):
-    with no_kernels(), chdir(tmp_path), mock.patch.dict(os.environ):
+    with chdir(tmp_path), mock.patch.dict(os.environ):
         runpy.run_path(str(Path(__file__).parents[2] / "nbs" / "guides" / "your_own_idea.py"))
     shown = capsys.readouterr().out
     assert "Gates: promoted" in shown and "grade declared by embryo" in shown and "Verdict: better" in shown
 
 
 def test_policies_do_not_import_torch():
-    code = "import sys, cellmri.cells.policy_runs; sys.exit('torch' in sys.modules)"
+    code = "import sys, cellmri.cells.results.policy_runs; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cellmri.base.errors import InputError
-from cellmri.cells.errors.counterfactuals import DELTAS, price_edit_set, price_edits
+from cellmri.cells.errors.counterfactuals import DELTAS, joint_score_delta, score_deltas
 from cellmri.cells.errors.incremental_score import _Pairing
 from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.matching.divisions import pair_off
@@ -60,7 +60,7 @@ def test_a_price_equals_rescoring_from_scratch(seed, rules, grid):
     pred, truth = crowded_pair(rng, grid)
     base = audit(pred, truth, rules=rules)
     edits = sensible_edits(base.pred, rng, grid, 30)
-    prices = price_edits(pred, truth, edits, rules=rules)
+    prices = score_deltas(pred, truth, edits, rules=rules)
     for edit, price in zip(interpret(base.pred, edits), prices[DELTAS].to_numpy(), strict=True):
         after = edited(base.pred, [edit])
         afresh = np.subtract([*audit(after, truth, rules=rules).counts, len(after)], [*base.counts, len(pred)])
@@ -81,8 +81,8 @@ def test_the_pooled_price_and_the_set_equal_rescoring(rules):
         return after.total - score_lineages(pred, truth, rules=rules, dense=True).total
 
     alone = [gain(edits.loc[[row]]) for row in edits.index]
-    assert price_edits(pred, truth, edits, rules=rules, dense=True)["delta_score"].tolist() == pytest.approx(alone)
-    whole = price_edit_set(pred, truth, edits, rules=rules, dense=True)["delta_score"]
+    assert score_deltas(pred, truth, edits, rules=rules, dense=True)["delta_score"].tolist() == pytest.approx(alone)
+    whole = joint_score_delta(pred, truth, edits, rules=rules, dense=True)["delta_score"]
     assert whole.tolist() == pytest.approx([gain(edits), sum(alone), gain(edits) - sum(alone)])
     assert abs(whole["interaction"]) > 1e-6
 
@@ -110,8 +110,8 @@ def test_no_edits_and_large_ids(tmp_path):
     lineage = Lineage.from_ids([2**62 + 1, 2**62 + 2], [0, 1], [(0, 0), (0, 1)], [])
     (tmp_path / "edits.csv").write_text(f"kind,source,target\nadd_edge,{2**62 + 1},{2**62 + 2}\n")
     edits = read_edits(tmp_path / "edits.csv")
-    assert price_edits(lineage, sketch("0:0 1:0"), edits)["delta_score"].tolist() == [1]
-    assert price_edit_set(lineage, sketch("0:0 1:0"), edits[:0])["delta_score"].tolist() == [0, 0, 0]
+    assert score_deltas(lineage, sketch("0:0 1:0"), edits)["delta_score"].tolist() == [1]
+    assert joint_score_delta(lineage, sketch("0:0 1:0"), edits[:0])["delta_score"].tolist() == [0, 0, 0]
 
 
 forks = st.frozensets(st.integers(0, 4), max_size=3)

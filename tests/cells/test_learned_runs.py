@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import tifffile
 
-from cellmri.app import batch
 from cellmri.app.cells_oof import cells_oof
 from cellmri.base.errors import InputError
 from cellmri.base.files import sha256
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.nets import training
-from cellmri.cells.reports import replay
-from cellmri.cells.runs import CellRun, evidence_of, fit_fold, gather_folds, predict_fold, videos_of
+from cellmri.cells.oof.predicting import evidence_of
+from cellmri.cells.results.replay import replay
+from cellmri.cells.runs import CellRun
 from cellmri.cells.simulate import Simulation, simulate_embryos
 from cellmri.cells.simulation.microscope import Optics
 from cellmri.evidence.provenance import grade
@@ -37,17 +37,6 @@ fit.rounds = 1
 """
 
 
-def only_the_work(notebook, out, parameters, *_, **__):
-    """What the run notebooks call, without the seconds that a kernel takes to start. The guide runs the notebooks."""
-    cells = CellRun(parameters["run"])
-    if "fold" in parameters:
-        fit_fold(cells, parameters["fold"])
-        if parameters["fold"] is not None:
-            predict_fold(cells, parameters["fold"])
-    else:
-        gather_folds(cells)
-
-
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learned")
@@ -59,17 +48,19 @@ def data(tmp_path_factory):
     return folder
 
 
-def oof(data, out, *overrides, source=None, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batch, "_execute", only_the_work)
-        patch.setattr(batch, "render_html", lambda *_: None)
+@pytest.fixture(scope="module")
+def oof(data, without_kernels):
+    def run(out, *overrides, source=None, **options):
         options = {"final": False, "workers": 1, "settings": data / "tiny.ini", "overrides": overrides} | options
-        return cells_oof(source or data / "dish" / "train", out, **options)
+        with without_kernels():
+            return cells_oof(source or data / "dish" / "train", out, **options)
+
+    return run
 
 
 @pytest.fixture(scope="module")
-def run(data):
-    return oof(data, data / "run", final=True)
+def run(data, oof):
+    return oof(data / "run", final=True)
 
 
 @pytest.fixture
@@ -90,7 +81,7 @@ def test_a_run_is_sealed_and_its_captures_say_what_made_them(run):
     checkpoint = run.run.path / "fold_1" / "ep_0002"
     manifest = json.loads((checkpoint / "captures" / "manifest.json").read_text())
     assert manifest["weights_sha256"] == sha256(checkpoint / "weights.safetensors")
-    assert manifest["videos"] == [video.name for video in videos_of(run, 1, held_out=True)]
+    assert manifest["videos"] == [video.name for video in run.held_out(1)]
     assert (manifest["fold"], manifest["epoch"], manifest["method"]) == (1, 2, "events")
     assert grade(run.tracker().provenance, run.split, "embryo").level == "seen"
 
@@ -109,7 +100,7 @@ def test_track_uses_the_final_model_or_the_ensemble_and_a_fold_repeats_itself(ru
             *choice,
         )
         assert score_lineages(read_lineage(tmp_path / "a.geff"), truth).edge_jaccard > 0.8
-    (video,) = videos_of(run, 0, held_out=True)
+    (video,) = run.held_out(0)
     assert np.allclose(run.tracker(0).track(video.source()).positions, run.lineage(video.name).positions)
 
 
@@ -120,15 +111,17 @@ def test_a_blank_movie_is_ordinary_and_another_dimensionality_is_not(run, cli, t
         "cells", "track", tmp_path / "deep.tif", *arguments, fails=True
     )
     tifffile.imwrite(tmp_path / "blank.tif", np.zeros((5, 16, 16), np.uint16))
-    assert "0 nodes" in cli("cells", "track", tmp_path / "blank.tif", *arguments)
+    assert "0 nodes" in cli("cells", "track", tmp_path / "blank.tif", "--axes", "tyx", *arguments)
 
 
 def test_replay_repeats_the_run_without_torch_and_changes_nothing(run, cli, tmp_path):
     before = sha256(run.run.path)
-    code = "import sys; from cellmri.cells.reports import *; from cellmri.cells.runs import CellRun;"
+    code = "import sys; from cellmri.cells.results.replay import replay; from cellmri.cells.runs import CellRun;"
     code += "print(replay(CellRun(sys.argv[1])).score.total, 'torch' in sys.modules)"
     shown = subprocess.run([sys.executable, "-c", code, run.run.path], capture_output=True, text=True, check=True)
     assert shown.stdout.split() == [str(run.score().total), "False"]
+    with pytest.raises(InputError, match=r"cannot change infer\.detection_views"):
+        replay(run, ["events.infer.detection_views=4"])
     assert replay(run, ["events.infer.threshold=0.999"]).score.edge_jaccard < 0.5
     changes = ["--set", "events.linker=anchor", "--set", "events.repair.steps=prune"]
     assert "4 prune" in cli("cells", "replay", run.run.path, *changes, "--out", tmp_path / "lineages")
@@ -146,7 +139,7 @@ def test_every_field_of_a_capture_is_verified(copy, key):
 def test_damaged_or_swapped_files_are_refused(copy):
     first, second, final = (copy.run.path / name / "ep_0002" for name in ("fold_0", "fold_1", "final"))
     next((first / "captures").glob("*.safetensors")).write_bytes(b"")
-    with pytest.raises(InputError, match="has changed since it was captured"):
+    with pytest.raises(InputError, match="has changed since it was stored"):
         replay(copy)
     shutil.copytree(final, second, dirs_exist_ok=True)
     with pytest.raises(InputError, match="holds other weights"):
@@ -156,9 +149,9 @@ def test_damaged_or_swapped_files_are_refused(copy):
         copy.tracker()
 
 
-def test_anchor_by_time_block_has_every_stage_and_a_buffer(data, one_movie, tmp_path):
+def test_anchor_by_time_block_has_every_stage_and_a_buffer(oof, one_movie, tmp_path):
     parts = "anchor.parts.count=2", "anchor.parts.buffer=2"
-    run = oof(data, tmp_path / "run", *parts, source=one_movie, recipe="anchor", group_by="block")
+    run = oof(tmp_path / "run", *parts, source=one_movie, recipe="anchor", group_by="block")
     assert run.split["block"].tolist() == ["a@0-3", "a@6-9"] and str(run.origin.grade) == "sealed by block"
     assert [name[2:] for name in run.stage_scores()] == [
         "networks",
@@ -174,7 +167,7 @@ def test_anchor_by_time_block_has_every_stage_and_a_buffer(data, one_movie, tmp_
     assert grade(run.tracker(0).provenance, run.split[run.split["fold"] == 0], "movie").level == "seen"
 
 
-def test_an_epoch_is_chosen_without_the_held_out_lineages(data, one_movie, tmp_path, monkeypatch):
+def test_an_epoch_is_chosen_without_the_held_out_lineages(oof, one_movie, tmp_path, monkeypatch):
     train, taught = training.train_networks, []
 
     def spy(networks, videos, *arguments, **options):
@@ -183,11 +176,11 @@ def test_an_epoch_is_chosen_without_the_held_out_lineages(data, one_movie, tmp_p
 
     monkeypatch.setattr(training, "train_networks", spy)
     changes = "events.train.choose_from=1,2", "events.parts.count=4", "events.train.steps=12"
-    run = oof(data, tmp_path / "run", *changes, source=one_movie, group_by="lineage", folds=2, fold=0)
+    run = oof(tmp_path / "run", *changes, source=one_movie, group_by="lineage", folds=2, fold=0)
     inner = run.run.path / "fold_0" / "inner"
     choice = json.loads((inner / "choice.json").read_text())
-    held_out = {node for video in videos_of(run, 0, held_out=True) for node in video.truth().ids}
-    aside = {node for name in choice["chosen_on"] for node in run._videos[name].truth().ids}
+    held_out = {node for video in run.held_out(0) for node in video.truth().ids}
+    aside = {node for name in choice["chosen_on"] for node in run.videos[name].truth().ids}
     assert taught[0] == taught[1] == taught[2] - aside and aside and not held_out & taught[2]
     assert len(held_out | taught[2]) == len(read_lineage(one_movie / "a.geff"))
     assert sha256(inner / "ep_0001" / "weights.safetensors") != sha256(inner / "ep_0002" / "weights.safetensors")
@@ -206,8 +199,8 @@ def test_an_epoch_is_chosen_without_the_held_out_lineages(data, one_movie, tmp_p
         (lambda truth: replace(truth, positions=truth.positions[:, [0, 2, 1]]), "does not lie on its nuclei"),
     ],
 )
-def test_truth_that_does_not_fit_stops_before_any_work(data, one_movie, tmp_path, spoil, message):
+def test_truth_that_does_not_fit_stops_before_any_work(oof, one_movie, tmp_path, spoil, message):
     write_lineages(spoil(read_lineage(one_movie / "a.geff")), one_movie / "a.geff")
     with pytest.raises(InputError, match=message):
-        oof(data, tmp_path / "run", source=one_movie, group_by="lineage")
+        oof(tmp_path / "run", source=one_movie, group_by="lineage")
     assert not (tmp_path / "run").exists()

@@ -32,36 +32,36 @@ def video(seed, shape=(12, 1, 96, 96), voxel=(1, 0.8, 0.8)):
     return Movie.from_array(np.stack([movie.read(t, WHOLE) for t in range(len(movie))]), voxel), truth
 
 
-def found_share(capture, truth, reach_um=2):
-    return np.count_nonzero(match_nodes(capture.candidates(), truth, reach_um) >= 0) / len(truth)
+def found_share(output, truth, reach_um=2):
+    return np.count_nonzero(match_nodes(output.candidates(), truth, reach_um) >= 0) / len(truth)
 
 
 @pytest.fixture(scope="module")
-def lesson():
+def annotated():
     movie, truth = video(0, (12, 1, 160, 160))
     return movie, annotate_sparsely(truth, 0.2, np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")
-def trained(lesson):
+def trained(annotated):
     networks = Networks(SMALL, 2, device="cpu")
-    train_networks(networks, [lesson], QUICK)
+    train_networks(networks, [annotated], QUICK)
     return networks
 
 
 def test_sparse_truth_teaches_cells_links_and_divisions_of_another_movie(trained):
     movie, truth = video(1)
-    capture = capture_movie(trained, movie)
-    assert found_share(capture, truth) > 0.9 and len(capture.detections) < 1.5 * len(truth)
-    match = match_nodes(capture.candidates(), truth, 3)
+    output = capture_movie(trained, movie)
+    assert found_share(output, truth) > 0.9 and len(output.detections) < 1.5 * len(truth)
+    match = match_nodes(output.candidates(), truth, 3)
 
     def right(sources, targets):
         return (match[sources] >= 0) & (match[targets] >= 0) & (truth.parents[match[targets]] == match[sources])
 
-    chances, true_links = np.exp(capture.log_chances[0]), right(*capture.links.T)
+    chances, true_links = np.exp(output.log_chances[0]), right(*output.links.T)
     assert np.mean(chances[true_links] > 0.5) > 0.85 and np.mean(chances[~true_links] > 0.5) < 0.05
-    real = right(capture.divisions[:, :1], capture.divisions[:, 1:]).all(axis=1)
-    assert np.median(capture.division_logits[real]) > np.quantile(capture.division_logits[~real], 0.95)
+    real = right(output.divisions[:, :1], output.divisions[:, 1:]).all(axis=1)
+    assert np.median(output.division_logits[real]) > np.quantile(output.division_logits[~real], 0.95)
 
 
 def test_training_reads_only_the_part_of_a_movie_that_is_annotated():
@@ -116,7 +116,7 @@ def test_tiles_leave_no_seam_and_frames_are_read_in_parts(shape):
     tiled = peaks.detect([unet], grid, replace(settings, tile_voxels=pixels[0].size // 6))
     assert len(at_once.detections) > 50 and max(asked) < pixels[0].size
     assert np.allclose(at_once.detections.positions, tiled.detections.positions, atol=0.02)
-    assert np.allclose(at_once.looks, tiled.looks, atol=0.01)
+    assert np.allclose(at_once.embeddings, tiled.embeddings, atol=0.01)
 
 
 def test_eight_views_make_detection_and_association_symmetric_each_by_itself(trained):
@@ -134,14 +134,14 @@ def test_eight_views_make_detection_and_association_symmetric_each_by_itself(tra
     assert gaps(detection_views=8, association_views=8)[1] < 0.01
 
 
-def test_interrupted_training_ends_with_the_same_weights(lesson, tmp_path, monkeypatch):
+def test_interrupted_training_ends_with_the_same_weights(annotated, tmp_path, monkeypatch):
     settings, short = replace(SMALL, center_widths=(4,)), replace(QUICK, steps=6, link_steps=8, division_steps=8)
     lenient, step, calls = InferSettings(floor=0.01), optimising.Trainer._step, []
 
     def train(resume):
         networks = Networks(settings, 2, device="cpu")
         calls.clear()
-        train_networks(networks, [lesson], short, lenient, resume=resume)
+        train_networks(networks, [annotated], short, lenient, resume=resume)
         return networks.state_dict()
 
     def counted(self, number):
@@ -167,7 +167,7 @@ def test_interrupted_training_ends_with_the_same_weights(lesson, tmp_path, monke
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
-def test_mixed_precision_agrees_with_full(trained, lesson, monkeypatch, device):
+def test_mixed_precision_agrees_with_full(trained, annotated, monkeypatch, device):
     """Without a GPU, the CPU's bfloat16 stands in, which exercises the casts but not the card."""
     movie, truth = video(1, (4, 1, 96, 96))
     full = capture_movie(trained, movie, InferSettings(floor=0.5, threshold=0.5))
@@ -180,17 +180,17 @@ def test_mixed_precision_agrees_with_full(trained, lesson, monkeypatch, device):
     match = match_nodes(half.candidates(), full.candidates(), 0.3)
     assert np.count_nonzero(match >= 0) > 0.97 * len(full.detections)
     assert np.abs(half.detections.scores - full.detections.scores[match])[match >= 0].max() < 0.2
-    losses = train_networks(moved, [lesson], replace(QUICK, epochs=1, steps=2, link_steps=8, division_steps=8))
+    losses = train_networks(moved, [annotated], replace(QUICK, epochs=1, steps=2, link_steps=8, division_steps=8))
     assert np.isfinite(losses["loss"]).all() and found_share(capture_movie(moved, movie), truth) > 0.8
 
 
-def test_a_loss_that_is_not_finite_stops_training(lesson):
+def test_a_loss_that_is_not_finite_stops_training(annotated):
     with pytest.raises(InputError, match=r"loss of the detector became (nan|inf).*learning_rate"):
-        train_networks(Networks(SMALL, 2), [lesson], replace(QUICK, learning_rate=1e30))
+        train_networks(Networks(SMALL, 2), [annotated], replace(QUICK, learning_rate=1e30))
 
 
-def test_truth_without_divisions_or_without_links(lesson):
-    movie, truth = lesson
+def test_truth_without_divisions_or_without_links(annotated):
+    movie, truth = annotated
     networks, short = Networks(SMALL, 2), replace(QUICK, epochs=1, steps=5, link_steps=8)
     with pytest.warns(InputWarning, match="no division"):
         train_networks(networks, [(movie, truth.keep_nodes(truth.child_counts < 2))], short, InferSettings(floor=0.01))
@@ -204,8 +204,8 @@ def test_the_full_sizes_run_in_3d(name):
     recipe = cell_recipe(name)
     networks = Networks(replace(recipe.network, step_um=(1, 1, 1)), 3)
     movie = Movie.from_array(np.random.default_rng(0).random((2, 6, 10, 10)), (1, 1, 1))
-    capture = capture_movie(networks, movie, InferSettings(floor=0.01))
-    assert recipe.network.widths == (32, 64, 128) and len(capture.links) and np.isfinite(capture.link_logits).all()
+    output = capture_movie(networks, movie, InferSettings(floor=0.01))
+    assert recipe.network.widths == (32, 64, 128) and len(output.links) and np.isfinite(output.link_logits).all()
 
 
 @pytest.mark.parametrize("view", range(8))

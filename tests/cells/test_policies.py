@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cellmri.base.errors import InputError
-from cellmri.cells.calibrating import HeldOutVideo, forgetful
+from cellmri.cells.calibrating import HeldOutVideo
 from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.metric import Score, score_lineages
 from cellmri.cells.policies import EditCaps, apply_policies, read_policies, write_policies
@@ -26,8 +26,8 @@ def scored(mended=0, nodes=20000):
 def test_noise_is_rarely_promoted_and_a_real_gain_usually_is():
     rng, quick, before = np.random.default_rng(0), GateSettings(resamples=500), scored()
 
-    def promoted(mean, trials):
-        changes = (scored(rng.normal(mean, 10, 40).round().astype(int)) for _ in range(trials))
+    def promoted(mean, evaluations):
+        changes = (scored(rng.normal(mean, 10, 40).round().astype(int)) for _ in range(evaluations))
         return np.mean([judge_change(before, after, quick).promoted for after in changes])
 
     assert promoted(0, 300) <= 0.07
@@ -55,7 +55,7 @@ def test_a_gain_in_divisions_may_not_hide_a_loss_of_edges():
 
 
 @pytest.fixture(scope="module")
-def videos():
+def videos(forgetful):
     return [forgetful(f"{embryo}_1", seed) for seed, embryo in enumerate("abcdef")]
 
 
@@ -63,7 +63,7 @@ def attempt(videos, settings=RECOVERY, **options):
     return try_policies(videos, settings, reach_um=3, dense=True, **options)
 
 
-def test_a_promoted_policy_is_scored_exactly_and_works_on_a_new_video(videos, tmp_path):
+def test_a_promoted_policy_is_scored_exactly_and_works_on_a_new_video(forgetful, videos, tmp_path):
     replacement, recovery = attempt(videos, PolicySettings(folds=3))
     assert not replacement.policy.enabled and "refused by gain" in replacement.policy.reason
     assert recovery.policy.enabled and recovery.origin.unit == "embryo" and not recovery.notes
@@ -106,10 +106,10 @@ def distracted(video, seed):
 
 def test_edge_replacement_mends_wrong_links_and_changes_nothing_else(videos):
     wrong = [distracted(video, seed) for seed, video in enumerate(videos)]
-    (trial,) = attempt(wrong, PolicySettings(steps=("replacement",), folds=3))
-    assert trial.policy.enabled and trial.after.edge_jaccard > 0.99 > 0.96 > trial.before.edge_jaccard
+    (evaluation,) = attempt(wrong, PolicySettings(steps=("replacement",), folds=3))
+    assert evaluation.policy.enabled and evaluation.after.edge_jaccard > 0.99 > 0.96 > evaluation.before.edge_jaccard
     for video in wrong:
-        edited = trial.lineages[video.name]
+        edited = evaluation.lineages[video.name]
         assert edited.child_counts.tolist() == video.lineage.child_counts.tolist() and edited.parent_counts.max() == 1
 
 
@@ -118,22 +118,22 @@ def in_voxels(video):
 
 
 def test_a_deployed_path_in_other_units_fails_the_replay(videos):
-    (trial,) = attempt(videos, replay=in_voxels)
-    assert trial.promotion.failed == ["replay"] and not trial.policy.enabled
+    (evaluation,) = attempt(videos, replay=in_voxels)
+    assert evaluation.promotion.failed == ["replay"] and not evaluation.policy.enabled
 
 
 def test_an_epoch_chosen_on_the_scored_embryo_or_too_many_edits_fail_their_gates(videos):
     leaky = Provenance("tracker", (Exposure("epoch choice", "toy", "truth", {"embryo": ("a",)}),))
     strict = replace(RECOVERY, gates=GateSettings(max_edits=3))
-    (trial,) = attempt([replace(videos[0], provenance=leaky), *videos[1:]], strict)
-    assert trial.promotion.failed == ["edits", "separation"] and trial.origin.grade.level == "seen"
+    (evaluation,) = attempt([replace(videos[0], provenance=leaky), *videos[1:]], strict)
+    assert evaluation.promotion.failed == ["edits", "separation"] and evaluation.origin.grade.level == "seen"
 
 
 def test_center_support_is_a_feature_that_deployment_must_have(videos):
-    (trial,) = attempt([replace(video, center=lambda frames, _: np.ones(len(frames))) for video in videos])
-    assert "center_1" in trial.policy.scorer.features and trial.policy.enabled
+    (evaluation,) = attempt([replace(video, center=lambda frames, _: np.ones(len(frames))) for video in videos])
+    assert "center_1" in evaluation.policy.scorer.features and evaluation.policy.enabled
     with pytest.raises(InputError, match="Center support needs a movie"):
-        apply_policies(videos[0].lineage, [trial.policy])
+        apply_policies(videos[0].lineage, [evaluation.policy])
 
 
 def test_too_few_groups_are_refused_with_the_unit_that_would_do(videos):
@@ -149,5 +149,5 @@ def test_videos_with_nothing_to_learn_give_disabled_policies():
         HeldOutVideo({"embryo": name, "video": name}, sketch(*paths), sketch("0:0 1:0"))
         for name, paths in zip("abc", ([], ["0:0"], ["0:0 1:0"]), strict=True)
     ]
-    for trial in attempt(still, PolicySettings()):
-        assert not trial.policy.enabled and "nothing to learn" in repr(trial) and trial.edits.empty
+    for evaluation in attempt(still, PolicySettings()):
+        assert not evaluation.policy.enabled and "nothing to learn" in repr(evaluation) and evaluation.edits.empty

@@ -4,9 +4,14 @@ from itertools import product
 import numpy as np
 import pytest
 
+from cellmri.app.cells_repair import cells_repair
 from cellmri.base.errors import InputError
+from cellmri.cells.detections import read_detections
+from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.linking.anchor_ilp import select_links
+from cellmri.cells.metric import score_lineages
+from cellmri.cells.recipes import Tracker, cell_recipe
 from cellmri.cells.repair.pipeline import REPAIRS, RepairSettings, repair
 from cellmri.cells.repair.steps import GapSettings, SafeDivisionSettings, add_safe_divisions, close_gaps, relink
 
@@ -66,7 +71,7 @@ def test_repairs_are_pure_valid_and_blind_to_ids_order_and_scale(seed):
 @pytest.mark.parametrize("lineage", [sketch(), sketch("0:0"), sketch("0:0 3:0 4:1", "3:2 4:1", "0:0 1:1", "0:0 1:2")])
 def test_empty_and_odd_lineages_are_ordinary_input(step, lineage):
     repaired = repair(lineage, RepairSettings(steps=(step,), scale=None))
-    assert set(repaired.ids) <= set(lineage.ids) and np.isfinite(repaired.positions).all()
+    assert (step == "fill" or set(repaired.ids) <= set(lineage.ids)) and np.isfinite(repaired.positions).all()
 
 
 def test_the_tight_gate_is_served_first_and_probability_breaks_near_ties():
@@ -100,3 +105,29 @@ def test_a_users_own_step(tmp_path):
         repair(lineage, RepairSettings(steps=(f"{mine}:forgetful",)))
     with pytest.raises(InputError, match="Did you mean 'smooth'"):
         repair(lineage, RepairSettings(steps=("smoth",)))
+
+
+def test_the_default_repair_keeps_a_real_trackers_divisions(cli, shared, tmp_path):
+    given = shared / "data/drosophila/tgmm-lineage.csv"
+    cli("cells", "repair", given, "--voxel", 2.03, 0.406, 0.406, "--out", tmp_path / "out.csv")
+    assert (read_lineage(tmp_path / "out.csv").child_counts == 2).sum() == 53
+
+
+@pytest.mark.parametrize("name", ["worm", "nuclei", "myoblasts", "epidermis"])
+def test_the_default_repair_leaves_a_sound_lineage_alone(shared, name):
+    sizes = cells_repair(shared / "data" / name / "truth.csv").to_frame()[["nodes", "edges", "divisions"]]
+    assert len(sizes) == 3 and len(sizes.drop_duplicates()) == 1
+
+
+@pytest.mark.parametrize(("recipe", "gain"), [("events", 0), ("anchor-scaled", 0.02)])
+def test_the_default_repair_does_not_lower_an_ascidians_score(shared, recipe, gain):
+    found, truth = (
+        read_detections(shared / "data/ascidian/Pm02.detections.csv"),
+        read_lineage(shared / "data/ascidian/Pm02.truth.csv"),
+    )
+    linked = Tracker(cell_recipe(recipe)).solve(found[found.frames < 35]).stages[0][1]
+    before, after = (
+        score_lineages(one, truth.keep_nodes(truth.frames < 35), dense=True)
+        for one in (linked, *cells_repair(linked).lineages.values())
+    )
+    assert after.total >= before.total + gain and after.counts["division_tp"][0] >= before.counts["division_tp"][0]

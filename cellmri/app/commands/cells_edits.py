@@ -3,74 +3,57 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #fd2500ca
+# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #b279db53
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cellmri.app.commands.cells_score import score_options
-from cellmri.app.commands.cells_track import channel_option, output_options, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, recipe_options, refuse_overwriting, trust_option
-from cellmri.base.errors import InputError, warn
+from cellmri.app.commands.cells_track import output_options
+from cellmri.app.commands.movie_options import movie_options, tag_option, voxel_option
+from cellmri.app.commands.options import EXISTING, NEW, recipe_options, trust_option
 
 _group_option = click.option(
     "--group-by", metavar="UNIT", help="Split the roles by this. Default: the coarsest that will do."
 )
 
-# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #2f5a1ed9
+# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #f5a5a5f8
 @click.command("repair")
 @click.argument("lineage", type=EXISTING)
 @output_options
 @voxel_option
 @recipe_options
-@click.option("--steps", metavar="A,B", help="Of relink, prune, gaps, divisions, smooth and your file.py:function.")
-def _repair(
-    lineage: Path, out: Path, format: str | None, voxel: Any, steps: str | None, recipe: str | None, **source: Any
-) -> None:
-    """Apply a recipe's repairs (by default those of `anchor`) to anyone's lineages, and say what each changed."""
-    from cellmri.cells.formats import output_format, read_lineages, write_lineages
-    from cellmri.cells.recipes import cell_recipe
-    from cellmri.cells.repair.pipeline import repair_stages
+@click.option(
+    "--steps", metavar="A,B", help="Of fill, gaps, relink, prune, divisions, smooth and your file.py:function."
+)
+def _repair(**given: Any) -> None:
+    """Mend anyone's lineages, and say what each step changed. By default gaps are closed, and nothing is removed."""
+    from cellmri.app.cells_repair import cells_repair
 
-    name = recipe or "anchor"
-    overrides = [*source["overrides"], *([f"{name}.repair.steps={steps}"] if steps else [])]
-    if not (settings := cell_recipe(name, source["settings"], overrides).repair).steps:
-        raise InputError(f"The recipe '{name}' lists no repairs. Choose --recipe anchor, or name some with --steps.")
-    refuse_overwriting(out, lineage)
-    videos = read_lineages(lineage, voxel)
-    output_format(out, len(videos), format)
-    for video, given in videos.items():
-        click.echo(f"{video}: {given}")
-        for step, after in repair_stages(given, settings):
-            click.echo(f"  {step}: {after}")
-            if step == "relink" and videos[video].child_counts.max(initial=0) > 1:
-                warn("relink removes every division. To keep yours, leave it out: --steps gaps,divisions,prune,smooth.")
-            videos[video] = after
-    write_lineages(videos, out, format)
+    click.echo(cells_repair(**given))
 
-# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #29d1dacf
+# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #dd519590
 @click.command("explain")
 @click.argument("pred", type=EXISTING)
 @click.argument("truth", type=EXISTING)
 @click.option("--out", type=NEW, required=True, metavar="DIR", help="For report.html and the tables.")
 @click.option("--movie", type=EXISTING, help="Draw the gallery on this movie, or on the Zarr stores in this folder.")
-@channel_option
+@movie_options
 @tag_option
 @score_options
 @click.option("--worst", type=click.IntRange(0, 50), default=6, show_default=True, help="Errors in the gallery.")
 @click.option("--cell", type=int, metavar="ID", help="Show the events that competed for this predicted node.")
 @click.option("--video", metavar="NAME", help="The video that holds --cell.")
-@click.option("--edits", type=EXISTING, metavar="FILE.csv", help="Price each edit in this table, and all together.")
+@click.option("--edits", type=EXISTING, metavar="FILE.csv", help="Score each edit in this table, and all together.")
 @trust_option
 def _explain(pred: Path, truth: Path, out: Path, reach: float, **given: Any) -> None:
     """Give every missed edge and division a reason, and show the worst errors. PRED is a lineage, a folder or a run."""
     from cellmri.app.cells_explain import cells_explain
 
-    refuse_overwriting(out, pred, truth)
     click.echo(f"{cells_explain(pred, truth, out, reach_um=reach, **given)}\n\nReport: {out / 'report.html'}")
 
-# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #c8f92b13
+# %% ../../../nbs/app/09_commands/03_cells_edits.ipynb #1aafb607
 @click.command("policy")
 @click.argument("run", type=EXISTING)
 @click.option("--out", type=NEW, required=True, metavar="NEW_RUN", help="The same trackers, and what was promoted.")
@@ -79,7 +62,7 @@ def _explain(pred: Path, truth: Path, out: Path, reach: float, **given: Any) -> 
 @trust_option
 def _policy(run: Path, out: Path, **given: Any) -> None:
     """Fit edge replacement and division recovery on a run's held-out lineages, and keep those that pass every gate."""
-    from cellmri.app.cells_oof import cells_policy
+    from cellmri.app.cells_policy import cells_policy
     from cellmri.base.files import read_record
 
     new = cells_policy(run, out, **given)
@@ -99,16 +82,11 @@ def _policy(run: Path, out: Path, **given: Any) -> None:
 )
 @_group_option
 @trust_option
-def _blend(
-    anchor: Path, other: Path, search: tuple[str, ...], weights: tuple[float, ...], group_by: str | None
-) -> None:
+def _blend(**given: Any) -> None:
     """Would blending two runs help? Their complementarity, and the held-out gain with fixed and with searched settings."""
-    from cellmri.app.cells_oof import SEARCH, blend_runs
-    from cellmri.cells.ensembling import BLENDS, blends_of
+    from cellmri.app.cells_policy import blend_runs
 
-    blends = blends_of(weights) if weights else BLENDS
-    study = blend_runs(anchor, other, search=search or SEARCH, blends=blends, group_by=group_by)
-    click.echo(f"{study}\n\nChosen without each fold:\n{study.choices.to_string(index=False)}")
+    click.echo(blend_runs(**given))
 
 
 COMMANDS = (_repair, _explain, _policy, _blend)

@@ -3,22 +3,22 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #a052ac96
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #31944190
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import POSITIVE, channel_option, dense_option, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, oof_options, options
+from cellmri.app.commands.movie_options import POSITIVE, movie_options, tag_option, voxel_option
+from cellmri.app.commands.options import EXISTING, NEW, oof_options, options, recipe_options
 
-# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #da3942bc
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #e33093db
+_dense_option = click.option("--dense", is_flag=True, help="The truth holds every cell.")
 score_options = options(
-    voxel_option,
     click.option(
         "--reach", type=POSITIVE, default=7.0, show_default=True, metavar="UM", help="How far apart a match may be."
     ),
-    dense_option,
+    _dense_option,
     click.option("--rules", type=click.Choice(["local", "component"]), default="local", show_default=True),
 )
 
@@ -26,6 +26,7 @@ score_options = options(
 @click.command("score")
 @click.argument("pred", type=EXISTING)
 @click.argument("truth", type=EXISTING)
+@voxel_option
 @score_options
 @click.option("--table", type=NEW, metavar="FILE.csv", help="Write the counts and scores of each video.")
 @tag_option
@@ -38,17 +39,34 @@ def _score(pred: Path, truth: Path, reach: float, **given: Any) -> None:
         click.echo(summary_table(scored).to_string(index=False, float_format="%.4f", na_rep="-") + "\n")
     click.echo(scored)
 
-# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #fd9e9bdc
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #ca8253f0
+@click.command("train")
+@click.argument("data", type=EXISTING)
+@click.option("--out", type=NEW, required=True, metavar="RUN", help="The run folder. A rerun resumes it.")
+@recipe_options
+@_dense_option
+@movie_options
+@tag_option
+@click.option("--device", metavar="N|cpu", help="A GPU's number, or cpu. Default: the first GPU, if there is one.")
+def _train(data: Path, out: Path, device: str | None, **given: Any) -> None:
+    """Fit one tracker on all annotated videos, with no folds. One movie is enough."""
+    from cellmri.app.cells_oof import train
+
+    run = train(data, out, devices=[device] if device else [], say=click.echo, **given)
+    click.echo(
+        f"{run}\nTrack with: cellmri cells track MOVIE --model {out} --out FILE. For a held-out score, use `cells oof`."
+    )
+
+
 @click.command("oof")
 @oof_options
-@dense_option
-@voxel_option
-@channel_option
+@_dense_option
+@movie_options
 @tag_option
 def _oof(data: Path, out: Path, **given: Any) -> None:
-    """Fit a tracker on annotated videos, score it on embryos that it never saw, and write report.html."""
+    """Fit a tracker on annotated videos, score it on cells that it never saw, and write report.html."""
     from cellmri.app.cells_oof import cells_oof
-    from cellmri.cells.reports import against_unfitted, headline
+    from cellmri.cells.results.reports import against_unfitted, headline
 
     run = cells_oof(data, out, say=click.echo, **given)
     if run.run.finished:
@@ -56,5 +74,16 @@ def _oof(data: Path, out: Path, **given: Any) -> None:
     else:
         click.echo(f"Fold {given['fold']} is done. The report follows when all folds are.")
 
+# %% ../../../nbs/app/09_commands/02_cells_score.ipynb #ff6a1144
+@click.command("replay")
+@click.argument("run", type=EXISTING)
+@click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Change one setting.")
+@click.option("--out", type=NEW, metavar="FOLDER", help="Also write the lineages.")
+def _replay(**given: Any) -> None:
+    """Run the graph stages of a run again with other settings, without the networks, and score each stage."""
+    from cellmri.cells.results.replay import replay
 
-COMMANDS = [_score, _oof]
+    click.echo(replay(**given))
+
+
+COMMANDS = [_score, _train, _oof, _replay]

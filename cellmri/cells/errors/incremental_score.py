@@ -107,7 +107,7 @@ class Rematcher:
         )
         return Window(old.divider, before, (one, other))
 
-# %% ../../../nbs/cells/15_errors/01_incremental_score.ipynb #ccc6ad93
+# %% ../../../nbs/cells/15_errors/01_incremental_score.ipynb #fe468e52
 _UNCHANGED = Rematch({}, {})
 _NO_FORKS: frozenset[int] = frozenset()
 

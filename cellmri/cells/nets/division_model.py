@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #678d992c
+# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #c782db9c
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +16,7 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
 from cellmri.cells.linking.drift import FrameIndex
 from cellmri.cells.movies import Image
-from cellmri.cells.nets.link_model import Marked
+from cellmri.cells.nets.link_model import MatchedPeaks
 from cellmri.cells.nets.tiles import Grid, tiles, within
 from cellmri.cells.nets.unet import compressed
 
@@ -36,7 +36,7 @@ def candidate_divisions(detections: Detections, expected: Floats, nearest: int =
     rows = np.column_stack([mothers, pairs[mothers, best.ravel()]])
     return np.asarray(rows[rows[:, 1] >= 0])
 
-# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #bf25f609
+# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #d264b672
 def _patch_offsets(axes: Floats, flat: bool) -> Floats:
     """(divisions, along, rings, around, 3) offsets from the centre of a patch."""
     sideways = np.cross(axes, np.where(np.abs(axes[:, :1]) < 0.9, [1.0, 0, 0], [0, 1.0, 0]))
@@ -56,7 +56,7 @@ def _sampled(grid: Grid, t: int, points: Floats) -> Image:
     return np.asarray(values, dtype=np.float32).reshape(points.shape[:-1])
 
 
-def portraits(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
+def division_patches(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
     """(divisions, before and after, 3 cells, along, rings) from the cells' (divisions, 3, 3) positions in µm.
 
     `frames` are the mothers', and `motion` is the step that each is expected to take.
@@ -76,7 +76,7 @@ def portraits(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
                     )
     return drawn
 
-# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #375e46f5
+# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #ad50cb1d
 def _geometry(cells: Floats, motion: Floats, step_um: float) -> Image:
     between = (cells[:, 2] - cells[:, 1]) / step_um
     apart = np.linalg.norm(between, axis=1)
@@ -87,13 +87,13 @@ def _geometry(cells: Floats, motion: Floats, step_um: float) -> Image:
 
 
 def _described(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(portraits(grid, frames, cells, motion)), torch.from_numpy(
+    return torch.from_numpy(division_patches(grid, frames, cells, motion)), torch.from_numpy(
         _geometry(cells, motion, grid.step_um[2])
     )
 
 
 class DivisionScorer(nn.Module):
-    """The logit that a portrait shows a division, were divisions as common as other candidates."""
+    """The logit that some patches show a division, were divisions as common as other candidates."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -129,11 +129,11 @@ def score_divisions(
             logits[part] = torch.stack([scorer(*described) for scorer in scorers]).mean(0).cpu().numpy()
     return rows, logits
 
-# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #24236b82
-def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tuple[Tensor, Tensor, Flags]:
-    found, truth, grid = marked.sightings.detections, marked.truth, marked.lesson.grid
-    rows = candidate_divisions(found, marked.expected)
-    right, spoken = marked.verdicts(rows[:, :1], rows[:, 1:])
+# %% ../../../nbs/cells/14_nets/06_division_model.ipynb #94280913
+def _examples(matched: MatchedPeaks, rng: np.random.Generator, copies: int = 12) -> tuple[Tensor, Tensor, Flags]:
+    found, truth, grid = matched.peaks.detections, matched.truth, matched.annotated.grid
+    rows = candidate_divisions(found, matched.expected)
+    right, spoken = matched.verdicts(rows[:, :1], rows[:, 1:])
     real = right.all(axis=1)
     repeats = np.where(real, copies, (spoken & ~right).any(axis=1))
     rows, real = np.repeat(rows, repeats, axis=0), np.repeat(real, repeats)
@@ -143,10 +143,10 @@ def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tup
     nearest = FrameIndex(found.frames, found.positions).nearest(
         truth.frames[forks[:, 0]], truth.positions[forks[:, 0]]
     )[0][:, 0]
-    motion = np.vstack([marked.expected - found.positions, np.zeros(3)])[np.concatenate([rows[:, 0], nearest])]
+    motion = np.vstack([matched.expected - found.positions, np.zeros(3)])[np.concatenate([rows[:, 0], nearest])]
 
     cells = np.concatenate([found.positions[rows], truth.positions[forks]])
-    cells += rng.normal(0, 0.2 * marked.step_um, cells.shape) * (grid.shape > 1)
+    cells += rng.normal(0, 0.2 * matched.step_um, cells.shape) * (grid.shape > 1)
     frames = np.concatenate([found.frames[rows[:, 0]], truth.frames[forks[:, 0]]])
     return *_described(grid, frames, cells, motion), np.concatenate([real, np.ones(len(forks), dtype=bool)])
 
@@ -154,8 +154,8 @@ def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tup
 class DivisionLoss:
     """The loss of a division scorer on a random, balanced batch."""
 
-    def __init__(self, videos: Sequence[Marked], rng: np.random.Generator, batch: int = 128) -> None:
-        examples = [_examples(marked, rng) for marked in videos if len(marked.sightings.detections)]
+    def __init__(self, videos: Sequence[MatchedPeaks], rng: np.random.Generator, batch: int = 128) -> None:
+        examples = [_examples(matched, rng) for matched in videos if len(matched.peaks.detections)]
         pictures, geometry, real = zip(*examples, strict=True)
         self.pictures, self.geometry, self.batch = torch.cat(pictures), torch.cat(geometry), batch
         self.classes = [np.flatnonzero(np.concatenate(real) == answer) for answer in (False, True)]

@@ -53,7 +53,7 @@ class FramePair:
         apart = (self.places[self.others] - self.places[:, None]) * np.where(self.later, -1, 1)[:, None, None]
         return np.asarray(np.where(self.others[..., None] >= 0, apart, 0) @ view_matrix(view))
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #652833b6
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #38afd816
 _CODE = 12
 
 
@@ -97,11 +97,11 @@ class LinkScorer(nn.Module):
         self.blocks = nn.ModuleList(_CrossAttention(width, heads) for _ in range(blocks))
         self.link, self.orphan = _mlp(2 * width + features + _CODE, width, 1), _mlp(width, width, 1)
 
-    def forward(self, meeting: FramePair, looks: NDArray[np.floating], view: int = 0) -> Tensor:
+    def forward(self, frame_pair: FramePair, embeddings: NDArray[np.floating], view: int = 0) -> Tensor:
         device = self.side.weight.device
-        others, later = (torch.from_numpy(values).to(device) for values in (meeting.others, meeting.later))
-        steps = torch.from_numpy(meeting.steps(view)).float().to(device)
-        code, seen = _position_code(steps), self.standard(torch.from_numpy(looks).float().to(device))
+        others, later = (torch.from_numpy(values).to(device) for values in (frame_pair.others, frame_pair.later))
+        steps = torch.from_numpy(frame_pair.steps(view)).float().to(device)
+        code, seen = _position_code(steps), self.standard(torch.from_numpy(embeddings).float().to(device))
         cells = 0.3 * (self.embed(seen) + self.side(later.long()))
         for block in self.blocks:
             cells = block(cells, others, code)
@@ -112,12 +112,12 @@ class LinkScorer(nn.Module):
         links = links.float() + 5 - 3 * (steps[later].square().sum(-1) / 2).log1p()
         return torch.cat([links.masked_fill(others[later] < 0, -1e4), self.orphan(after).float()], dim=1)
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #a473747f
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #3e86b5a9
 @torch.inference_mode()
 def score_links(
     scorers: list[LinkScorer],
     detections: Detections,
-    looks: NDArray[np.float16],
+    embeddings: NDArray[np.float16],
     places: tuple[Floats, Floats],
     neighbours: int,
 ) -> tuple[Ints, Floats, Floats]:
@@ -132,15 +132,15 @@ def score_links(
             continue
         rows = np.concatenate([sources, targets])
         later = np.arange(len(rows)) >= len(sources)
-        meeting = FramePair(0 * rows, later, np.concatenate([expected[sources], here[targets]]), neighbours)
+        frame_pair = FramePair(0 * rows, later, np.concatenate([expected[sources], here[targets]]), neighbours)
         with mixed_precision(scorers[0].side.weight.device):
-            opinions = [
-                scorers[member](meeting, looks[rows, member, view], view)
-                for member, view in np.ndindex(looks.shape[1:3])
+            votes = [
+                scorers[member](frame_pair, embeddings[rows, member, view], view)
+                for member, view in np.ndindex(embeddings.shape[1:3])
             ]
-        mean = torch.stack(opinions).log_softmax(-1).mean(0).double().cpu().numpy()
-        child, choice = np.nonzero(meeting.others[later] >= 0)
-        links.append(np.column_stack([rows[meeting.others[later][child, choice]], targets[child]]))
+        mean = torch.stack(votes).log_softmax(-1).mean(0).double().cpu().numpy()
+        child, choice = np.nonzero(frame_pair.others[later] >= 0)
+        links.append(np.column_stack([rows[frame_pair.others[later][child, choice]], targets[child]]))
         logits.append(mean[child, choice])
         orphans[targets] = mean[:, -1]
     return np.concatenate(links), np.concatenate(logits), orphans
@@ -148,31 +148,31 @@ def score_links(
 # %% ../../../nbs/cells/14_nets/05_link_model.ipynb #c241c2f8
 AROUND = 20  # Cells of each frame in one training example.
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #a60d54d2
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #49c6ef05
 @dataclass(frozen=True, eq=False)
-class Marked:
-    """A lesson, and what the trained detector found in its movie."""
+class MatchedPeaks:
+    """An annotated movie, and what the trained detector found in it."""
 
-    lesson: AnnotatedMovie
-    sightings: Peaks
+    annotated: AnnotatedMovie
+    peaks: Peaks
 
     @property
     def step_um(self) -> float:
-        return self.lesson.grid.step_um[2]
+        return self.annotated.grid.step_um[2]
 
     @cached_property
     def expected(self) -> Floats:
-        return expected_positions(self.sightings.detections)
+        return expected_positions(self.peaks.detections)
 
     @cached_property
     def truth(self) -> Lineage:
         """Without the edges that skip frames, which say nothing about the next one."""
-        truth = self.lesson.truth
+        truth = self.annotated.truth
         return truth.keep_edges(np.diff(truth.frames[truth.edges]).ravel() == 1)
 
     @cached_property
     def match(self) -> Ints:
-        found, step = self.sightings.detections, self.lesson.grid.step_um
+        found, step = self.peaks.detections, self.annotated.grid.step_um
         nodes = Lineage(np.arange(len(found)), found.frames, found.positions / step, np.zeros((0, 2), dtype=np.int64))
         return match_nodes(nodes, replace(self.truth, positions=self.truth.positions / step), NUCLEUS_STEPS)
 
@@ -190,35 +190,35 @@ class Marked:
         parents = self.known_parent[targets]
         return (parents >= 0) & (parents == self.match[sources]), (parents >= 0) | (self.known_children[sources] > 0)
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #6e0f4c53
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #aa109f1a
 @dataclass(frozen=True)
 class _Examples:
     """Arrays of (examples, 2 * AROUND) cells, the earlier frame's first. Truth's rows are -1 where it has none."""
 
     present: Flags
     places: Floats
-    looks: Floats
+    embeddings: Floats
     match: Ints
     known_parent: Ints
     has_children: Flags
 
 
-def _examples(marked: Marked) -> _Examples:
-    found, truth = marked.sightings.detections, marked.truth
+def _examples(matched: MatchedPeaks) -> _Examples:
+    found, truth = matched.peaks.detections, matched.truth
     frames, centres = truth.frames[truth.edges[:, 1]], truth.positions[truth.edges[:, 1]]
-    before = FrameIndex(found.frames, marked.expected).nearest(frames - 1, centres, AROUND)[0]
+    before = FrameIndex(found.frames, matched.expected).nearest(frames - 1, centres, AROUND)[0]
     after = FrameIndex(found.frames, found.positions).nearest(frames, centres, AROUND)[0]
     rows = np.hstack([before, after])
-    places = (np.hstack([marked.expected[before], found.positions[after]]) - centres[:, None]) / marked.step_um
-    answers = marked.match[rows], marked.known_parent[rows], marked.known_children[rows] > 0
-    return _Examples(rows >= 0, places, marked.sightings.looks[rows, 0, 0], *answers)
+    places = (np.hstack([matched.expected[before], found.positions[after]]) - centres[:, None]) / matched.step_um
+    answers = matched.match[rows], matched.known_parent[rows], matched.known_children[rows] > 0
+    return _Examples(rows >= 0, places, matched.peaks.embeddings[rows, 0, 0], *answers)
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #545ff352
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #68bece9a
 class LinkLoss:
     """The loss of a link scorer on a random batch of annotated steps."""
 
-    def __init__(self, videos: Sequence[Marked], neighbours: int, hidden: float, batch: int = 24) -> None:
-        parts = [vars(_examples(marked)) for marked in videos if len(marked.sightings.detections)]
+    def __init__(self, videos: Sequence[MatchedPeaks], neighbours: int, hidden: float, batch: int = 24) -> None:
+        parts = [vars(_examples(matched)) for matched in videos if len(matched.peaks.detections)]
         self.examples = _Examples(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
         self.neighbours, self.hidden, self.batch = neighbours, hidden, batch
         self.usable = np.flatnonzero(self.examples.present[:, 0] & self.examples.present[:, AROUND])
@@ -229,10 +229,10 @@ class LinkLoss:
         pair, column = np.nonzero(examples.present[chosen] & ~hidden)
         cells, later = (chosen[pair], column), column >= AROUND
         places = examples.places[cells] * rng.lognormal(0, 0.1, (self.batch, 1))[pair]
-        meeting = FramePair(pair, later, places, self.neighbours)
-        chances = scorer(meeting, examples.looks[cells], int(rng.integers(8))).softmax(-1)
+        frame_pair = FramePair(pair, later, places, self.neighbours)
+        chances = scorer(frame_pair, examples.embeddings[cells], int(rng.integers(8))).softmax(-1)
 
-        sources, parents = meeting.others[later], examples.known_parent[cells][later, None]
+        sources, parents = frame_pair.others[later], examples.known_parent[cells][later, None]
         right = (sources >= 0) & (parents >= 0) & (examples.match[cells][sources] == parents)
         spoken = (sources >= 0) & ((parents >= 0) | examples.has_children[cells][sources])
         right, spoken = np.hstack([right, ~right.any(axis=1, keepdims=True)]), np.hstack([spoken, parents >= 0])

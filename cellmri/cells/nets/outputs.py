@@ -72,22 +72,22 @@ class NetworkOutput:
         rows, distances = FrameIndex(self.centres.frames, self.centres.positions).nearest(frames, positions, 3)
         return np.asarray(np.where(distances <= 2 * self.step_um, expit(self.centres.scores[rows]), 0).max(axis=1))
 
-# %% ../../../nbs/cells/14_nets/01_outputs.ipynb #d36baed5
+# %% ../../../nbs/cells/14_nets/01_outputs.ipynb #aa51da43
 _ARRAYS = ("orphan_logits", "links", "link_logits", "divisions", "division_logits")
 _COLUMNS = ("frames", "positions", "scores")
 
 
-def _arrays(capture: NetworkOutput) -> dict[str, NDArray[Any]]:
-    arrays = {name: getattr(capture, name) for name in _ARRAYS}
+def _arrays(output: NetworkOutput) -> dict[str, NDArray[Any]]:
+    arrays = {name: getattr(output, name) for name in _ARRAYS}
     for part in ("detections", "centres"):
-        if (found := getattr(capture, part)) is not None:
+        if (found := getattr(output, part)) is not None:
             arrays |= {f"{part}.{column}": getattr(found, column) for column in _COLUMNS}
     return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
 
 
-def _read_capture(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
+def _read_output(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
     if not path.is_file() or sha256(path) != entry["sha256"]:
-        raise InputError(f"{path} is missing, or has changed since it was captured. Restore it, or run the fold again.")
+        raise InputError(f"{path} is missing, or has changed since it was stored. Restore it, or run the fold again.")
     arrays, voxel = load_file(path), entry["voxel_um"] and tuple(entry["voxel_um"])
 
     def points(part: str) -> Detections:
@@ -99,58 +99,58 @@ def _read_capture(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
     return NetworkOutput(points("detections"), **stored, centres=centres, step_um=entry["step_um"])
 
 
-def write_captures(captures: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
-    """Write the captures of some videos, with a manifest that records `made_by`."""
+def write_outputs(outputs: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
+    """Write the outputs of some videos, with a manifest that records `made_by`."""
     with atomic(folder) as draft:
         draft.mkdir()
         files = {}
-        for video, capture in captures.items():
-            save_file(_arrays(capture), path := draft / f"{video}.safetensors")
-            files[video] = {"sha256": sha256(path), "voxel_um": capture.detections.voxel_um, "step_um": capture.step_um}
-        write_record(draft / "manifest.json", "captures", {**made_by, "videos": sorted(captures), "files": files})
+        for video, output in outputs.items():
+            save_file(_arrays(output), path := draft / f"{video}.safetensors")
+            files[video] = {"sha256": sha256(path), "voxel_um": output.detections.voxel_um, "step_um": output.step_um}
+        write_record(draft / "manifest.json", "captures", {**made_by, "videos": sorted(outputs), "files": files})
 
 
-def read_captures(folder: Path, expected: Mapping[str, Any]) -> dict[str, NetworkOutput]:
-    """The captures in a folder, if they are intact and their manifest holds the `expected` values."""
+def read_outputs(folder: Path, expected: Mapping[str, Any]) -> dict[str, NetworkOutput]:
+    """The outputs in a folder, if they are intact and their manifest holds the `expected` values."""
     manifest = read_record(folder / "manifest.json", "captures")
     if wrong := [key for key, value in expected.items() if fingerprint(manifest.get(key)) != fingerprint(value)]:
         raise InputError(
-            f"{folder} was captured with another {first_few(wrong)} than this run's. Restore it, or run the fold again."
+            f"{folder} was made with another {first_few(wrong)} than this run's. Restore it, or run the fold again."
         )
-    return {video: _read_capture(folder / f"{video}.safetensors", entry) for video, entry in manifest["files"].items()}
+    return {video: _read_output(folder / f"{video}.safetensors", entry) for video, entry in manifest["files"].items()}
 
 # %% ../../../nbs/cells/14_nets/01_outputs.ipynb #e8d02e6f
 SUREST = 6.0  # No logit counts for more than this, in either direction.
 PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer": -0.6}
 
-# %% ../../../nbs/cells/14_nets/01_outputs.ipynb #bd491094
+# %% ../../../nbs/cells/14_nets/01_outputs.ipynb #fb9bc5da
 def _looked_up(rows: Ints, known_rows: Ints, logits: Floats) -> Floats:
     places = pd.MultiIndex.from_arrays(list(known_rows.T)).get_indexer(pd.MultiIndex.from_arrays(list(rows.T)))
     return np.asarray(np.append(logits, -SUREST)[places].clip(-SUREST, SUREST))
 
 
-def _division_logits(capture: NetworkOutput, rows: Ints) -> Floats:
-    if not len(capture.divisions):
+def _division_logits(output: NetworkOutput, rows: Ints) -> Floats:
+    if not len(output.divisions):
         return np.zeros(len(rows))
-    best = np.full(len(capture.detections), -SUREST)
-    np.maximum.at(best, capture.divisions[:, 0], capture.division_logits)
-    own = _looked_up(np.column_stack([rows[:, 0], np.sort(rows[:, 1:])]), capture.divisions, capture.division_logits)
-    direct = (np.diff(capture.detections.frames[rows]) == [1, 0]).all(axis=1)
+    best = np.full(len(output.detections), -SUREST)
+    np.maximum.at(best, output.divisions[:, 0], output.division_logits)
+    own = _looked_up(np.column_stack([rows[:, 0], np.sort(rows[:, 1:])]), output.divisions, output.division_logits)
+    direct = (np.diff(output.detections.frames[rows]) == [1, 0]).all(axis=1)
     return np.where(direct, own, best[rows[:, 0]].clip(max=0))
 
 
-def network_features(capture: NetworkOutput, events: Events) -> dict[str, Floats]:
-    """A value for each of the events of the capture's detections."""
-    frames, rows = capture.detections.frames, events.rows
-    odds, parenthood = capture.link_logits - capture.orphan_logits[capture.links[:, 1]], np.zeros(len(rows))
+def network_features(output: NetworkOutput, events: Events) -> dict[str, Floats]:
+    """A value for each of the events of the output's detections."""
+    frames, rows = output.detections.frames, events.rows
+    odds, parenthood = output.link_logits - output.orphan_logits[output.links[:, 1]], np.zeros(len(rows))
     for child in (1, 2):
         direct = (rows[:, child] >= 0) & (frames[rows[:, child]] == frames[rows[:, 0]] + 1)
-        parenthood[direct] += _looked_up(rows[direct][:, [0, child]], capture.links, odds)
-    portrait = np.zeros(len(rows))
-    portrait[events.is_division] = _division_logits(capture, rows[events.is_division])
+        parenthood[direct] += _looked_up(rows[direct][:, [0, child]], output.links, odds)
+    from_image = np.zeros(len(rows))
+    from_image[events.is_division] = _division_logits(output, rows[events.is_division])
     return {
         "link: scorer": parenthood * events.is_link,
         "division: link scorer": parenthood * events.is_division,
-        "division: scorer": portrait,
-        "false: detector": capture.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
+        "division: scorer": from_image,
+        "false: detector": output.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
     }

@@ -40,13 +40,13 @@ def find_peaks(logits: Image, floor: float, radius: Ints) -> tuple[Ints, Floats]
     first = ((below < height) | (voxels == 0)).all(axis=1)
     return voxels[first], offsets[first]
 
-# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #cd5ce742
+# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #18b9b984
 @dataclass(frozen=True, eq=False)
 class Peaks:
-    """Detections, whose scores are logits, and their `looks`: (detections, networks, views, features)."""
+    """Detections, whose scores are logits, and their `embeddings`: (detections, networks, views, features)."""
 
     detections: Detections
-    looks: NDArray[np.float16]
+    embeddings: NDArray[np.float16]
 
 
 BRIGHTNESS_FEATURES = 2
@@ -59,7 +59,7 @@ def _brightness(images: Tensor, flat: bool) -> Tensor:
     )
     return compressed(torch.stack([images[0], around[0]], dim=-1))
 
-# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #e8ca5e9b
+# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #2d8250f3
 @dataclass(frozen=True, eq=False)
 class _Map:
     """Features (frames, z, y, x, features) as they lie in one view. Few voxels are read, so the map is never turned back."""
@@ -101,7 +101,7 @@ def _encode(unets: Sequence[UNet], pixels: Image, settings: InferSettings) -> tu
     return (total / (len(unets) * settings.detection_views)).cpu().numpy(), maps
 
 
-def _looks(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
+def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
     brightness, *features = (view.at(frame, voxels) for view in maps)
     return torch.stack([torch.cat([view, brightness], dim=1) for view in features], dim=1).half().cpu().numpy()
 
@@ -135,7 +135,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
     places = truth.positions[soon] / grid.step_um
     return [tile for tile in every if len(within(places, tile[0] - NEAR_STEPS, tile[1] + NEAR_STEPS))]
 
-# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #038b7075
+# %% ../../../nbs/cells/14_nets/04_peaks.ipynb #278e4327
 def _window_peaks(
     unets: Sequence[UNet],
     grid: Grid,
@@ -145,7 +145,7 @@ def _window_peaks(
     parts: Iterable[tuple[Tile, Image]],
 ) -> dict[str, NDArray[Any]]:
     radius = _peak_radius(grid, settings)
-    found: dict[str, list[NDArray[Any]]] = {"places": [], "offsets": [], "scores": [], "looks": []}
+    found: dict[str, list[NDArray[Any]]] = {"places": [], "offsets": [], "scores": [], "embeddings": []}
     for (start, stop, low, _), pixels in parts:
         logits, maps = _encode(unets, pixels, settings)
         if not np.isfinite(logits).all():
@@ -160,7 +160,7 @@ def _window_peaks(
             found["places"].append(np.column_stack([np.full(len(own), t), voxels[own] + low]))
             found["offsets"].append(shifts[own])
             found["scores"].append(heights[tuple(voxels[own].T)])
-            found["looks"].append(_looks(maps, frames.index(t), voxels[own]))
+            found["embeddings"].append(_embeddings(maps, frames.index(t), voxels[own]))
     return {name: np.ascontiguousarray(np.concatenate(parts)) for name, parts in found.items()}
 
 
@@ -184,12 +184,12 @@ def detect(
             continue
         windows.append(_window_peaks(unets, grid, settings, frames, first, zip(needed[first], pixels, strict=False)))
         if scratch:
-            with atomic(scratch / f"{first}.safetensors") as draft:
+            with atomic(scratch / f"{first}.safetensors", internal=True) as draft:
                 save_file(windows[-1], draft)
-    where, offsets, scores, looks = (
-        np.concatenate([window[name] for window in windows]) for name in ("places", "offsets", "scores", "looks")
+    where, offsets, scores, embeddings = (
+        np.concatenate([window[name] for window in windows]) for name in ("places", "offsets", "scores", "embeddings")
     )
     order, positions = np.lexsort(where.T[::-1]), (where[:, 1:] + offsets) * grid.step_um
     positions = positions.clip(0, (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um)
-    found, seen = Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um), looks[order]
+    found, seen = Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um), embeddings[order]
     return Peaks(found[order], seen.reshape(len(seen), len(unets), settings.association_views, seen.shape[-1]))

@@ -67,10 +67,10 @@ class TrainSettings:
     cache_mb: Size = 2000
     check_truth: bool = True  # That the annotated places are brighter than their surroundings.
 
-# %% ../../../nbs/cells/14_nets/00_settings.ipynb #9672764a
+# %% ../../../nbs/cells/14_nets/00_settings.ipynb #f80b688b
 @dataclass(frozen=True, kw_only=True)
 class InferSettings:
-    """Peaks above `floor` are captured, and those above `threshold` are tracked, so a replay can try any in between.
+    """Peaks above `floor` are stored, and those above `threshold` are tracked, so a replay can try any in between.
 
     `peak_um` is the width of the window in which a peak is the highest; None is three voxels.
     `tile_voxels` bounds the memory used for one frame, and does not change the result.
@@ -85,7 +85,7 @@ class InferSettings:
 
     def __post_init__(self) -> None:
         if self.threshold < self.floor:
-            raise InputError(f"infer.threshold is below infer.floor, {self.floor}, and no lower peak is captured.")
+            raise InputError(f"infer.threshold is below infer.floor, {self.floor}, and no lower peak is stored.")
 
 # %% ../../../nbs/cells/14_nets/00_settings.ipynb #9e0615ca
 WEIGHTS = "weights.safetensors"

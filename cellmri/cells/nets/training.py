@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Networks', 'capture_movie', 'load_networks', 'train_networks']
 
-# %% ../../../nbs/cells/14_nets/07_training.ipynb #3897d960
+# %% ../../../nbs/cells/14_nets/07_training.ipynb #44de250c
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from cellmri.base.training import Network, Schedule, Trainer, pick_device, save_
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.movies import Movie, in_image
 from cellmri.cells.nets.division_model import DivisionLoss, DivisionScorer, score_divisions
-from cellmri.cells.nets.link_model import LinkLoss, LinkScorer, Marked, expected_positions, score_links
+from cellmri.cells.nets.link_model import LinkLoss, LinkScorer, MatchedPeaks, expected_positions, score_links
 from cellmri.cells.nets.outputs import NetworkOutput
 from cellmri.cells.nets.peaks import BRIGHTNESS_FEATURES, detect
 from cellmri.cells.nets.settings import WEIGHTS, InferSettings, NetworkSettings, TrainSettings, read_manifest
@@ -66,7 +66,7 @@ def capture_movie(
     """What one model, or an ensemble, says about a movie of any voxel size."""
     return capture_around([networks] if isinstance(networks, Networks) else networks, movie, settings, scratch, None)
 
-# %% ../../../nbs/cells/14_nets/07_training.ipynb #0cb33262
+# %% ../../../nbs/cells/14_nets/07_training.ipynb #508d7839
 def capture_around(
     members: Sequence[Networks], movie: Movie, settings: InferSettings, scratch: Path | None, truth: Lineage | None
 ) -> NetworkOutput:
@@ -76,12 +76,12 @@ def capture_around(
         raise InputError(
             "The members of an ensemble must share their grid and their U-Net's size. Use the folds of one run."
         )
-    sightings = detect([member.unet for member in members], grid, settings, scratch, truth)
-    found, step_um = sightings.detections, grid.step_um[2]
+    peaks = detect([member.unet for member in members], grid, settings, scratch, truth)
+    found, step_um = peaks.detections, grid.step_um[2]
     expected = expected_positions(found)
     places = found.positions / step_um, expected / step_um
     linkers = [member.linker for member in members]
-    links, link_logits, orphans = score_links(linkers, found, sightings.looks, places, first.settings.neighbours)
+    links, link_logits, orphans = score_links(linkers, found, peaks.embeddings, places, first.settings.neighbours)
 
     divisions, division_logits, centres = np.zeros((0, 3), dtype=np.int64), np.zeros(0), None
     if dividers := [member.divider for member in members if member.divider is not None]:
@@ -121,7 +121,7 @@ def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
 # %% ../../../nbs/cells/14_nets/07_training.ipynb #68a64004
 ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 
-# %% ../../../nbs/cells/14_nets/07_training.ipynb #ed294bc4
+# %% ../../../nbs/cells/14_nets/07_training.ipynb #1748082d
 def train_networks(
     networks: Networks,
     videos: Sequence[tuple[Movie, Lineage]],
@@ -135,10 +135,10 @@ def train_networks(
 
     Progress is saved in the folder `resume`, and the same call goes on from there.
     """
-    lessons = [AnnotatedMovie(networks.grid(movie), in_image(truth, movie)) for movie, truth in videos if len(truth)]
-    for lesson in lessons:
-        check_inside(lesson.truth, lesson.grid.movie)
-    if not any(len(lesson.truth.edges) for lesson in lessons):
+    movies = [AnnotatedMovie(networks.grid(movie), in_image(truth, movie)) for movie, truth in videos if len(truth)]
+    for annotated in movies:
+        check_inside(annotated.truth, annotated.grid.movie)
+    if not any(len(annotated.truth.edges) for annotated in movies):
         raise InputError(
             "The training videos have no annotated link to learn from. Annotate some tracks, or use other folds."
         )
@@ -157,20 +157,23 @@ def train_networks(
         history.extend((name, (epoch + 1) * each, value) for epoch, value in enumerate(losses))
 
     crop = cropper(settings.cache_mb, networks.ndim)
-    fit("detector", networks.unet, CentreLoss(lessons, crop, settings, settings.tiers))
+    fit("detector", networks.unet, CentreLoss(movies, crop, settings, settings.tiers))
     if networks.center is not None:
-        fit("Center model", networks.center, CentreLoss(lessons, crop, settings, settings.center_tiers))
+        fit("Center model", networks.center, CentreLoss(movies, crop, settings, settings.center_tiers))
 
     plain = replace(infer, detection_views=1, association_views=1)
-    marked = [Marked(lesson, detect([networks.unet], lesson.grid, plain, around=lesson.truth)) for lesson in lessons]
-    if not any((video.known_parent >= 0).any() for video in marked):
+    matched = [
+        MatchedPeaks(annotated, detect([networks.unet], annotated.grid, plain, around=annotated.truth))
+        for annotated in movies
+    ]
+    if not any((video.known_parent >= 0).any() for video in matched):
         raise InputError(
             "The trained detector finds none of the annotated cells. Raise train.epochs, or lower infer.floor."
         )
-    links = LinkLoss(marked, networks.settings.neighbours, settings.hidden_parents)
+    links = LinkLoss(matched, networks.settings.neighbours, settings.hidden_parents)
     fit("link scorer", networks.linker, links, settings.link_steps)
     if networks.divider is not None:
-        divisions = DivisionLoss(marked, np.random.default_rng(seed))
+        divisions = DivisionLoss(matched, np.random.default_rng(seed))
         if all(map(len, divisions.classes)):
             fit("division scorer", networks.divider, divisions, settings.division_steps)
         else:

@@ -96,7 +96,7 @@ class Surroundings:
     def _steadied(self) -> Lineage:
         return replace(self.lineage, positions=self.scene.places)
 
-# %% ../../../nbs/cells/16_proposals/00_features.ipynb #031dce64
+# %% ../../../nbs/cells/16_proposals/00_features.ipynb #1066956e
 Loss = Callable[[Floats], tuple[float, Floats]]  # From scores to a loss and its slope at each score.
 
 # %% ../../../nbs/cells/16_proposals/00_features.ipynb #b3ae5ed0

@@ -49,7 +49,7 @@ def _anchor_penalties(around: Surroundings, pairs: Ints) -> Floats:
     )
     return np.maximum(0, new - old) / scale
 
-# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #49bb0488
+# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #5fa85f02
 @dataclass(frozen=True)
 class EdgeReplacement:
     """Which targets are on offer (`reach` is in cell spacings), and the thresholds that calibration may choose from."""
@@ -86,9 +86,9 @@ class EdgeReplacement:
         }
         return pd.DataFrame(columns)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
         """From the groups in which truth names a right answer; None if there is none."""
-        known = priced[priced.groupby(["video", "source"])["true_edge"].transform("any").astype(bool)]
+        known = deltas[deltas.groupby(["video", "source"])["true_edge"].transform("any").astype(bool)]
         groups = known.groupby(["video", "source"], sort=False).ngroup().to_numpy()
         return fit_ranker(known[_FEATURES], known["true_edge"].to_numpy(), groups) if len(known) else None
 
@@ -174,7 +174,7 @@ def likeliest_disjoint(proposals: pd.DataFrame, scores: Floats, min_probability:
             chosen.append(row)
     return np.array(chosen, dtype=np.int64)
 
-# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #47437b86
+# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #0ec11439
 @dataclass(frozen=True)
 class DivisionRecovery:
     """Which events are on offer (lengths are in cell spacings), and the thresholds that calibration may choose from."""
@@ -198,9 +198,9 @@ class DivisionRecovery:
         edits = {"kind": kinds, "source": ids[:, 0], "target": ids[:, 2], "other": ids[:, 1]}
         return pd.DataFrame(edits | dict(zip("zyx", places.T, strict=True)) | features)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
         """From the events that truth can judge; None if it confirms none."""
-        known, true = priced[priced["judged"]], priced["delta_division_tp"][priced["judged"]].to_numpy() > 0
+        known, true = deltas[deltas["judged"]], deltas["delta_division_tp"][deltas["judged"]].to_numpy() > 0
         features = known.loc[:, "sisters" : "center_bridge" if "center_bridge" in known else "detected_2"]
         return fit_classifier(features, true) if true.any() else None
 
@@ -212,11 +212,11 @@ class DivisionRecovery:
         """The positions of the rows to carry out, surest first."""
         return likeliest_disjoint(proposals, scores, thresholds["min_probability"])
 
-# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #2534edbf
+# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #e1c6ba6e
 _NODES, _PLACE = ["source", "target", "other"], list("tzyx")
 _FEATURE = "feature: "  # So that no name of the user's can clash with a column of ours.
 
-# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #24d42de6
+# %% ../../../nbs/cells/16_proposals/01_operators.ipynb #204c79e7
 @dataclass(frozen=True)
 class OwnProposer:
     """`function` takes a lineage, and `candidates` and `center` if it has parameters of those names."""
@@ -248,8 +248,8 @@ class OwnProposer:
         places = table[[name for name in _PLACE if name in table]]
         return pd.concat([table[["kind"]], nodes, places, features.add_prefix(_FEATURE)], axis=1)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
-        known = priced[priced["judged"]]
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
+        known = deltas[deltas["judged"]]
         mended = (
             known["delta_edge_tp"] + known["delta_division_tp"] - known["delta_edge_fp"] - known["delta_division_fp"]
         )

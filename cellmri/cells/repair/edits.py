@@ -119,7 +119,7 @@ def with_spare_detections(lineage: Lineage, candidates: Lineage | None) -> Linea
         both.node_data[name][len(lineage) :] = candidates.node_data[name][spare]
     return both
 
-# %% ../../../nbs/cells/13_repair/00_edits.ipynb #02ed6fb9
+# %% ../../../nbs/cells/13_repair/00_edits.ipynb #b6ea9651
 KINDS = ("add_edge", "remove_edge", "redirect", "fork", "bridge_fork", "add_node", "remove_node")
 NEW = -1  # In an edge, the node that the edit adds.
 Edge = tuple[int, int]

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['RepairSettings', 'repair_stages', 'repair']
 
-# %% ../../../nbs/cells/13_repair/02_pipeline.ipynb #7aa50f16
+# %% ../../../nbs/cells/13_repair/02_pipeline.ipynb #5de996b8
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from cellmri.cells.repair.steps import (
     SmoothSettings,
     add_safe_divisions,
     close_gaps,
+    fill_skips,
     prune,
     relink,
     smooth,
@@ -31,6 +32,7 @@ from cellmri.cells.repair.steps import (
 REPAIRS: dict[str, Any] = {
     "relink": relink,
     "prune": prune,
+    "fill": fill_skips,
     "gaps": close_gaps,
     "divisions": add_safe_divisions,
     "smooth": smooth,
@@ -72,7 +74,7 @@ def _checked(result: object, step: str) -> Lineage:
         Lineage.from_ids(result.ids, result.frames, result.positions, result.ids[result.edges])
     return result
 
-# %% ../../../nbs/cells/13_repair/02_pipeline.ipynb #a1ee38b6
+# %% ../../../nbs/cells/13_repair/02_pipeline.ipynb #1169625f
 def repair_stages(
     lineage: Lineage, settings: RepairSettings, *, candidates: Lineage | None = None, center: Center | None = None
 ) -> Iterator[tuple[str, Lineage]]:
@@ -83,7 +85,7 @@ def repair_stages(
         factor = settings.scale or (cell_spacing_um(lineage) or STOCK_SPACING_UM) / STOCK_SPACING_UM
         settings = scaled(settings, factor)
     for name, step in steps:
-        own_settings = [getattr(settings, name)] if name in REPAIRS else []
+        own_settings = [getattr(settings, name)] if hasattr(settings, name) else []
         lineage = _checked(call_with(step, lineage, *own_settings, candidates=candidates, center=center), name)
         yield name, lineage
 

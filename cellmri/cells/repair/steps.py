@@ -70,7 +70,22 @@ def relink(
     children = np.flatnonzero(parents >= 0)
     return with_edges(lineage, np.column_stack([parents[children], children]))
 
-# %% ../../../nbs/cells/13_repair/01_steps.ipynb #32812c44
+# %% ../../../nbs/cells/13_repair/01_steps.ipynb #dde74502
+def fill_skips(lineage: Lineage) -> Lineage:
+    """Replace each link that skips frames by a chain of interpolated nodes."""
+    steps = np.diff(lineage.frames[lineage.edges]).ravel()
+    skips, steps, kept = lineage.edges[steps > 1], steps[steps > 1], lineage.edges[steps <= 1]
+    link = np.repeat(np.arange(len(skips)), steps - 1)
+    ahead = 1 + np.arange(len(link)) - np.searchsorted(link, link)
+    (sources, targets), rows = skips[link].T, len(lineage) + np.arange(len(link))
+    places = lineage.positions[sources] + (ahead / steps[link])[:, None] * (
+        lineage.positions[targets] - lineage.positions[sources]
+    )
+    filled = with_nodes(lineage, unused_ids(len(link), lineage), lineage.frames[sources] + ahead, places)
+    into, out_of = np.column_stack([np.where(ahead == 1, sources, rows - 1), rows]), np.column_stack([rows, targets])
+    return with_edges(filled, np.concatenate([kept, into, out_of[ahead == steps[link] - 1]]))
+
+# %% ../../../nbs/cells/13_repair/01_steps.ipynb #f0e887ee
 @dataclass(frozen=True, kw_only=True)
 class GapSettings:
     """A new node across `confirm_um` or more needs a Center score of `center_score`, if there is a Center model."""
@@ -81,6 +96,7 @@ class GapSettings:
     max_new_share: Share = 0.05
     confirm_um: Weight = 8.0
     center_score: Share = 0.2
+    min_excess: Weight = 0.0
 
 # %% ../../../nbs/cells/13_repair/01_steps.ipynb #643fc0bc
 def _isolated_near(lineage: Lineage, frames: Ints, positions: Floats, reach_um: float) -> Ints:
@@ -98,7 +114,7 @@ def _allowed(lineage: Lineage, gaps: Ints, new: Flags, settings: GapSettings, ce
         allowed[doubtful] = support >= settings.center_score
     return allowed & (np.cumsum(allowed) <= min(settings.max_new, settings.max_new_share * len(lineage)))
 
-# %% ../../../nbs/cells/13_repair/01_steps.ipynb #a3712f1c
+# %% ../../../nbs/cells/13_repair/01_steps.ipynb #13931ac1
 def close_gaps(
     lineage: Lineage,
     settings: GapSettings = GapSettings(),
@@ -108,8 +124,14 @@ def close_gaps(
 ) -> Lineage:
     """Join tracks that end to tracks that start two frames later, through a reused or a new node."""
     has_parent, has_child = lineage.parent_counts > 0, lineage.child_counts > 0
-    pairs = pairs_ahead(lineage, has_parent & ~has_child, has_child & ~has_parent, 2, settings.reach_um)
-    gaps = cheapest_pairing(pairs, spans(lineage, pairs))
+
+    def paired(frames: int) -> Ints:
+        pairs = pairs_ahead(lineage, has_parent & ~has_child, has_child & ~has_parent, frames, settings.reach_um)
+        return cheapest_pairing(pairs, spans(lineage, pairs))
+
+    gaps = paired(2)
+    if settings.min_excess and len(gaps) < settings.min_excess * (1 + (len(paired(4)) + len(paired(5))) / 2):
+        return lineage
     frames, midpoints = lineage.frames[gaps[:, 0]] + 1, lineage.positions[gaps].mean(axis=1)
 
     pool = with_spare_detections(lineage, candidates)

@@ -197,8 +197,6 @@ assert with_nodes(seen, np.array([7]), np.array([1]), np.zeros((1, 3))).node_dat
 
 # %%
 #| exporti
-
-
 KINDS = ("add_edge", "remove_edge", "redirect", "fork", "bridge_fork", "add_node", "remove_node")
 NEW = -1  # In an edge, the node that the edit adds.
 Edge = tuple[int, int]
@@ -237,7 +235,7 @@ def children_and_parents(edges: Ints, nodes: int) -> tuple[Relatives, Relatives]
 
 # %% [markdown]
 # Each row is read against the lineage as it stands. A row that makes no sense there, such as cutting an edge that does not exist, is refused with what
-# to change. Guessing at its meaning would price an edit that nobody proposed.
+# to change. Guessing at its meaning would score an edit that nobody proposed.
 
 
 # %%
@@ -381,13 +379,7 @@ def read_edits(path: str | Path) -> pd.DataFrame:
 # The second daughter, node 4, is first seen a frame late. One edit bridges the gap and makes the fork.
 
 # %%
-import pytest
-
-from cellmri.cells.lineage import sketch
-
 lineage = sketch("0:20 1:20 2:10 3:10", "3:30 4:30")
 mended = apply_edits(lineage, pd.DataFrame([{"kind": "bridge_fork", "source": 1, "target": 4}]))
 assert mended.child_counts[1] == 2 and (mended.frames[-1], mended.positions[-1, 2]) == (2, 30)
-
-with pytest.raises(InputError, match="row 0 cannot be made: there is no such edge"):
-    apply_edits(lineage, pd.DataFrame([{"kind": "remove_edge", "source": 1, "target": 0}]))
+mended

@@ -1,5 +1,10 @@
 # %% [markdown]
-# # Relinking by motion
+# # Repairs
+#
+# A repair is a function from lineage to lineage. It needs no movie and no truth, so it works on any tracker's output. Each is a guess about a common
+# mistake, and the [next notebook](02_pipeline.ipynb) shows on a real movie what each guess is worth.
+#
+# ## Relinking by motion
 #
 # A link model that sees two frames knows nothing of momentum. This repair throws away every link and makes them again, frame by frame,
 # expecting each cell to keep half of its last step:
@@ -104,6 +109,33 @@ assert steps(relink(bounced)) == steps(sketch("0:0 1:5.5 2:9", "0:13 1:7.5 2:4")
 assert relink(sketch("0:20 1:17", "0:20 1:24")).child_counts.max() == 1
 
 # %% [markdown]
+# ## Filling skips
+#
+# Many trackers bridge a missed detection with one link across the gap. The score, and most analyses of speed or cycle length, need a node in every frame.
+# Putting them on the straight line between the ends adds no claim that the tracker had not made.
+
+
+# %%
+#| exporti
+def fill_skips(lineage: Lineage) -> Lineage:
+    """Replace each link that skips frames by a chain of interpolated nodes."""
+    steps = np.diff(lineage.frames[lineage.edges]).ravel()
+    skips, steps, kept = lineage.edges[steps > 1], steps[steps > 1], lineage.edges[steps <= 1]
+    link = np.repeat(np.arange(len(skips)), steps - 1)
+    ahead = 1 + np.arange(len(link)) - np.searchsorted(link, link)
+    (sources, targets), rows = skips[link].T, len(lineage) + np.arange(len(link))
+    places = lineage.positions[sources] + (ahead / steps[link])[:, None] * (
+        lineage.positions[targets] - lineage.positions[sources]
+    )
+    filled = with_nodes(lineage, unused_ids(len(link), lineage), lineage.frames[sources] + ahead, places)
+    into, out_of = np.column_stack([np.where(ahead == 1, sources, rows - 1), rows]), np.column_stack([rows, targets])
+    return with_edges(filled, np.concatenate([kept, into, out_of[ahead == steps[link] - 1]]))
+
+
+# %%
+assert steps(fill_skips(sketch("0:0 3:6 4:7", "0:0 2:-4"))) == steps(sketch("0:0 1:2 2:4 3:6 4:7", "0:0 1:-2 2:-4"))
+
+# %% [markdown]
 # ## Closing gaps
 #
 # When the detector misses a cell for one frame, its track ends at $t$ and another starts at $t + 2$. The score ignores an edge that skips
@@ -112,6 +144,9 @@ assert relink(sketch("0:20 1:17", "0:20 1:24")).child_counts.max() == 1
 #
 # An added node is a guess, so their number is capped, and the shortest gaps go first. If a Center model is at hand, it must confirm a
 # guess across a long gap. It is not asked about short gaps: the cell was missed because it is faint, so a veto there removes good repairs.
+#
+# Where cells really do leave and arrive, some end lies near some start by chance. Pairs that are four or five frames apart show how often. With
+# `min_excess`, gaps are closed only if they are that many times as common, so a lineage that has no gaps is left alone.
 
 
 # %%
@@ -126,6 +161,7 @@ class GapSettings:
     max_new_share: Share = 0.05
     confirm_um: Weight = 8.0
     center_score: Share = 0.2
+    min_excess: Weight = 0.0
 
 
 # %%
@@ -157,8 +193,14 @@ def close_gaps(
 ) -> Lineage:
     """Join tracks that end to tracks that start two frames later, through a reused or a new node."""
     has_parent, has_child = lineage.parent_counts > 0, lineage.child_counts > 0
-    pairs = pairs_ahead(lineage, has_parent & ~has_child, has_child & ~has_parent, 2, settings.reach_um)
-    gaps = cheapest_pairing(pairs, spans(lineage, pairs))
+
+    def paired(frames: int) -> Ints:
+        pairs = pairs_ahead(lineage, has_parent & ~has_child, has_child & ~has_parent, frames, settings.reach_um)
+        return cheapest_pairing(pairs, spans(lineage, pairs))
+
+    gaps = paired(2)
+    if settings.min_excess and len(gaps) < settings.min_excess * (1 + (len(paired(4)) + len(paired(5))) / 2):
+        return lineage
     frames, midpoints = lineage.frames[gaps[:, 0]] + 1, lineage.positions[gaps].mean(axis=1)
 
     pool = with_spare_detections(lineage, candidates)
@@ -177,8 +219,6 @@ def close_gaps(
 # model that sees nothing anywhere stops only the third.
 
 # %%
-from cellmri.cells.lineage import sketch
-
 broken = sketch("0:0 1:0", "2:4", "3:4 4:4", "0:50 1:50", "3:52 4:52", "0:90 1:90", "3:100 4:100")
 generous = replace(GapSettings(), max_new_share=1)
 
@@ -190,11 +230,6 @@ def in_frame_two(lineage):
 assert in_frame_two(close_gaps(broken, generous)) == [4, 51, 95]
 assert in_frame_two(close_gaps(broken, generous, center=lambda frames, _: np.zeros(len(frames)))) == [4, 51]
 assert in_frame_two(close_gaps(broken)) == [4]  # 5% of thirteen nodes is less than one.
-
-# %% [markdown]
-# ## Pruning, safe division and smoothing
-#
-# Three small repairs. Like the others, each is a pure function from lineage to lineage, and works on any tracker's output.
 
 # %% [markdown]
 # ## Pruning
@@ -218,8 +253,6 @@ def prune(lineage: Lineage, settings: PruneSettings = PruneSettings()) -> Lineag
 
 
 # %%
-from cellmri.cells.lineage import sketch
-
 assert len(prune(sketch("0:0 1:0 2:0 3:0 4:0 5:0", "0:20 1:20 2:20 3:20 4:20", "0:50 1:47", "0:50 1:53"))) == 6 + 3
 
 # %% [markdown]

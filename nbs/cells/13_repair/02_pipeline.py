@@ -35,6 +35,7 @@ from cellmri.cells.repair.steps import (
     SmoothSettings,
     add_safe_divisions,
     close_gaps,
+    fill_skips,
     prune,
     relink,
     smooth,
@@ -43,6 +44,7 @@ from cellmri.cells.repair.steps import (
 REPAIRS: dict[str, Any] = {
     "relink": relink,
     "prune": prune,
+    "fill": fill_skips,
     "gaps": close_gaps,
     "divisions": add_safe_divisions,
     "smooth": smooth,
@@ -108,7 +110,7 @@ def repair_stages(
         factor = settings.scale or (cell_spacing_um(lineage) or STOCK_SPACING_UM) / STOCK_SPACING_UM
         settings = scaled(settings, factor)
     for name, step in steps:
-        own_settings = [getattr(settings, name)] if name in REPAIRS else []
+        own_settings = [getattr(settings, name)] if hasattr(settings, name) else []
         lineage = _checked(call_with(step, lineage, *own_settings, candidates=candidates, center=center), name)
         yield name, lineage
 
@@ -134,3 +136,27 @@ settings = RepairSettings(gaps=GapSettings(max_new_share=1))
 assert len(repair(pieces, replace(settings, steps=("gaps", "prune")))) == 7
 assert len(repair(pieces, replace(settings, steps=("prune", "gaps")))) == 0
 assert scaled(settings, 2).gaps.reach_um == 24 and scaled(settings, 2).gaps.center_score == 0.2
+
+# %% [markdown]
+# ## On the worm
+#
+# The `anchor` chain on the [baseline tracker's](../22_examples.ipynb) lineage of the real worm. It was made for a linker that finds no divisions. On one
+# that does, `relink` takes them all away, and the timid `divisions` step gives few back. That is why `cells repair` [does not run
+# it](../../app/02_cells_repair.ipynb) unless asked.
+
+# %%
+import pandas as pd
+
+from cellmri.base.figures import figure
+from cellmri.cells.examples import example
+from cellmri.cells.metric import score_lineages
+
+worm, chain = example(), RepairSettings(steps=("relink", "prune", "gaps", "divisions", "smooth"), scale=None)
+stages = {"given": worm.baseline, **dict(repair_stages(worm.baseline, chain))}
+figures = pd.DataFrame(
+    {name: score_lineages(one, worm.truth, 2.5, dense=True).dense[:3] for name, one in stages.items()}
+).T
+assert figures.loc["relink", "division_f1"] == 0 < figures.loc["given", "division_f1"]
+with figure(size=(6.5, 2.8)) as (drawn, axes):
+    figures.rename(columns=lambda name: name.replace("_", " ")).plot(ax=axes, marker="o", xlabel="after the step")
+drawn

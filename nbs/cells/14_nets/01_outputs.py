@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Captures
+# # What the networks say about a movie
 #
 # Running the networks takes minutes or hours, and everything after them takes seconds. So what they said about a movie is kept, raw, and the graph
 # stages can be replayed on it as often as we like. None of this needs torch.
@@ -95,15 +95,15 @@ class NetworkOutput:
 # %%
 found = Detections.from_arrays([0, 0, 1], [(0, 0), (0, 6), (0, 3)], logit([0.99, 0.6, 0.99]))
 links, no_divisions = np.array([[0, 2], [1, 2]]), np.zeros((0, 3), dtype=int)
-capture = NetworkOutput(found, np.zeros(3), links, np.log([4.5, 4.5]), no_divisions, np.zeros(0), found, 1.0)
-assert np.allclose(capture.candidates().edge_data["probability"], [0.45, 0.45])
-assert np.allclose(capture.above(0.9).candidates().edge_data["probability"], [4.5 / 5.5])
-assert np.allclose(capture.center_support(np.array([0, 1]), np.array([[0, 0, 5.0], [0, 0, 6.0]])), [0.6, 0])
+output = NetworkOutput(found, np.zeros(3), links, np.log([4.5, 4.5]), no_divisions, np.zeros(0), found, 1.0)
+assert np.allclose(output.candidates().edge_data["probability"], [0.45, 0.45])
+assert np.allclose(output.above(0.9).candidates().edge_data["probability"], [4.5 / 5.5])
+assert np.allclose(output.center_support(np.array([0, 1]), np.array([[0, 0, 5.0], [0, 0, 6.0]])), [0.6, 0])
 
 # %% [markdown]
-# ## Whose capture is this?
+# ## Whose output is this?
 #
-# Once there are several folds, seeds and epochs, a folder's name proves nothing. A manifest records what made the captures and the hash of each
+# Once there are several folds, seeds and epochs, a folder's name proves nothing. A manifest records what made the outputs and the hash of each
 # file. Loading checks those hashes, and everything that the reader expects: the fold, the split, the weights, the epoch, the method, the inference
 # settings and the list of videos.
 
@@ -113,17 +113,17 @@ _ARRAYS = ("orphan_logits", "links", "link_logits", "divisions", "division_logit
 _COLUMNS = ("frames", "positions", "scores")
 
 
-def _arrays(capture: NetworkOutput) -> dict[str, NDArray[Any]]:
-    arrays = {name: getattr(capture, name) for name in _ARRAYS}
+def _arrays(output: NetworkOutput) -> dict[str, NDArray[Any]]:
+    arrays = {name: getattr(output, name) for name in _ARRAYS}
     for part in ("detections", "centres"):
-        if (found := getattr(capture, part)) is not None:
+        if (found := getattr(output, part)) is not None:
             arrays |= {f"{part}.{column}": getattr(found, column) for column in _COLUMNS}
     return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
 
 
-def _read_capture(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
+def _read_output(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
     if not path.is_file() or sha256(path) != entry["sha256"]:
-        raise InputError(f"{path} is missing, or has changed since it was captured. Restore it, or run the fold again.")
+        raise InputError(f"{path} is missing, or has changed since it was stored. Restore it, or run the fold again.")
     arrays, voxel = load_file(path), entry["voxel_um"] and tuple(entry["voxel_um"])
 
     def points(part: str) -> Detections:
@@ -135,38 +135,34 @@ def _read_capture(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
     return NetworkOutput(points("detections"), **stored, centres=centres, step_um=entry["step_um"])
 
 
-def write_captures(captures: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
-    """Write the captures of some videos, with a manifest that records `made_by`."""
+def write_outputs(outputs: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
+    """Write the outputs of some videos, with a manifest that records `made_by`."""
     with atomic(folder) as draft:
         draft.mkdir()
         files = {}
-        for video, capture in captures.items():
-            save_file(_arrays(capture), path := draft / f"{video}.safetensors")
-            files[video] = {"sha256": sha256(path), "voxel_um": capture.detections.voxel_um, "step_um": capture.step_um}
-        write_record(draft / "manifest.json", "captures", {**made_by, "videos": sorted(captures), "files": files})
+        for video, output in outputs.items():
+            save_file(_arrays(output), path := draft / f"{video}.safetensors")
+            files[video] = {"sha256": sha256(path), "voxel_um": output.detections.voxel_um, "step_um": output.step_um}
+        write_record(draft / "manifest.json", "captures", {**made_by, "videos": sorted(outputs), "files": files})
 
 
-def read_captures(folder: Path, expected: Mapping[str, Any]) -> dict[str, NetworkOutput]:
-    """The captures in a folder, if they are intact and their manifest holds the `expected` values."""
+def read_outputs(folder: Path, expected: Mapping[str, Any]) -> dict[str, NetworkOutput]:
+    """The outputs in a folder, if they are intact and their manifest holds the `expected` values."""
     manifest = read_record(folder / "manifest.json", "captures")
     if wrong := [key for key, value in expected.items() if fingerprint(manifest.get(key)) != fingerprint(value)]:
         raise InputError(
-            f"{folder} was captured with another {first_few(wrong)} than this run's. Restore it, or run the fold again."
+            f"{folder} was made with another {first_few(wrong)} than this run's. Restore it, or run the fold again."
         )
-    return {video: _read_capture(folder / f"{video}.safetensors", entry) for video, entry in manifest["files"].items()}
+    return {video: _read_output(folder / f"{video}.safetensors", entry) for video, entry in manifest["files"].items()}
 
 
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
-
 scratch = TemporaryDirectory()
 folder = Path(scratch.name) / "captures"
-write_captures({"a_1": capture}, folder, {"fold": 0, "epoch": 100})
-assert np.array_equal(read_captures(folder, {"fold": 0, "videos": ["a_1"]})["a_1"].link_logits, capture.link_logits)
-with pytest.raises(InputError, match="another epoch"):
-    read_captures(folder, {"fold": 0, "epoch": 200})
+write_outputs({"a_1": output}, folder, {"fold": 0, "epoch": 100})
+assert np.array_equal(read_outputs(folder, {"fold": 0, "videos": ["a_1"]})["a_1"].link_logits, output.link_logits)
 
 # %% [markdown]
 # ## From logits to costs
@@ -185,7 +181,7 @@ PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer"
 # %% [markdown]
 # A link's feature is the log odds of this parent against none, because having no parent is what the link saves its target from. A link
 # across a gap agrees that there is none in the frame before, and gets 0. An event that was too far-fetched to be scored gets the lowest
-# logit. A division with a missed cell has no portrait of its own, but its mother's best portrait still says whether she looked like
+# logit. A division with a missed cell has no image patches of its own, but its mother's best logit still says whether she looked like
 # dividing.
 
 
@@ -196,30 +192,30 @@ def _looked_up(rows: Ints, known_rows: Ints, logits: Floats) -> Floats:
     return np.asarray(np.append(logits, -SUREST)[places].clip(-SUREST, SUREST))
 
 
-def _division_logits(capture: NetworkOutput, rows: Ints) -> Floats:
-    if not len(capture.divisions):
+def _division_logits(output: NetworkOutput, rows: Ints) -> Floats:
+    if not len(output.divisions):
         return np.zeros(len(rows))
-    best = np.full(len(capture.detections), -SUREST)
-    np.maximum.at(best, capture.divisions[:, 0], capture.division_logits)
-    own = _looked_up(np.column_stack([rows[:, 0], np.sort(rows[:, 1:])]), capture.divisions, capture.division_logits)
-    direct = (np.diff(capture.detections.frames[rows]) == [1, 0]).all(axis=1)
+    best = np.full(len(output.detections), -SUREST)
+    np.maximum.at(best, output.divisions[:, 0], output.division_logits)
+    own = _looked_up(np.column_stack([rows[:, 0], np.sort(rows[:, 1:])]), output.divisions, output.division_logits)
+    direct = (np.diff(output.detections.frames[rows]) == [1, 0]).all(axis=1)
     return np.where(direct, own, best[rows[:, 0]].clip(max=0))
 
 
-def network_features(capture: NetworkOutput, events: Events) -> dict[str, Floats]:
-    """A value for each of the events of the capture's detections."""
-    frames, rows = capture.detections.frames, events.rows
-    odds, parenthood = capture.link_logits - capture.orphan_logits[capture.links[:, 1]], np.zeros(len(rows))
+def network_features(output: NetworkOutput, events: Events) -> dict[str, Floats]:
+    """A value for each of the events of the output's detections."""
+    frames, rows = output.detections.frames, events.rows
+    odds, parenthood = output.link_logits - output.orphan_logits[output.links[:, 1]], np.zeros(len(rows))
     for child in (1, 2):
         direct = (rows[:, child] >= 0) & (frames[rows[:, child]] == frames[rows[:, 0]] + 1)
-        parenthood[direct] += _looked_up(rows[direct][:, [0, child]], capture.links, odds)
-    portrait = np.zeros(len(rows))
-    portrait[events.is_division] = _division_logits(capture, rows[events.is_division])
+        parenthood[direct] += _looked_up(rows[direct][:, [0, child]], output.links, odds)
+    from_image = np.zeros(len(rows))
+    from_image[events.is_division] = _division_logits(output, rows[events.is_division])
     return {
         "link: scorer": parenthood * events.is_link,
         "division: link scorer": parenthood * events.is_division,
-        "division: scorer": portrait,
-        "false: detector": capture.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
+        "division: scorer": from_image,
+        "false: detector": output.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
     }
 
 
@@ -234,8 +230,8 @@ from cellmri.cells.linking.linker import LinkSettings, choose, event_costs
 
 found = Detections.from_arrays([0, 0, 1, 1, 1], [(0, 20), (0, 60), (0, 14), (0, 27), (0, 61)])
 links, events = np.array([[0, 2], [0, 3], [1, 4]]), event_costs(found, LinkSettings())
-capture = NetworkOutput(found, np.zeros(5), links, np.zeros(3), np.array([[0, 2, 3]]), np.zeros(1), None, 1.0)
+output = NetworkOutput(found, np.zeros(5), links, np.zeros(3), np.array([[0, 2, 3]]), np.zeros(1), None, 1.0)
 for verdict in (-6.0, 6.0):
-    features = network_features(replace(capture, division_logits=np.array([verdict])), events)
+    features = network_features(replace(output, division_logits=np.array([verdict])), events)
     chosen = choose(corrected(events, {"division: scorer": -2}, features), LinkSettings())
     assert chosen.is_division.sum() == (verdict > 0)

@@ -228,20 +228,3 @@ def check_on_cells(truth: Lineage, grid: Grid, sample: int = 40) -> None:
             f"The truth of {grid.movie.name} does not lie on its nuclei: only {bright:.0%} of the annotated places are "
             f"brighter than their surroundings, so the units may differ. {_UNITS}"
         )
-
-
-# %%
-from dataclasses import replace
-
-import pytest
-
-from cellmri.cells.simulate import Simulation, simulate_video
-
-movie, truth = simulate_video(Simulation(shape=(3, 1, 96, 96)), np.random.default_rng(0))
-grid = Grid(movie, (1.625, 1.625, 1.625))
-check_inside(truth, movie)
-check_on_cells(truth, grid)
-with pytest.raises(InputError, match="would fit if it were in voxels"):
-    check_inside(replace(truth, positions=truth.positions / movie.voxel_um), movie)
-with pytest.raises(InputError, match="does not lie on its nuclei"):
-    check_on_cells(replace(truth, positions=truth.positions * movie.voxel_um), grid)

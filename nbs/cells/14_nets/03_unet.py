@@ -314,26 +314,26 @@ def _disturbed(images: Image, rng: np.random.Generator) -> Image:
 class CentreLoss:
     """The three-tier loss of a U-Net on a random batch of crops."""
 
-    lessons: Sequence[AnnotatedMovie]
+    movies: Sequence[AnnotatedMovie]
     crop: Cropper
     settings: TrainSettings
     tiers: Tiers
 
     def _example(self, size: Ints, frames: int, rng: np.random.Generator) -> Tensor:
         """Images, targets and weights: (3, frames, z, y, x)."""
-        sizes = np.array([len(lesson.truth) for lesson in self.lessons])
-        lesson = self.lessons[rng.choice(len(sizes), p=sizes / sizes.sum())]
-        grid, node = lesson.grid, rng.integers(len(lesson.truth))
+        sizes = np.array([len(annotated.truth) for annotated in self.movies])
+        annotated = self.movies[rng.choice(len(sizes), p=sizes / sizes.sum())]
+        grid, node = annotated.grid, rng.integers(len(annotated.truth))
         start, t = (
-            _crop_start(lesson.truth.positions[node] / grid.step_um, size, grid.shape, rng),
-            lesson.truth.frames[node],
+            _crop_start(annotated.truth.positions[node] / grid.step_um, size, grid.shape, rng),
+            annotated.truth.frames[node],
         )
         partner = rng.choice([other for other in (t - 1, t + 1) if 0 <= other < len(grid.movie)] or [t])
         layers = []
         for frame in [int(t), int(partner)][:frames]:
             image, centres = (
                 self.crop(grid, frame, start, start + size),
-                lesson.centres.get(frame, np.zeros((0, 3))) - start,
+                annotated.centres.get(frame, np.zeros((0, 3))) - start,
             )
             near = ((centres > -NUCLEUS_STEPS) & (centres < size + NUCLEUS_STEPS)).all(axis=1)
             layers.append((image, *tiered_targets(image, centres[near], self.tiers)))

@@ -73,10 +73,10 @@ assert np.allclose(voxels + offsets, [[0, 3.3, 5.5]])
 #| exporti
 @dataclass(frozen=True, eq=False)
 class Peaks:
-    """Detections, whose scores are logits, and their `looks`: (detections, networks, views, features)."""
+    """Detections, whose scores are logits, and their `embeddings`: (detections, networks, views, features)."""
 
     detections: Detections
-    looks: NDArray[np.float16]
+    embeddings: NDArray[np.float16]
 
 
 BRIGHTNESS_FEATURES = 2
@@ -138,7 +138,7 @@ def _encode(unets: Sequence[UNet], pixels: Image, settings: InferSettings) -> tu
     return (total / (len(unets) * settings.detection_views)).cpu().numpy(), maps
 
 
-def _looks(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
+def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
     brightness, *features = (view.at(frame, voxels) for view in maps)
     return torch.stack([torch.cat([view, brightness], dim=1) for view in features], dim=1).half().cpu().numpy()
 
@@ -150,7 +150,7 @@ def _looks(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16
 # the same as for the whole frame at once. Frames go in pairs; the last of an odd number looks back at the one before it.
 #
 # Training learns nothing from cells that are far from every annotation. Given the truth as `around`, we read only the tiles within five nuclei and four
-# frames of an annotated cell, which is as far as a link, a gap or a rival for either can reach.
+# frames of an annotated cell, which is as far as a link, a gap or a competitor for either can reach.
 
 
 # %%
@@ -186,7 +186,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
 
 
 # %% [markdown]
-# A pass gives four arrays: each peak's voxel, its offset within the voxel, its logit and its looks. They can be saved as they are, which is how an
+# A pass gives four arrays: each peak's voxel, its offset within the voxel, its logit and its embeddings. They can be saved as they are, which is how an
 # interrupted movie resumes. The next tile is read from disk while the network works on this one.
 
 
@@ -201,7 +201,7 @@ def _window_peaks(
     parts: Iterable[tuple[Tile, Image]],
 ) -> dict[str, NDArray[Any]]:
     radius = _peak_radius(grid, settings)
-    found: dict[str, list[NDArray[Any]]] = {"places": [], "offsets": [], "scores": [], "looks": []}
+    found: dict[str, list[NDArray[Any]]] = {"places": [], "offsets": [], "scores": [], "embeddings": []}
     for (start, stop, low, _), pixels in parts:
         logits, maps = _encode(unets, pixels, settings)
         if not np.isfinite(logits).all():
@@ -216,7 +216,7 @@ def _window_peaks(
             found["places"].append(np.column_stack([np.full(len(own), t), voxels[own] + low]))
             found["offsets"].append(shifts[own])
             found["scores"].append(heights[tuple(voxels[own].T)])
-            found["looks"].append(_looks(maps, frames.index(t), voxels[own]))
+            found["embeddings"].append(_embeddings(maps, frames.index(t), voxels[own]))
     return {name: np.ascontiguousarray(np.concatenate(parts)) for name, parts in found.items()}
 
 
@@ -240,14 +240,14 @@ def detect(
             continue
         windows.append(_window_peaks(unets, grid, settings, frames, first, zip(needed[first], pixels, strict=False)))
         if scratch:
-            with atomic(scratch / f"{first}.safetensors") as draft:
+            with atomic(scratch / f"{first}.safetensors", internal=True) as draft:
                 save_file(windows[-1], draft)
-    where, offsets, scores, looks = (
-        np.concatenate([window[name] for window in windows]) for name in ("places", "offsets", "scores", "looks")
+    where, offsets, scores, embeddings = (
+        np.concatenate([window[name] for window in windows]) for name in ("places", "offsets", "scores", "embeddings")
     )
     order, positions = np.lexsort(where.T[::-1]), (where[:, 1:] + offsets) * grid.step_um
     positions = positions.clip(0, (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um)
-    found, seen = Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um), looks[order]
+    found, seen = Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um), embeddings[order]
     return Peaks(found[order], seen.reshape(len(seen), len(unets), settings.association_views, seen.shape[-1]))
 
 

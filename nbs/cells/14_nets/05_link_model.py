@@ -120,11 +120,11 @@ class LinkScorer(nn.Module):
         self.blocks = nn.ModuleList(_CrossAttention(width, heads) for _ in range(blocks))
         self.link, self.orphan = _mlp(2 * width + features + _CODE, width, 1), _mlp(width, width, 1)
 
-    def forward(self, meeting: FramePair, looks: NDArray[np.floating], view: int = 0) -> Tensor:
+    def forward(self, frame_pair: FramePair, embeddings: NDArray[np.floating], view: int = 0) -> Tensor:
         device = self.side.weight.device
-        others, later = (torch.from_numpy(values).to(device) for values in (meeting.others, meeting.later))
-        steps = torch.from_numpy(meeting.steps(view)).float().to(device)
-        code, seen = _position_code(steps), self.standard(torch.from_numpy(looks).float().to(device))
+        others, later = (torch.from_numpy(values).to(device) for values in (frame_pair.others, frame_pair.later))
+        steps = torch.from_numpy(frame_pair.steps(view)).float().to(device)
+        code, seen = _position_code(steps), self.standard(torch.from_numpy(embeddings).float().to(device))
         cells = 0.3 * (self.embed(seen) + self.side(later.long()))
         for block in self.blocks:
             cells = block(cells, others, code)
@@ -148,7 +148,7 @@ class LinkScorer(nn.Module):
 def score_links(
     scorers: list[LinkScorer],
     detections: Detections,
-    looks: NDArray[np.float16],
+    embeddings: NDArray[np.float16],
     places: tuple[Floats, Floats],
     neighbours: int,
 ) -> tuple[Ints, Floats, Floats]:
@@ -163,15 +163,15 @@ def score_links(
             continue
         rows = np.concatenate([sources, targets])
         later = np.arange(len(rows)) >= len(sources)
-        meeting = FramePair(0 * rows, later, np.concatenate([expected[sources], here[targets]]), neighbours)
+        frame_pair = FramePair(0 * rows, later, np.concatenate([expected[sources], here[targets]]), neighbours)
         with mixed_precision(scorers[0].side.weight.device):
-            opinions = [
-                scorers[member](meeting, looks[rows, member, view], view)
-                for member, view in np.ndindex(looks.shape[1:3])
+            votes = [
+                scorers[member](frame_pair, embeddings[rows, member, view], view)
+                for member, view in np.ndindex(embeddings.shape[1:3])
             ]
-        mean = torch.stack(opinions).log_softmax(-1).mean(0).double().cpu().numpy()
-        child, choice = np.nonzero(meeting.others[later] >= 0)
-        links.append(np.column_stack([rows[meeting.others[later][child, choice]], targets[child]]))
+        mean = torch.stack(votes).log_softmax(-1).mean(0).double().cpu().numpy()
+        child, choice = np.nonzero(frame_pair.others[later] >= 0)
+        links.append(np.column_stack([rows[frame_pair.others[later][child, choice]], targets[child]]))
         logits.append(mean[child, choice])
         orphans[targets] = mean[:, -1]
     return np.concatenate(links), np.concatenate(logits), orphans
@@ -185,8 +185,11 @@ rng = np.random.default_rng(0)
 sheet = rng.uniform(0, 150, (200, 2))
 found = Detections.from_arrays(np.repeat([0, 1], 200), np.vstack([sheet, sheet + 30 + rng.normal(0, 0.3, sheet.shape)]))
 torch.manual_seed(0)
-scorer, looks = LinkScorer(features=3, width=16, heads=2, blocks=2).eval(), np.zeros((400, 1, 1, 3), dtype=np.float16)
-links, logits, _ = score_links([scorer], found, looks, (found.positions, expected_positions(found)), neighbours=4)
+scorer, embeddings = (
+    LinkScorer(features=3, width=16, heads=2, blocks=2).eval(),
+    np.zeros((400, 1, 1, 3), dtype=np.float16),
+)
+links, logits, _ = score_links([scorer], found, embeddings, (found.positions, expected_positions(found)), neighbours=4)
 favourites = links.reshape(200, 4, 2)[np.arange(200), logits.reshape(200, 4).argmax(axis=1)]
 assert np.mean(favourites[:, 1] - favourites[:, 0] == 200) > 0.95
 
@@ -212,29 +215,29 @@ AROUND = 20  # Cells of each frame in one training example.
 # %%
 #| exporti
 @dataclass(frozen=True, eq=False)
-class Marked:
-    """A lesson, and what the trained detector found in its movie."""
+class MatchedPeaks:
+    """An annotated movie, and what the trained detector found in it."""
 
-    lesson: AnnotatedMovie
-    sightings: Peaks
+    annotated: AnnotatedMovie
+    peaks: Peaks
 
     @property
     def step_um(self) -> float:
-        return self.lesson.grid.step_um[2]
+        return self.annotated.grid.step_um[2]
 
     @cached_property
     def expected(self) -> Floats:
-        return expected_positions(self.sightings.detections)
+        return expected_positions(self.peaks.detections)
 
     @cached_property
     def truth(self) -> Lineage:
         """Without the edges that skip frames, which say nothing about the next one."""
-        truth = self.lesson.truth
+        truth = self.annotated.truth
         return truth.keep_edges(np.diff(truth.frames[truth.edges]).ravel() == 1)
 
     @cached_property
     def match(self) -> Ints:
-        found, step = self.sightings.detections, self.lesson.grid.step_um
+        found, step = self.peaks.detections, self.annotated.grid.step_um
         nodes = Lineage(np.arange(len(found)), found.frames, found.positions / step, np.zeros((0, 2), dtype=np.int64))
         return match_nodes(nodes, replace(self.truth, positions=self.truth.positions / step), NUCLEUS_STEPS)
 
@@ -268,21 +271,21 @@ class _Examples:
 
     present: Flags
     places: Floats
-    looks: Floats
+    embeddings: Floats
     match: Ints
     known_parent: Ints
     has_children: Flags
 
 
-def _examples(marked: Marked) -> _Examples:
-    found, truth = marked.sightings.detections, marked.truth
+def _examples(matched: MatchedPeaks) -> _Examples:
+    found, truth = matched.peaks.detections, matched.truth
     frames, centres = truth.frames[truth.edges[:, 1]], truth.positions[truth.edges[:, 1]]
-    before = FrameIndex(found.frames, marked.expected).nearest(frames - 1, centres, AROUND)[0]
+    before = FrameIndex(found.frames, matched.expected).nearest(frames - 1, centres, AROUND)[0]
     after = FrameIndex(found.frames, found.positions).nearest(frames, centres, AROUND)[0]
     rows = np.hstack([before, after])
-    places = (np.hstack([marked.expected[before], found.positions[after]]) - centres[:, None]) / marked.step_um
-    answers = marked.match[rows], marked.known_parent[rows], marked.known_children[rows] > 0
-    return _Examples(rows >= 0, places, marked.sightings.looks[rows, 0, 0], *answers)
+    places = (np.hstack([matched.expected[before], found.positions[after]]) - centres[:, None]) / matched.step_um
+    answers = matched.match[rows], matched.known_parent[rows], matched.known_children[rows] > 0
+    return _Examples(rows >= 0, places, matched.peaks.embeddings[rows, 0, 0], *answers)
 
 
 # %% [markdown]
@@ -297,8 +300,8 @@ def _examples(marked: Marked) -> _Examples:
 class LinkLoss:
     """The loss of a link scorer on a random batch of annotated steps."""
 
-    def __init__(self, videos: Sequence[Marked], neighbours: int, hidden: float, batch: int = 24) -> None:
-        parts = [vars(_examples(marked)) for marked in videos if len(marked.sightings.detections)]
+    def __init__(self, videos: Sequence[MatchedPeaks], neighbours: int, hidden: float, batch: int = 24) -> None:
+        parts = [vars(_examples(matched)) for matched in videos if len(matched.peaks.detections)]
         self.examples = _Examples(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
         self.neighbours, self.hidden, self.batch = neighbours, hidden, batch
         self.usable = np.flatnonzero(self.examples.present[:, 0] & self.examples.present[:, AROUND])
@@ -309,10 +312,10 @@ class LinkLoss:
         pair, column = np.nonzero(examples.present[chosen] & ~hidden)
         cells, later = (chosen[pair], column), column >= AROUND
         places = examples.places[cells] * rng.lognormal(0, 0.1, (self.batch, 1))[pair]
-        meeting = FramePair(pair, later, places, self.neighbours)
-        chances = scorer(meeting, examples.looks[cells], int(rng.integers(8))).softmax(-1)
+        frame_pair = FramePair(pair, later, places, self.neighbours)
+        chances = scorer(frame_pair, examples.embeddings[cells], int(rng.integers(8))).softmax(-1)
 
-        sources, parents = meeting.others[later], examples.known_parent[cells][later, None]
+        sources, parents = frame_pair.others[later], examples.known_parent[cells][later, None]
         right = (sources >= 0) & (parents >= 0) & (examples.match[cells][sources] == parents)
         spoken = (sources >= 0) & ((parents >= 0) | examples.has_children[cells][sources])
         right, spoken = np.hstack([right, ~right.any(axis=1, keepdims=True)]), np.hstack([spoken, parents >= 0])
@@ -332,6 +335,6 @@ from cellmri.cells.nets.tiles import Grid
 
 blank = Grid(Movie.from_array(np.zeros((2, 4, 30)), (1, 1)), (1, 1, 1))
 found = Detections.from_arrays([0, 0, 1, 1], [(0, 0.5), (0, 20), (0, 1), (0, 21)])
-marked = Marked(AnnotatedMovie(blank, sketch("0:0 1:2")), Peaks(found, np.zeros((4, 1, 1, 3), dtype=np.float16)))
-right, spoken = marked.verdicts(np.array([0, 0, 1, 1]), np.array([2, 3, 2, 3]))
+matched = MatchedPeaks(AnnotatedMovie(blank, sketch("0:0 1:2")), Peaks(found, np.zeros((4, 1, 1, 3), dtype=np.float16)))
+right, spoken = matched.verdicts(np.array([0, 0, 1, 1]), np.array([2, 3, 2, 3]))
 assert right.tolist() == [True, False, False, False] and spoken.tolist() == [True, True, True, False]

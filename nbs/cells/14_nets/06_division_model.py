@@ -23,7 +23,7 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
 from cellmri.cells.linking.drift import FrameIndex
 from cellmri.cells.movies import Image
-from cellmri.cells.nets.link_model import Marked
+from cellmri.cells.nets.link_model import MatchedPeaks
 from cellmri.cells.nets.tiles import Grid, tiles, within
 from cellmri.cells.nets.unet import compressed
 
@@ -53,10 +53,10 @@ def candidate_divisions(detections: Detections, expected: Floats, nearest: int =
 
 
 # %% [markdown]
-# ## Portraits
+# ## Patches
 #
 # A division has one axis, the line between the daughters, and looks the same from all around it. So we sample the image along that axis, and average on
-# rings around it. A *portrait* is six such patches of 7 × 3 values: the mother's place and the daughters' places, each before and after. Whatever the
+# rings around it. A candidate gets six such patches of 7 × 3 values: the mother's place and the daughters' places, each before and after. Whatever the
 # direction of the division, and in 2D as in 3D, it comes out the same.
 
 
@@ -81,7 +81,7 @@ def _sampled(grid: Grid, t: int, points: Floats) -> Image:
     return np.asarray(values, dtype=np.float32).reshape(points.shape[:-1])
 
 
-def portraits(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
+def division_patches(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
     """(divisions, before and after, 3 cells, along, rings) from the cells' (divisions, 3, 3) positions in µm.
 
     `frames` are the mothers', and `motion` is the step that each is expected to take.
@@ -103,7 +103,7 @@ def portraits(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> Image:
 
 
 # %% [markdown]
-# Here are the mean portraits of the true divisions in a simulated video, and of the other candidates. The axis runs from left to right.
+# Here are the mean patches of the true divisions in a simulated video, and of the other candidates. The axis runs from left to right.
 
 # %%
 from cellmri.base.figures import figure
@@ -118,7 +118,7 @@ real = (truth.parents[rows[:, 1:]] == rows[:, :1]).all(axis=1)
 assert real.sum() > 0.9 * (truth.child_counts == 2).sum()
 
 motion = (expected - found.positions)[rows[:, 0]]
-seen = portraits(Grid(movie, (1, 1.625, 1.625)), found.frames[rows[:, 0]], found.positions[rows], motion)
+seen = division_patches(Grid(movie, (1, 1.625, 1.625)), found.frames[rows[:, 0]], found.positions[rows], motion)
 earlier, later = seen[:, :, 0, 3, 0].T  # the brightness at the mother's place
 assert later[real].mean() < earlier[real].mean() / 2 and later[~real].mean() > 0.9 * earlier[~real].mean()
 
@@ -134,7 +134,7 @@ drawn
 # %% [markdown]
 # ## The network
 #
-# Each patch loses the mean brightness of its portrait, and the answer is the same with the daughters swapped. Three numbers join the
+# Each patch loses the mean brightness of all six, and the answer is the same with the daughters swapped. Three numbers join the
 # pictures: the distance between the sisters, how far their midpoint is from where the mother was expected, and how steeply the axis
 # points along z, where the image is blurred.
 
@@ -151,13 +151,13 @@ def _geometry(cells: Floats, motion: Floats, step_um: float) -> Image:
 
 
 def _described(grid: Grid, frames: Ints, cells: Floats, motion: Floats) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(portraits(grid, frames, cells, motion)), torch.from_numpy(
+    return torch.from_numpy(division_patches(grid, frames, cells, motion)), torch.from_numpy(
         _geometry(cells, motion, grid.step_um[2])
     )
 
 
 class DivisionScorer(nn.Module):
-    """The logit that a portrait shows a division, were divisions as common as other candidates."""
+    """The logit that some patches show a division, were divisions as common as other candidates."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -203,10 +203,10 @@ def score_divisions(
 
 # %%
 #| exporti
-def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tuple[Tensor, Tensor, Flags]:
-    found, truth, grid = marked.sightings.detections, marked.truth, marked.lesson.grid
-    rows = candidate_divisions(found, marked.expected)
-    right, spoken = marked.verdicts(rows[:, :1], rows[:, 1:])
+def _examples(matched: MatchedPeaks, rng: np.random.Generator, copies: int = 12) -> tuple[Tensor, Tensor, Flags]:
+    found, truth, grid = matched.peaks.detections, matched.truth, matched.annotated.grid
+    rows = candidate_divisions(found, matched.expected)
+    right, spoken = matched.verdicts(rows[:, :1], rows[:, 1:])
     real = right.all(axis=1)
     repeats = np.where(real, copies, (spoken & ~right).any(axis=1))
     rows, real = np.repeat(rows, repeats, axis=0), np.repeat(real, repeats)
@@ -216,10 +216,10 @@ def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tup
     nearest = FrameIndex(found.frames, found.positions).nearest(
         truth.frames[forks[:, 0]], truth.positions[forks[:, 0]]
     )[0][:, 0]
-    motion = np.vstack([marked.expected - found.positions, np.zeros(3)])[np.concatenate([rows[:, 0], nearest])]
+    motion = np.vstack([matched.expected - found.positions, np.zeros(3)])[np.concatenate([rows[:, 0], nearest])]
 
     cells = np.concatenate([found.positions[rows], truth.positions[forks]])
-    cells += rng.normal(0, 0.2 * marked.step_um, cells.shape) * (grid.shape > 1)
+    cells += rng.normal(0, 0.2 * matched.step_um, cells.shape) * (grid.shape > 1)
     frames = np.concatenate([found.frames[rows[:, 0]], truth.frames[forks[:, 0]]])
     return *_described(grid, frames, cells, motion), np.concatenate([real, np.ones(len(forks), dtype=bool)])
 
@@ -227,8 +227,8 @@ def _examples(marked: Marked, rng: np.random.Generator, copies: int = 12) -> tup
 class DivisionLoss:
     """The loss of a division scorer on a random, balanced batch."""
 
-    def __init__(self, videos: Sequence[Marked], rng: np.random.Generator, batch: int = 128) -> None:
-        examples = [_examples(marked, rng) for marked in videos if len(marked.sightings.detections)]
+    def __init__(self, videos: Sequence[MatchedPeaks], rng: np.random.Generator, batch: int = 128) -> None:
+        examples = [_examples(matched, rng) for matched in videos if len(matched.peaks.detections)]
         pictures, geometry, real = zip(*examples, strict=True)
         self.pictures, self.geometry, self.batch = torch.cat(pictures), torch.cat(geometry), batch
         self.classes = [np.flatnonzero(np.concatenate(real) == answer) for answer in (False, True)]

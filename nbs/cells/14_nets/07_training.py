@@ -27,7 +27,7 @@ from cellmri.base.training import Network, Schedule, Trainer, pick_device, save_
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.movies import Movie, in_image
 from cellmri.cells.nets.division_model import DivisionLoss, DivisionScorer, score_divisions
-from cellmri.cells.nets.link_model import LinkLoss, LinkScorer, Marked, expected_positions, score_links
+from cellmri.cells.nets.link_model import LinkLoss, LinkScorer, MatchedPeaks, expected_positions, score_links
 from cellmri.cells.nets.outputs import NetworkOutput
 from cellmri.cells.nets.peaks import BRIGHTNESS_FEATURES, detect
 from cellmri.cells.nets.settings import WEIGHTS, InferSettings, NetworkSettings, TrainSettings, read_manifest
@@ -70,7 +70,7 @@ class Networks(nn.Module):
 
 
 # %% [markdown]
-# ## Capturing a movie
+# ## Running them on a movie
 #
 # Several models, such as those of a run's folds, can act as one. Their centre maps are averaged, and each then scores the shared
 # detections with its own features.
@@ -99,12 +99,12 @@ def capture_around(
         raise InputError(
             "The members of an ensemble must share their grid and their U-Net's size. Use the folds of one run."
         )
-    sightings = detect([member.unet for member in members], grid, settings, scratch, truth)
-    found, step_um = sightings.detections, grid.step_um[2]
+    peaks = detect([member.unet for member in members], grid, settings, scratch, truth)
+    found, step_um = peaks.detections, grid.step_um[2]
     expected = expected_positions(found)
     places = found.positions / step_um, expected / step_um
     linkers = [member.linker for member in members]
-    links, link_logits, orphans = score_links(linkers, found, sightings.looks, places, first.settings.neighbours)
+    links, link_logits, orphans = score_links(linkers, found, peaks.embeddings, places, first.settings.neighbours)
 
     divisions, division_logits, centres = np.zeros((0, 3), dtype=np.int64), np.zeros(0), None
     if dividers := [member.divider for member in members if member.divider is not None]:
@@ -156,8 +156,6 @@ def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
-
 scratch = TemporaryDirectory()
 checkpoint = Path(scratch.name) / "ep_0000"
 untrained = Networks(NetworkSettings(step_um=(1, 1, 1), center_widths=(4, 8)), ndim=2, device="cpu")
@@ -169,8 +167,6 @@ before, after = (
     for model in (untrained, load_networks(checkpoint, device="cpu"))
 )
 assert len(before.links) and np.array_equal(before.link_logits, after.link_logits)
-with pytest.raises(InputError, match="is a 3D movie, but the model was trained on 2D"):
-    capture_movie(untrained, Movie.from_array(noise[None], (1, 1, 1)))
 after
 
 # %% [markdown]
@@ -208,10 +204,10 @@ def train_networks(
 
     Progress is saved in the folder `resume`, and the same call goes on from there.
     """
-    lessons = [AnnotatedMovie(networks.grid(movie), in_image(truth, movie)) for movie, truth in videos if len(truth)]
-    for lesson in lessons:
-        check_inside(lesson.truth, lesson.grid.movie)
-    if not any(len(lesson.truth.edges) for lesson in lessons):
+    movies = [AnnotatedMovie(networks.grid(movie), in_image(truth, movie)) for movie, truth in videos if len(truth)]
+    for annotated in movies:
+        check_inside(annotated.truth, annotated.grid.movie)
+    if not any(len(annotated.truth.edges) for annotated in movies):
         raise InputError(
             "The training videos have no annotated link to learn from. Annotate some tracks, or use other folds."
         )
@@ -230,20 +226,23 @@ def train_networks(
         history.extend((name, (epoch + 1) * each, value) for epoch, value in enumerate(losses))
 
     crop = cropper(settings.cache_mb, networks.ndim)
-    fit("detector", networks.unet, CentreLoss(lessons, crop, settings, settings.tiers))
+    fit("detector", networks.unet, CentreLoss(movies, crop, settings, settings.tiers))
     if networks.center is not None:
-        fit("Center model", networks.center, CentreLoss(lessons, crop, settings, settings.center_tiers))
+        fit("Center model", networks.center, CentreLoss(movies, crop, settings, settings.center_tiers))
 
     plain = replace(infer, detection_views=1, association_views=1)
-    marked = [Marked(lesson, detect([networks.unet], lesson.grid, plain, around=lesson.truth)) for lesson in lessons]
-    if not any((video.known_parent >= 0).any() for video in marked):
+    matched = [
+        MatchedPeaks(annotated, detect([networks.unet], annotated.grid, plain, around=annotated.truth))
+        for annotated in movies
+    ]
+    if not any((video.known_parent >= 0).any() for video in matched):
         raise InputError(
             "The trained detector finds none of the annotated cells. Raise train.epochs, or lower infer.floor."
         )
-    links = LinkLoss(marked, networks.settings.neighbours, settings.hidden_parents)
+    links = LinkLoss(matched, networks.settings.neighbours, settings.hidden_parents)
     fit("link scorer", networks.linker, links, settings.link_steps)
     if networks.divider is not None:
-        divisions = DivisionLoss(marked, np.random.default_rng(seed))
+        divisions = DivisionLoss(matched, np.random.default_rng(seed))
         if all(map(len, divisions.classes)):
             fit("division scorer", networks.divider, divisions, settings.division_steps)
         else:

@@ -162,8 +162,6 @@ assert Rematcher(base, 7.0, "local").after(Edit(node=(0, np.array([0, 0, 7.0])))
 
 # %%
 #| exporti
-
-
 _UNCHANGED = Rematch({}, {})
 _NO_FORKS: frozenset[int] = frozenset()
 
@@ -415,8 +413,6 @@ class Recounter:
 # Joining the lost daughter turns a missed edge and a missed division into hits. Joining a stranger makes a false edge and a false fork.
 
 # %%
-from cellmri.cells.lineage import sketch
-
 truth = sketch("0:20 1:20 2:10", "1:20 2:30")
 recounter = Recounter(sketch("0:20 1:20 2:10", "2:30", "2:60"), truth, 7.0, "local")
 assert recounter.change(Edit(joined=[(1, 3)])) == (1, 0, -1, 1, 0, -1)

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # What would this edit be worth?
 #
-# One score for a whole submission says little about what to try next. The *price* of an edit is the exact change in every count, and in the pooled score,
+# One score for a whole submission says little about what to try next. The *score delta* of an edit is the exact change in every count, and in the pooled score,
 # if that edit alone were made:
 #
 # $$\Delta S = \Delta J_\text{edge}^\text{adjusted} + 0.1\,\Delta J_\text{division}$$
@@ -13,7 +13,6 @@
 
 # %%
 #| exporti
-
 import numpy as np
 import pandas as pd
 
@@ -71,7 +70,7 @@ def score_changes(base: Score, videos: Ints, changes: Ints) -> Floats:
 
 # %%
 #| export
-def price_edits(
+def score_deltas(
     pred: Videos,
     truth: Videos,
     edits: pd.DataFrame,
@@ -85,7 +84,7 @@ def price_edits(
     rows_of = _rows_by_video(edits, pred, truth)
     changes, videos = np.zeros((len(edits), len(TALLIES)), dtype=np.int64), np.zeros(len(edits), dtype=np.int64)
     counts = []
-    for number, (name, known) in enumerate(progress(truth.items(), "Pricing")):
+    for number, (name, known) in enumerate(progress(truth.items(), "Scoring edits")):
         recounter = Recounter(pred.get(name, sketch()), known, reach_um, rules)
         counts.append(count_row(name, recounter.base, dense))
         if name in rows_of:
@@ -104,9 +103,9 @@ edits = pd.DataFrame(
     [("fork", 1, 4), ("fork", 1, 6), ("fork", 2, 5), ("redirect", 1, 4), ("remove_node", 6, -1)],
     columns=["kind", "source", "target"],
 )
-prices = price_edits(pred, truth, edits, dense=True)
-assert np.sign(prices["delta_score"]).tolist() == [1, -1, -1, 0, 1]
-prices.round(3)
+deltas = score_deltas(pred, truth, edits, dense=True)
+assert np.sign(deltas["delta_score"]).tolist() == [1, -1, -1, 0, 1]
+deltas.round(3)
 
 # %% [markdown]
 # ## Edits do not add up
@@ -115,20 +114,20 @@ prices.round(3)
 #
 # $$\text{interaction} = \Delta S(R_1 \cup \dots \cup R_n) - \sum_k \Delta S(R_k)$$
 #
-# So prices are for choosing, and a chosen set is always scored again as a whole.
+# So deltas are for choosing, and a chosen set is always scored again as a whole.
 
 
 # %%
 #| exporti
-def interaction(before: Score, after: Score, prices: pd.DataFrame) -> pd.DataFrame:
+def interaction(before: Score, after: Score, deltas: pd.DataFrame) -> pd.DataFrame:
     together = [*(after.counts[TALLIES].sum() - before.counts[TALLIES].sum()), after.total - before.total]
-    table = pd.DataFrame({"together": together, "one_by_one": prices[[*DELTAS, "delta_score"]].sum()}, dtype=float)
+    table = pd.DataFrame({"together": together, "one_by_one": deltas[[*DELTAS, "delta_score"]].sum()}, dtype=float)
     return table.assign(interaction=table["together"] - table["one_by_one"]).T
 
 
 # %%
 #| export
-def price_edit_set(
+def joint_score_delta(
     pred: Videos,
     truth: Videos,
     edits: pd.DataFrame,
@@ -137,12 +136,12 @@ def price_edit_set(
     rules: Rules = "local",
     dense: bool = False,
 ) -> pd.DataFrame:
-    """What the edits change `together`, the sum of their prices `one_by_one`, and the `interaction`: a row each."""
-    prices = price_edits(pred, truth, edits, reach_um=reach_um, rules=rules, dense=dense)
+    """What the edits change `together`, the sum of their deltas `one_by_one`, and the `interaction`: a row each."""
+    deltas = score_deltas(pred, truth, edits, reach_um=reach_um, rules=rules, dense=dense)
     pred, rows = by_name(pred), _rows_by_video(edits, pred, truth)
     changed = {**pred, **{name: apply_edits(pred[name], edits.iloc[own]) for name, own in rows.items()}}
     before, after = (score_lineages(side, truth, reach_um, rules, dense) for side in (pred, changed))
-    return interaction(before, after, prices)
+    return interaction(before, after, deltas)
 
 
 # %% [markdown]
@@ -150,7 +149,7 @@ def price_edit_set(
 
 # %%
 early = sketch("0:20 1:20 2:10 3:10", "2:30 3:30", "1:28")
-rivals = pd.DataFrame([("fork", 1, 4), ("bridge_fork", 0, 4)], columns=["kind", "source", "target"])
-both = price_edit_set(early, truth, rivals)
+competing = pd.DataFrame([("fork", 1, 4), ("bridge_fork", 0, 4)], columns=["kind", "source", "target"])
+both = joint_score_delta(early, truth, competing)
 assert both.loc["one_by_one", "delta_division_tp"] == 2 and both.loc["interaction", "delta_score"] < 0
 both.round(3)

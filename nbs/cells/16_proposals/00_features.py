@@ -146,8 +146,6 @@ assert np.allclose(around.distance(np.array([[1, 2]])), 2 / 18) and np.allclose(
 
 # %%
 #| exporti
-
-
 Loss = Callable[[Floats], tuple[float, Floats]]  # From scores to a loss and its slope at each score.
 
 

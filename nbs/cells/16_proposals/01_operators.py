@@ -112,9 +112,9 @@ class EdgeReplacement:
         }
         return pd.DataFrame(columns)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
         """From the groups in which truth names a right answer; None if there is none."""
-        known = priced[priced.groupby(["video", "source"])["true_edge"].transform("any").astype(bool)]
+        known = deltas[deltas.groupby(["video", "source"])["true_edge"].transform("any").astype(bool)]
         groups = known.groupby(["video", "source"], sort=False).ngroup().to_numpy()
         return fit_ranker(known[_FEATURES], known["true_edge"].to_numpy(), groups) if len(known) else None
 
@@ -277,9 +277,9 @@ class DivisionRecovery:
         edits = {"kind": kinds, "source": ids[:, 0], "target": ids[:, 2], "other": ids[:, 1]}
         return pd.DataFrame(edits | dict(zip("zyx", places.T, strict=True)) | features)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
         """From the events that truth can judge; None if it confirms none."""
-        known, true = priced[priced["judged"]], priced["delta_division_tp"][priced["judged"]].to_numpy() > 0
+        known, true = deltas[deltas["judged"]], deltas["delta_division_tp"][deltas["judged"]].to_numpy() > 0
         features = known.loc[:, "sisters" : "center_bridge" if "center_bridge" in known else "detected_2"]
         return fit_classifier(features, true) if true.any() else None
 
@@ -297,8 +297,6 @@ class DivisionRecovery:
 # Only one of those can be chosen.
 
 # %%
-from cellmri.cells.lineage import sketch
-
 policy = DivisionRecovery()
 proposals = policy.propose(Surroundings(sketch("0:20 1:20 2:10 3:10", "2:30 3:30")))
 assert proposals[["kind", "source"]].to_numpy().tolist() == [["fork", 1], ["bridge_fork", 0]]
@@ -314,8 +312,6 @@ proposals[["kind", "source", "other", "target", "sisters", "midpoint", "late_2"]
 
 # %%
 #| exporti
-
-
 _NODES, _PLACE = ["source", "target", "other"], list("tzyx")
 _FEATURE = "feature: "  # So that no name of the user's can clash with a column of ours.
 
@@ -353,8 +349,8 @@ class OwnProposer:
         places = table[[name for name in _PLACE if name in table]]
         return pd.concat([table[["kind"]], nodes, places, features.add_prefix(_FEATURE)], axis=1)
 
-    def fit(self, priced: pd.DataFrame) -> Scorer | None:
-        known = priced[priced["judged"]]
+    def fit(self, deltas: pd.DataFrame) -> Scorer | None:
+        known = deltas[deltas["judged"]]
         mended = (
             known["delta_edge_tp"] + known["delta_division_tp"] - known["delta_edge_fp"] - known["delta_division_fp"]
         )
@@ -373,8 +369,6 @@ class OwnProposer:
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-from cellmri.cells.lineage import sketch
 
 scratch = TemporaryDirectory()
 mine, os.environ["CELLMRI_CODE"] = Path(scratch.name, "ideas.py"), scratch.name
