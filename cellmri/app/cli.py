@@ -3,7 +3,9 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/app/10_cli.ipynb #a63a04ec
+# %% ../../nbs/app/10_cli.ipynb #23c2c852
+import atexit
+import gc
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -28,8 +30,13 @@ from cellmri.app.commands import (
 from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
-# %% ../../nbs/app/10_cli.ipynb #23156121
+# %% ../../nbs/app/10_cli.ipynb #4daad967
 class _Root(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("default", InputWarning)

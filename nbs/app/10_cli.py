@@ -3,12 +3,17 @@
 #
 # The root gathers the commands, and is the one place where errors become messages: a user's mistake, or a refusal by the operating
 # system, ends in one line and a non-zero status.
+#
+# Importing pandas and SciPy makes some hundred thousand objects that live to the end. Python's collector would search them for garbage again and again,
+# and once more at exit, which is a good part of a short command's time. So it is asked to look less often, and not at all at exit.
 
 # %%
 #| default_exp app.cli
 
 # %%
 #| exporti
+import atexit
+import gc
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -37,6 +42,11 @@ from cellmri.base.errors import InputError, InputWarning
 # %%
 #| exporti
 class _Root(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("default", InputWarning)
