@@ -24,7 +24,7 @@ from cellmri.base.files import sha256
 from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.workers import cluster, map_tasks
 from cellmri.cells.formats import write_lineages
-from cellmri.cells.runs import CellRun, fit_fold, predict_fold
+from cellmri.cells.runs import CellRun
 from cellmri.cells.simulate import Simulation, simulate_embryos
 from cellmri.cells.simulation.tissue import Tissue, grow_tissue
 from cellmri.evidence.bank import read_bank
@@ -160,9 +160,9 @@ def test_a_sweep_on_a_cluster_that_loses_a_worker_equals_the_local_run(cli, dask
     _, shown = map_tasks(lambda job: job(), [kill_a_worker, lambda: cli(*command, "--devices=gpu")], workers=2)
     there, here = CellRun(bank / "runs/events_seed0"), cells_oof(embryos, tmp_path / "here", workers=0)
     for fold in here.folds:
-        assert fit_fold(here, fold).weights == there.tracker(fold).weights
-        for video, lineage in predict_fold(here, fold).items():
-            assert np.array_equal(lineage.edges, there.lineage(video).edges)
+        assert here.fit(fold).weights == there.tracker(fold).weights
+    for video in here.split["video"]:
+        assert np.array_equal(here.lineage(video).edges, there.lineage(video).edges)
     assert f"{there.score().total:.4f}" in shown and "sealed" in shown
     before = sha256(bank)
     assert cli(*command) == shown and sha256(bank) == before

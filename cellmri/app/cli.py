@@ -62,14 +62,13 @@ def main() -> None:
     For research, not for patient care.
     """
 
-# %% ../../nbs/app/10_cli.ipynb #def40c50
+# %% ../../nbs/app/10_cli.ipynb #bffc1007
 _TREE: dict[click.Group, list[click.Command]] = {
     cells_track.cells: [
         *cells_score.COMMANDS,
         *cells_convert.COMMANDS,
         *cells_edits.COMMANDS,
         *cells_lineages.COMMANDS,
-        cells_lineages.command,
     ],
     knee.knee: [*knee_reports.COMMANDS, *knee_analysis.COMMANDS],
     main: [

@@ -86,11 +86,11 @@ def _grid(
         points[point.name] = point
     return list(points.values())
 
-# %% ../../nbs/app/06_sweep.ipynb #e08826b5
+# %% ../../nbs/app/06_sweep.ipynb #4b9b8d3f
 def _outcome(run: Run) -> dict[str, object]:
     if run.task == "cells":
         cells = CellRun(run.path)
-        return {"score": cells.score().total, "grade": cells.origin.grade.level}
+        return {"score": cells.score().objective, "grade": cells.origin.grade.level}
     predictions = read_predictions(run.path)
     return {"score": macro_auc(predictions.values, read_reference(run.path).labels), "grade": predictions.grade.level}
 

@@ -186,7 +186,7 @@ def _named_columns(table: pd.DataFrame, header: list[str], path: object) -> pd.D
         raise InputError(f"{path}: the column {first_few(repeated)} appears more than once. Remove or rename one.")
     return table.loc[:, named].set_axis([name for name in header if name], axis=1)
 
-# %% ../../nbs/base/03_tables.ipynb #9b0ab18e
+# %% ../../nbs/base/03_tables.ipynb #0e164751
 def _frame_as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows are numbered by position, from 0. A named index is a column."""
     frame = frame.reset_index(drop=not any(name and name not in frame for name in frame.index.names))
@@ -198,16 +198,15 @@ def _with_asked_names(table: pd.DataFrame, required: Sequence[str], optional: Se
     asked = [*optional, *required]
     spelling = {name_key(name): name for name in asked if name not in ROLES}
     table = table.rename(columns=lambda name: spelling.get(name_key(name), name))
-    others, roles = list(spelling.values()), {}
+    others, roles = list(spelling.values()), dict[str, str]()
     for role in (role for role in ROLES if role in asked):
         if column := find_column(table, role, [*others, *(name for name in roles if role not in "zyx")]):
             roles[column] = role
     if missing := [name for name in required if name not in (roles.values() if name in ROLES else table)]:
-        role = next((name for name in missing if name in ROLES), None)
-        guess = next(iter(lookalikes(table.columns, role)), "NAME") if role else None
+        hints = [f"{role}={[*lookalikes(table.columns, role), 'NAME'][0]}" for role in missing if role in ROLES]
         raise InputError(
             f"{table.attrs['path']} has no column {first_few(missing)}. Its columns are: {first_few(table.columns, 15)}."
-            + (f" Name it, as in --column '{role}={guess}'." if role else "")
+            + (f" Name it, as in --column '{hints[0]}'." if hints else "")
         )
     table.attrs["units"] = {role: unit for column, role in roles.items() if role in "zyx" and (unit := unit_of(column))}
     displaced = [name for name in table if name in ROLES and name in asked and name not in roles]

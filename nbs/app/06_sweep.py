@@ -124,7 +124,7 @@ pd.DataFrame({"run": point.name, "arm": point.arm, "seed": point.seed} for point
 def _outcome(run: Run) -> dict[str, object]:
     if run.task == "cells":
         cells = CellRun(run.path)
-        return {"score": cells.score().total, "grade": cells.origin.grade.level}
+        return {"score": cells.score().objective, "grade": cells.origin.grade.level}
     predictions = read_predictions(run.path)
     return {"score": macro_auc(predictions.values, read_reference(run.path).labels), "grade": predictions.grade.level}
 

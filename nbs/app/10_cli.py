@@ -88,7 +88,6 @@ _TREE: dict[click.Group, list[click.Command]] = {
         *cells_convert.COMMANDS,
         *cells_edits.COMMANDS,
         *cells_lineages.COMMANDS,
-        cells_lineages.command,
     ],
     knee.knee: [*knee_reports.COMMANDS, *knee_analysis.COMMANDS],
     main: [

@@ -243,16 +243,15 @@ def _with_asked_names(table: pd.DataFrame, required: Sequence[str], optional: Se
     asked = [*optional, *required]
     spelling = {name_key(name): name for name in asked if name not in ROLES}
     table = table.rename(columns=lambda name: spelling.get(name_key(name), name))
-    others, roles = list(spelling.values()), {}
+    others, roles = list(spelling.values()), dict[str, str]()
     for role in (role for role in ROLES if role in asked):
         if column := find_column(table, role, [*others, *(name for name in roles if role not in "zyx")]):
             roles[column] = role
     if missing := [name for name in required if name not in (roles.values() if name in ROLES else table)]:
-        role = next((name for name in missing if name in ROLES), None)
-        guess = next(iter(lookalikes(table.columns, role)), "NAME") if role else None
+        hints = [f"{role}={[*lookalikes(table.columns, role), 'NAME'][0]}" for role in missing if role in ROLES]
         raise InputError(
             f"{table.attrs['path']} has no column {first_few(missing)}. Its columns are: {first_few(table.columns, 15)}."
-            + (f" Name it, as in --column '{role}={guess}'." if role else "")
+            + (f" Name it, as in --column '{hints[0]}'." if hints else "")
         )
     table.attrs["units"] = {role: unit for column, role in roles.items() if role in "zyx" and (unit := unit_of(column))}
     displaced = [name for name in table if name in ROLES and name in asked and name not in roles]

@@ -8,7 +8,6 @@ from cellmri.base.errors import InputError
 from cellmri.base.plugins import named_function
 from cellmri.base.runs import claim_run, open_run
 from cellmri.base.settings import settings_text
-from cellmri.cells.calibrating import forgetful
 from cellmri.cells.lineage import sketch
 from cellmri.cells.policies import apply_policies, read_policies, write_policies
 from cellmri.cells.recipes import CellRecipe, cell_recipe
@@ -90,7 +89,7 @@ def test_own_settings_are_typed_and_checked(ideas):
             named_function(f"{ideas}:early {options}", {}, "repair")
 
 
-def test_an_own_proposer_is_fitted_gated_and_saved(ideas, tmp_path):
+def test_an_own_proposer_is_fitted_gated_and_saved(ideas, forgetful, tmp_path):
     videos = [forgetful(name, seed, frames=6) for seed, name in enumerate("abcdef")]
     (trial,) = try_policies(videos, PolicySettings(steps=(f"{ideas}:adopt",), folds=3), reach_um=3, dense=True)
     assert trial.policy.enabled and trial.after.edge_jaccard > trial.before.edge_jaccard + 0.02
