@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['assign_folds']
 
-# %% ../../nbs/evidence/00_folds.ipynb #0610c567
+# %% ../../nbs/evidence/00_folds.ipynb #c4054c01
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import InputError, did_you_mean, first_few
 from cellmri.base.tables import integers, read_table
+from cellmri.evidence.cases.pseudonyms import is_keyed, spelt_as
 
 # %% ../../nbs/evidence/00_folds.ipynb #65541b99
 def tied_groups(ids: Iterable[str], *keys: Iterable[str]) -> list[str]:
@@ -28,7 +29,7 @@ def tied_groups(ids: Iterable[str], *keys: Iterable[str]) -> list[str]:
     ties = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(len(names), len(names)))
     return list(names.groupby(connected_components(ties, directed=False)[1]).transform("min"))
 
-# %% ../../nbs/evidence/00_folds.ipynb #895cccf5
+# %% ../../nbs/evidence/00_folds.ipynb #383933e6
 def _dealt(groups: pd.Series, folds: int, rng: np.random.Generator) -> pd.Series:
     sizes = groups.value_counts().sort_index()
     filled, fold_of = np.zeros(folds), {}
@@ -43,7 +44,8 @@ def _from_file(cases: pd.DataFrame, path: Path) -> pd.Series:
     units = [unit for unit in cases.columns if unit in table]
     # A file that uses its own name for the id ("StudyInstanceUID") has it in the first column.
     unit, column = (units[-1], units[-1]) if units else (cases.columns[-1], table.columns[0])
-    given = pd.DataFrame({"id": table[column], "fold": integers(table, "fold")}).drop_duplicates()
+    ids = spelt_as(table[column], cases[unit]) if any(map(is_keyed, cases[unit].astype(str))) else table[column]
+    given = pd.DataFrame({"id": ids, "fold": integers(table, "fold")}).drop_duplicates()
     if len(twice := given["id"][given["id"].duplicated()]):
         raise InputError(f"{path} puts {first_few(twice)} in more than one fold. Keep one row for each {unit}.")
     if absent := sorted(set(cases[unit]) - set(given["id"])):
@@ -52,26 +54,34 @@ def _from_file(cases: pd.DataFrame, path: Path) -> pd.Series:
         raise InputError(f"{path} has a negative fold. Number the folds from 0 or 1.")
     return cases[unit].map(given.set_index("id")["fold"])
 
-# %% ../../nbs/evidence/00_folds.ipynb #95ed96e8
-def assign_folds(cases: pd.DataFrame, unit: str, folds: int | str | Path, rng: np.random.Generator) -> pd.DataFrame:
-    """`cases` with a `fold` column that keeps each `unit` whole. `folds` is their number, or a CSV file of them."""
+# %% ../../nbs/evidence/00_folds.ipynb #c64066b6
+def assign_folds(
+    cases: pd.DataFrame, unit: str, folds: int | str | Path, rng: np.random.Generator, copies: Sequence[str] = ()
+) -> pd.DataFrame:
+    """`cases` with a `fold` column that keeps each `unit` whole. `folds` is their number, or a CSV file of them.
+
+    Cases with the same label in `copies` share a fold too.
+    """
     if unit not in cases:
         raise InputError(f"The cases cannot be grouped by '{unit}'. {did_you_mean(unit, cases.columns)}")
+    whole = pd.Series(tied_groups(cases[unit], cases[unit], copies), cases.index) if any(copies) else cases[unit]
     if (folds := str(folds)).lstrip("-").isdigit():
-        groups = cases[unit].nunique()
+        groups = whole.nunique()
         if not 2 <= int(folds) <= groups:
-            finer = [name for name in cases.columns if cases[name].nunique() > groups]
+            finer = [name for name in cases.columns if cases[name].nunique() > cases[unit].nunique()]
             remedy = f"Use --group-by {finer[0]}" if finer else "Add data"
             raise InputError(
                 f"{folds} folds cannot be made: at least 2 are needed, each with its own {unit}, and the data has {groups}. "
                 f"{remedy}, or change --folds."
             )
-        return cases.assign(fold=_dealt(cases[unit], int(folds), rng))
+        return cases.assign(fold=_dealt(whole, int(folds), rng))
     split = cases.assign(fold=_from_file(cases, Path(folds)))
-    spread = split.groupby(unit)["fold"].nunique()
+    spread = split.groupby(whole)["fold"].nunique()
     if len(straddling := spread.index[spread > 1]):
+        ids = cases.iloc[:, -1][whole == straddling[0]]
         raise InputError(
-            f"{folds} splits the {unit} {first_few(straddling)} over folds. Mend it, or change --group-by."
+            f"{folds} splits the {unit} {first_few(straddling)} over folds: {first_few(ids)} belong together"
+            f"{', or are copies' * any(copies)}. Mend it, or change --group-by."
         )
     if split["fold"].nunique() < 2:
         raise InputError(f"{folds} has only one fold, which leaves nothing to train on. Give at least two.")
@@ -93,7 +103,7 @@ def check_coverage(split: pd.DataFrame, predicted: Mapping[int, Iterable[str]]) 
     if faults:
         raise InputError(f"Not every case is predicted exactly once: {first_few(faults)}. Delete that fold and rerun.")
 
-# %% ../../nbs/evidence/00_folds.ipynb #e7101af1
+# %% ../../nbs/evidence/00_folds.ipynb #cabd50ee
 ROLES = ("fit", "calibration", "evaluation")
 
 # %% ../../nbs/evidence/00_folds.ipynb #82c59117

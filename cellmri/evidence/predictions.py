@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Predictions', 'read_predictions', 'write_predictions']
 
-# %% ../../nbs/evidence/04_predictions.ipynb #024a85e8
+# %% ../../nbs/evidence/04_predictions.ipynb #e90f0339
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cellmri.base.columns import id_column, role_of
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import fingerprint
 from cellmri.base.runs import open_run
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows, write_table
-from cellmri.evidence.provenance import Grade, Origin, Provenance, read_origin, write_origin
+from cellmri.base.tables import LABEL_WORDS, name_key, numbers, read_table, refuse_rows, write_table
+from cellmri.evidence.provenance import Grade, Origin, Provenance, read_origin, rewritten, write_origin
 
 # %% ../../nbs/evidence/04_predictions.ipynb #0ca6fabf
 def counted(offenders: Iterable[object], noun: str) -> str:
@@ -86,12 +87,9 @@ class Predictions:
         origin = self.origin if recorded else _unrecorded(self.values, self.folds if folds is None else folds)
         return replace(self, origin=replace(origin, parts=tuple((_vouched(model), ids) for model, ids in origin.parts)))
 
-# %% ../../nbs/evidence/04_predictions.ipynb #8dcb81fb
+# %% ../../nbs/evidence/04_predictions.ipynb #0ea2002d
 def _vouched(model: Provenance) -> Provenance:
-    parents, fitted_on = (tuple(map(_vouched, ancestors)) for ancestors in (model.parents, model.fitted_on))
-    return replace(
-        model, parents=parents, fitted_on=fitted_on, basis="declared" if model.basis == "unknown" else model.basis
-    )
+    return rewritten(model, lambda node: replace(node, basis="declared") if node.basis == "unknown" else node)
 
 
 def _unrecorded(values: pd.DataFrame, folds: "pd.Series | None") -> Origin:
@@ -99,20 +97,50 @@ def _unrecorded(values: pd.DataFrame, folds: "pd.Series | None") -> Origin:
     parts = [values] if folds is None else [part for _, part in values.groupby(folds)]
     return Origin.of(unit, [(model, pd.DataFrame({unit: part.index})) for part in parts])
 
-# %% ../../nbs/evidence/04_predictions.ipynb #9146ba41
+# %% ../../nbs/evidence/04_predictions.ipynb #8ca2afb8
+_ABOUT_THE_CASE = ("group", "fold", "age", "sex", "gender", "patientage", "patientsex")
+
+
 def _words(cells: pd.Series) -> bool:
     """Whether a column is text: something is written there, and nothing that starts like a number."""
     filled = cells[~cells.str.lower().isin(["", "nan", "na", "inf", "-inf"])]
     return len(filled) > 0 and not filled.str.fullmatch(r"[-+−]?[0-9.,]+([eE][-+]?[0-9]+)?%?").any()
 
 
-def read_by_id(path: str | Path) -> tuple[pd.DataFrame, pd.Index]:
-    """A table of text without its first column, and the ids that the column held."""
-    table = read_table(path)
+def _calls(cells: pd.Series) -> pd.Series:
+    """Yes and no as 1 and 0, if the column holds nothing else."""
+    words = cells.str.lower()
+    return words.map(LABEL_WORDS).fillna("") if words.isin(["", *LABEL_WORDS]).all() else cells
+
+
+def is_finding(column: str) -> bool:
+    """Whether a column of this name can be a finding, and not something about the case."""
+    return role_of(column) not in ("study", "patient", "site") and name_key(column) not in _ABOUT_THE_CASE
+
+
+def _holds_ids(frame: pd.DataFrame) -> bool:
+    """Whether an index without a name is the ids, and not row numbers beside a column of them."""
+    if not pd.api.types.is_integer_dtype(frame.index):
+        return True
+    named = any(role_of(str(column)) in ("id", "study") for column in frame)
+    return (
+        not named
+        and all(map(pd.api.types.is_numeric_dtype, frame.dtypes[:1]))
+        and not (frame.iloc[:, :1] > 99).all(axis=None)
+    )
+
+
+def read_by_id(source: str | Path | pd.DataFrame, name: str | None = None) -> tuple[pd.DataFrame, pd.Index]:
+    """A table of text without its column of ids, and those ids. A DataFrame may have them in its index."""
+    if isinstance(source, pd.DataFrame) and source.index.names == [None] and _holds_ids(source):
+        source = source.rename_axis("case")
+    table = read_table(source)
+    path = table.attrs["path"] = name or table.attrs["path"]
     if table.shape[1] > 2 and table.columns[0] == "index" and _words(table.iloc[:, 1]):
         table = table.drop(columns="index")  # pandas saved the index of a shuffled table.
     if table.empty or table.shape[1] < 2:
         raise InputError(f"{path} needs a column of ids, at least one more column, and a row for each case.")
+    table = table[[column := id_column(table), *table.columns.drop(column)]]
     if len(table) > 2 and pd.to_numeric(table.iloc[:, 0].str.replace(",", "."), errors="coerce").between(0, 1).all():
         raise InputError(f"{path}: its first column, '{table.columns[0]}', holds scores or labels. Put the ids first.")
     refuse_rows(table, table.columns[0], table.iloc[:, 0] == "", "an id")
@@ -129,20 +157,22 @@ def oof_file(path: str | Path, name: str) -> Path:
         raise InputError(f"{path} has no oof/{name}. Give a finished knee or blend run, or a CSV file.")
     return file
 
-# %% ../../nbs/evidence/04_predictions.ipynb #861f8a98
-def read_predictions(path: str | Path) -> Predictions:
+# %% ../../nbs/evidence/04_predictions.ipynb #a5a81fff
+def read_predictions(source: str | Path | pd.DataFrame, name: str | None = None) -> Predictions:
     """A prediction table, or a run's out-of-fold one, with the origin that its sidecar gives."""
-    file = oof_file(path, "predictions.csv")
-    table, ids = read_by_id(file)
+    file = source if isinstance(source, pd.DataFrame) else oof_file(source, "predictions.csv")
+    name = name or ("predictions" if isinstance(source, pd.DataFrame) else str(source))
+    table, ids = read_by_id(file, name if file is source else None)
+    table = table.assign(**{column: _calls(table[column]) for column in table})
     fold = [column for column in table if name_key(column) == "fold"]
-    findings = [column for column in table if column not in fold and not _words(table[column])]
+    findings = [column for column in table if column not in fold and is_finding(column) and not _words(table[column])]
     if not findings:
-        raise InputError(f"{file} has no column of numbers. After the id, give one column of scores for each finding.")
+        raise InputError(f"{name} has no column of numbers. After the id, give one column of scores for each finding.")
     values = pd.DataFrame({finding: numbers(table, finding, blank=True) for finding in findings}, index=ids)
-    origin = read_origin(file, str(ids.name))
+    origin = read_origin(file, str(ids.name)) if isinstance(file, Path) else Origin(str(ids.name), ())
     if fold and not origin.parts:
         origin = _unrecorded(values, table[fold[0]].set_axis(ids))
-    return Predictions(values, str(path), origin)
+    return Predictions(values, name, origin)
 
 
 def write_predictions(predictions: Predictions, path: str | Path) -> None:

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['Exposure', 'Provenance', 'Grade', 'grade', 'Origin']
 
-# %% ../../nbs/evidence/01_provenance.ipynb #95eaa99c
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+# %% ../../nbs/evidence/01_provenance.ipynb #a91ea185
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +15,19 @@ import pandas as pd
 
 from cellmri.base.errors import first_few, warn
 from cellmri.base.files import fingerprint, read_record, sha256, write_record
+from cellmri.evidence.cases.groups import (
+    Groups,
+    groups_of,
+    pooled,
+    shared_images,
+    shared_names,
+    stored,
+    units_of,
+    with_tokens,
+    withheld,
+)
 
-Groups = Mapping[str, tuple[str, ...]]
 Use = Literal["training", "epoch choice", "calibration", "selection", "pretraining"]
-
-# %% ../../nbs/evidence/01_provenance.ipynb #b19e914b
-def groups_of(cases: pd.DataFrame) -> dict[str, tuple[str, ...]]:
-    """The distinct ids of each unit in a table of cases. An empty id is no group."""
-    return {unit: tuple(sorted(set(cases[unit].astype(str)) - {""})) for unit in cases.columns if unit != "fold"}
 
 # %% ../../nbs/evidence/01_provenance.ipynb #c64248ec
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Provenance:
     def hash(self) -> str:
         return fingerprint(_entry(self))
 
-# %% ../../nbs/evidence/01_provenance.ipynb #18222115
+# %% ../../nbs/evidence/01_provenance.ipynb #8b1ffbb1
 def _entry(node: Provenance) -> dict[str, Any]:
     return {
         "name": node.name,
@@ -64,22 +70,44 @@ def _entry(node: Provenance) -> dict[str, Any]:
     }
 
 
-def to_json(provenance: Provenance) -> dict[str, Any]:
-    """A provenance as plain values, to be stored inside another record."""
+def _ancestry(provenance: Provenance) -> dict[str, Provenance]:
     nodes, waiting = {}, [provenance]
     while waiting:
         if (node := waiting.pop()).hash not in nodes:
-            nodes[node.hash] = _entry(node)
+            nodes[node.hash] = node
             waiting += [*node.parents, *node.fitted_on]
-    return {"root": provenance.hash, "nodes": nodes}
+    return nodes
 
 
-def from_json(stored: Mapping[str, Any]) -> Provenance:
+def rewritten(provenance: Provenance, change: Callable[[Provenance], Provenance]) -> Provenance:
+    """The same history, with one change made to every ancestor."""
+    done: dict[str, Provenance] = {}
+
+    def rewrite(node: Provenance) -> Provenance:
+        if node.hash not in done:
+            parents, fitted_on = (tuple(map(rewrite, ancestors)) for ancestors in (node.parents, node.fitted_on))
+            done[node.hash] = change(replace(node, parents=parents, fitted_on=fitted_on))
+        return done[node.hash]
+
+    return rewrite(provenance)
+
+
+def to_json(provenance: Provenance) -> dict[str, Any]:
+    """A provenance as plain values, to be stored inside another record."""
+
+    def hidden(node: Provenance) -> Provenance:
+        return replace(node, exposures=tuple(replace(use, groups=stored(use.groups)) for use in node.exposures))
+
+    root = rewritten(provenance, hidden)
+    return {"root": root.hash, "nodes": {key: _entry(node) for key, node in _ancestry(root).items()}}
+
+
+def from_json(record: Mapping[str, Any]) -> Provenance:
     built: dict[str, Provenance] = {}
 
     def build(key: str) -> Provenance:
         if key not in built:
-            entry = stored["nodes"][key]
+            entry = record["nodes"][key]
             exposures = tuple(
                 Exposure(**use | {"groups": {unit: tuple(ids) for unit, ids in use["groups"].items()}})
                 for use in entry["exposures"]
@@ -88,9 +116,9 @@ def from_json(stored: Mapping[str, Any]) -> Provenance:
             built[key] = Provenance(entry["name"], exposures, parents, fitted_on, entry["basis"])
         return built[key]
 
-    return build(stored["root"])
+    return build(record["root"])
 
-# %% ../../nbs/evidence/01_provenance.ipynb #070095f8
+# %% ../../nbs/evidence/01_provenance.ipynb #6c38261f
 _BEST_FIRST = ("sealed", "cross-fitted", "declared", "unknown", "seen")
 
 # %% ../../nbs/evidence/01_provenance.ipynb #18d59cb2
@@ -110,9 +138,26 @@ class Grade:
         named = self.level if self.level == "unknown" else f"{self.level} by {self.unit}"
         return f"{named} ({' <- '.join(self.chain)})" if self.chain else named
 
-# %% ../../nbs/evidence/01_provenance.ipynb #03391ab2
+# %% ../../nbs/evidence/01_provenance.ipynb #013763ac
 def worst(grades: Iterable[Grade]) -> Grade:
     return max(grades, key=lambda found: _BEST_FIRST.index(found.level))
+
+
+def _leaks(use: Exposure, scored: Groups, unit: str) -> Iterator[tuple[str, str]]:
+    """Each reason to doubt one exposure, after the level that it gives."""
+    units, taught = units_of(scored), f"{use.how} on {use.labels} labels of"
+    finer = units[units.index(unit) :] if unit in units else units[-1:]
+    shared = [name for name in finer if name in use.groups] or [name for name in units if name in use.groups]
+    if use.groups and not shared:
+        yield "unknown", f"{use.how} is not recorded by {unit}"
+    for name in shared:
+        if (overlap := shared_names(use.groups, scored, name)) is None:
+            yield "unmatched", f"cannot tell: its {use.how} is recorded by {name} under another CELLMRI_KEY"
+        elif overlap:
+            yield "seen", f"{taught} {name} {first_few(overlap, 3)}"
+            return
+    if copies := shared_images(use.groups, scored):
+        yield "seen", f"{taught} the same images as {len(copies):,} of these cases"
 
 
 def _doubts(
@@ -129,26 +174,21 @@ def _doubts(
     chain = (*chain, node.name)
     if node.basis != "recorded":
         yield Grade(node.basis, unit, chain)
-    finer = list(scored)[list(scored).index(unit) :]
     for use in node.exposures:
-        shared = [name for name in finer if name in use.groups] or [name for name in scored if name in use.groups]
-        if use.groups and not shared:
-            yield Grade("unknown", unit, (*chain, f"{use.how} is not recorded by {unit}"))
-        for name in shared:
-            if overlap := sorted(set(use.groups[name]) & set(scored[name])):
-                yield Grade(
-                    "seen", unit, (*chain, f"{use.how} on {use.labels} labels of {name} {first_few(overlap, 3)}")
-                )
+        yield from (Grade(level, unit, (*chain, reason)) for level, reason in _leaks(use, scored, unit))
     in_targets |= any(use.how == "training" for use in node.exposures)
     for parent in node.parents:
         yield from _doubts(parent, scored, unit, chain, in_targets, visited)
     for source in node.fitted_on:
         for found in _doubts(source, scored, unit, chain, in_targets, visited if in_targets else set()):
-            yield found if in_targets or found.level != "seen" else Grade("cross-fitted", unit, chain)
+            excused = not in_targets and found.level in ("seen", "unmatched")
+            yield Grade("cross-fitted", unit, chain) if excused else found
 
 
 def _grade(provenance: Provenance, scored: Groups, unit: str) -> Grade:
-    return worst([Grade("sealed", unit), *_doubts(provenance, scored, unit, (), False, set())])
+    doubts = _doubts(provenance, scored, unit, (), False, set())
+    found = (replace(doubt, level="unknown") if doubt.level == "unmatched" else doubt for doubt in doubts)
+    return worst([Grade("sealed", unit), *found])
 
 # %% ../../nbs/evidence/01_provenance.ipynb #a6bad037
 def grade(provenance: Provenance, cases: pd.DataFrame, unit: str) -> Grade:
@@ -173,7 +213,29 @@ class Origin:
         grades = [_grade(provenance, groups, self.unit) for provenance, groups in self.parts]
         return worst(grades) if grades else Grade("unknown", self.unit)
 
-# %% ../../nbs/evidence/01_provenance.ipynb #bc890f47
+# %% ../../nbs/evidence/01_provenance.ipynb #e2d321e1
+def _without_folders(name: str) -> str:
+    """The last part of a path; or for a model of a run, the last two."""
+    parts = re.split(r"[/\\]", name.rstrip("/\\"))
+    return "/".join(parts[-2:] if re.fullmatch(r"(final|fold_\d+)\b.*", parts[-1]) else parts[-1:])
+
+
+def _travelling(origin: Origin) -> Origin:
+    own = pooled([stored(groups) for _, groups in origin.parts])
+
+    def reduced(node: Provenance) -> Provenance:
+        uses = [
+            Exposure(use.how, "", _without_folders(use.labels), withheld(use.groups, own)) for use in node.exposures
+        ]
+        return replace(node, name=_without_folders(node.name), exposures=tuple(uses))
+
+    models = rewritten(Provenance("parts", parents=tuple(model for model, _ in origin.parts)), reduced)
+    columns = {column for node in _ancestry(models).values() for use in node.exposures for column in use.groups}
+    keyed = [unit for unit in units_of(own) if f"~{unit}" in columns]
+    cases = [with_tokens(groups, keyed) for _, groups in origin.parts]
+    return Origin(origin.unit, tuple(zip(models.parents, cases, strict=True)))
+
+
 def _sidecar(path: str | Path) -> Path:
     path = Path(path).absolute()
     return path.with_name(f"{path.name}.provenance.json")
@@ -181,18 +243,26 @@ def _sidecar(path: str | Path) -> Path:
 
 def write_origin(origin: Origin, path: str | Path) -> None:
     """Write the sidecar of the finished file or folder at `path`."""
-    models = Provenance("parts", parents=tuple(model for model, _ in origin.parts))  # Shared ancestors are stored once.
-    content = {"unit": origin.unit, "models": to_json(models), "predicted": [groups for _, groups in origin.parts]}
-    write_record(_sidecar(path), "provenance", {"sha256": sha256(path), **content})
+    parts = _travelling(origin).parts
+    models = Provenance("parts", parents=tuple(model for model, _ in parts))  # Shared ancestors are stored once.
+    content = {"unit": origin.unit, "models": to_json(models), "predicted": [groups for _, groups in parts]}
+    write_record(_sidecar(path), "provenance", {"sha256": sha256(path), **content}, version=2)
 
-
+# %% ../../nbs/evidence/01_provenance.ipynb #34e29f30
 def read_origin(path: str | Path, unit: str = "case") -> Origin:
-    """The origin of the file or folder at `path`. With no valid sidecar it has no parts, and the grade `unknown`."""
+    """The origin of the file or folder at `path`. With no sidecar that speaks for it, that has no parts."""
     if not _sidecar(path).exists():
         return Origin(unit, ())
-    record = read_record(_sidecar(path), "provenance")
-    if record["sha256"] != sha256(path):
-        warn(f"{path} has changed since its provenance was recorded, so its grade is unknown.")
-        return Origin(unit, ())
+    record = read_record(_sidecar(path), "provenance", version=2)
     predicted = [{name: tuple(ids) for name, ids in groups.items()} for groups in record["predicted"]]
-    return Origin(record["unit"], tuple(zip(from_json(record["models"]).parents, predicted, strict=True)))
+    origin = Origin(record["unit"], tuple(zip(from_json(record["models"]).parents, predicted, strict=True)))
+    if record["sha256"] == sha256(path):
+        return origin
+    if origin.grade.level == "seen":
+        warn(
+            f"{path} has changed since its provenance was recorded, and keeps the grade 'seen'. "
+            f"If it now holds another model's predictions, delete {_sidecar(path).name}."
+        )
+        return origin
+    warn(f"{path} has changed since its provenance was recorded, so its grade is unknown.")
+    return Origin(unit, ())

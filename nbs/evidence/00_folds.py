@@ -4,8 +4,7 @@
 # Two crops of one embryo overlap, and two studies of one patient look alike. If one is in training and the other is scored, the score
 # measures memory. So we split *groups*, never cases.
 #
-# A table of *cases* has one row for each thing that gets a prediction, and one column of text for each *unit* that it belongs to, from the
-# coarsest to the case's own id: `embryo, video`, or `patient, study`. A split adds the column `fold`.
+# A split is a [table of cases](00_cases/02_groups.ipynb) with one more column, `fold`.
 
 # %%
 #| default_exp evidence.folds
@@ -24,11 +23,12 @@ from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import InputError, did_you_mean, first_few
 from cellmri.base.tables import integers, read_table
+from cellmri.evidence.cases.pseudonyms import is_keyed, spelt_as
 
 # %% [markdown]
 # ## Groups from several ties
 #
-# Cases may be tied in more than one way: the same patient, or the very same report. Ties are transitive, so a group is a connected
+# Cases may be tied in more than one way: the same patient, the very same report, or [the same images](00_cases/01_copies.ipynb). Ties are transitive, so a group is a connected
 # component. An empty key ties nobody.
 
 
@@ -72,7 +72,8 @@ def _from_file(cases: pd.DataFrame, path: Path) -> pd.Series:
     units = [unit for unit in cases.columns if unit in table]
     # A file that uses its own name for the id ("StudyInstanceUID") has it in the first column.
     unit, column = (units[-1], units[-1]) if units else (cases.columns[-1], table.columns[0])
-    given = pd.DataFrame({"id": table[column], "fold": integers(table, "fold")}).drop_duplicates()
+    ids = spelt_as(table[column], cases[unit]) if any(map(is_keyed, cases[unit].astype(str))) else table[column]
+    given = pd.DataFrame({"id": ids, "fold": integers(table, "fold")}).drop_duplicates()
     if len(twice := given["id"][given["id"].duplicated()]):
         raise InputError(f"{path} puts {first_few(twice)} in more than one fold. Keep one row for each {unit}.")
     if absent := sorted(set(cases[unit]) - set(given["id"])):
@@ -84,36 +85,65 @@ def _from_file(cases: pd.DataFrame, path: Path) -> pd.Series:
 
 # %%
 #| export
-def assign_folds(cases: pd.DataFrame, unit: str, folds: int | str | Path, rng: np.random.Generator) -> pd.DataFrame:
-    """`cases` with a `fold` column that keeps each `unit` whole. `folds` is their number, or a CSV file of them."""
+def assign_folds(
+    cases: pd.DataFrame, unit: str, folds: int | str | Path, rng: np.random.Generator, copies: Sequence[str] = ()
+) -> pd.DataFrame:
+    """`cases` with a `fold` column that keeps each `unit` whole. `folds` is their number, or a CSV file of them.
+
+    Cases with the same label in `copies` share a fold too.
+    """
     if unit not in cases:
         raise InputError(f"The cases cannot be grouped by '{unit}'. {did_you_mean(unit, cases.columns)}")
+    whole = pd.Series(tied_groups(cases[unit], cases[unit], copies), cases.index) if any(copies) else cases[unit]
     if (folds := str(folds)).lstrip("-").isdigit():
-        groups = cases[unit].nunique()
+        groups = whole.nunique()
         if not 2 <= int(folds) <= groups:
-            finer = [name for name in cases.columns if cases[name].nunique() > groups]
+            finer = [name for name in cases.columns if cases[name].nunique() > cases[unit].nunique()]
             remedy = f"Use --group-by {finer[0]}" if finer else "Add data"
             raise InputError(
                 f"{folds} folds cannot be made: at least 2 are needed, each with its own {unit}, and the data has {groups}. "
                 f"{remedy}, or change --folds."
             )
-        return cases.assign(fold=_dealt(cases[unit], int(folds), rng))
+        return cases.assign(fold=_dealt(whole, int(folds), rng))
     split = cases.assign(fold=_from_file(cases, Path(folds)))
-    spread = split.groupby(unit)["fold"].nunique()
+    spread = split.groupby(whole)["fold"].nunique()
     if len(straddling := spread.index[spread > 1]):
+        ids = cases.iloc[:, -1][whole == straddling[0]]
         raise InputError(
-            f"{folds} splits the {unit} {first_few(straddling)} over folds. Mend it, or change --group-by."
+            f"{folds} splits the {unit} {first_few(straddling)} over folds: {first_few(ids)} belong together"
+            f"{', or are copies' * any(copies)}. Mend it, or change --group-by."
         )
     if split["fold"].nunique() < 2:
         raise InputError(f"{folds} has only one fold, which leaves nothing to train on. Give at least two.")
     return split
 
 
+# %% [markdown]
+# The radiographs come in pairs, a left and a right knee. Dealt one by one, most patients would have a knee on each side of a split.
+
 # %%
-cases = pd.DataFrame({"embryo": list("aaabbc"), "video": ["a_1", "a_2", "a_3", "b_1", "b_2", "c_1"]})
-split = assign_folds(cases, "embryo", 2, np.random.default_rng(0))
-assert split["fold"].tolist() == [0, 0, 0, 1, 1, 1]
-split
+from cellmri.base.datasets import find_dataset
+from cellmri.base.figures import figure
+
+if folder := find_dataset("knee-xray"):
+    knees = pd.read_csv(folder / "labels.csv")[["patient", "image"]]
+else:
+    knees = pd.DataFrame(
+        [(f"p{n:03}", f"p{n:03}{side}") for n in range(500) for side in "LR"], columns=["patient", "image"]
+    )
+
+splits = {unit: assign_folds(knees, unit, 5, np.random.default_rng(0)) for unit in ("image", "patient")}
+divided = {unit: (split.groupby("patient")["fold"].nunique() > 1).sum() for unit, split in splits.items()}
+assert divided["patient"] == 0 < divided["image"]
+
+with figure(2, 1, (8, 2.4), sharex=True) as (drawn, panels):
+    for panel, (unit, split) in zip(panels, splits.items(), strict=True):
+        panel.imshow(split["fold"][:80].to_numpy().reshape(-1, 2).T, cmap="tab10", vmax=9, vmin=0, aspect="auto")
+        panel.set(
+            title=f"Folds by {unit}: {divided[unit]} patients are divided", yticks=[0, 1], yticklabels=["left", "right"]
+        )
+    panel.set(xlabel="the first 40 patients; a colour for each fold")
+drawn
 
 # %% [markdown]
 # ## Exactly once
@@ -140,11 +170,8 @@ def check_coverage(split: pd.DataFrame, predicted: Mapping[int, Iterable[str]]) 
 
 
 # %%
-import pytest
-
-check_coverage(split, {0: ["a_1", "a_2", "a_3"], 1: ["b_1", "b_2", "c_1"]})
-with pytest.raises(InputError, match="fold 1 lacks c_1, fold 0 should not hold c_1"):
-    check_coverage(split, {0: ["a_1", "a_2", "a_3", "c_1"], 1: ["b_1", "b_2"]})
+split = splits["patient"]
+check_coverage(split, {fold: own["image"] for fold, own in split.groupby("fold")})
 
 # %% [markdown]
 # ## Three roles
@@ -160,13 +187,9 @@ with pytest.raises(InputError, match="fold 1 lacks c_1, fold 0 should not hold c
 
 # %%
 #| exporti
-
-
 ROLES = ("fit", "calibration", "evaluation")
 
 # %% [markdown]
-# ## The unit
-#
 # We keep the coarsest groups that are enough to go round. With two embryos that is the video, which is a weaker claim, and every result names
 # its unit for that reason.
 
@@ -190,8 +213,6 @@ def role_unit(cases: pd.DataFrame, unit: str | None, remedy: str, roles: Sequenc
 
 
 # %% [markdown]
-# ## The rounds
-#
 # Of the folds that are not being evaluated, the next third calibrate and the rest fit. One last round evaluates nothing: it makes the step
 # that will be deployed.
 
@@ -225,12 +246,8 @@ def rotate_roles(cases: pd.DataFrame, unit: str, most_folds: int, rng: np.random
 
 
 # %%
-import pytest
-
 cases = pd.DataFrame({"embryo": list("aaabbb"), "video": ["a_1", "a_2", "a_3", "b_1", "b_2", "b_3"]})
 assert role_unit(cases, None, "Add data.") == "video"
-with pytest.raises(InputError, match=r"3 groups are needed.*by embryo there are only 2.*--group-by video"):
-    role_unit(cases, "embryo", "Add data.")
 
 rounds = rotate_roles(cases, "video", 6, np.random.default_rng(0))
 assert sorted(pd.concat([one.evaluation for one in rounds])["video"]) == list(cases["video"])

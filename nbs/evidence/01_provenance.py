@@ -10,8 +10,9 @@
 
 # %%
 #| exporti
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -20,22 +21,25 @@ import pandas as pd
 
 from cellmri.base.errors import first_few, warn
 from cellmri.base.files import fingerprint, read_record, sha256, write_record
+from cellmri.evidence.cases.groups import (
+    Groups,
+    groups_of,
+    pooled,
+    shared_images,
+    shared_names,
+    stored,
+    units_of,
+    with_tokens,
+    withheld,
+)
 
-Groups = Mapping[str, tuple[str, ...]]
 Use = Literal["training", "epoch choice", "calibration", "selection", "pretraining"]
 
 # %% [markdown]
 # ## Exposure
 #
-# An exposure is one use of some labels. It lists the groups at every unit, so that the same record can later answer "has it seen this
+# An exposure is one use of some labels. It lists the [groups](00_cases/02_groups.ipynb) at every unit, so that the same record can later answer "has it seen this
 # video?" and "has it seen this embryo?". Declared pretraining on outside data lists none.
-
-
-# %%
-#| exporti
-def groups_of(cases: pd.DataFrame) -> dict[str, tuple[str, ...]]:
-    """The distinct ids of each unit in a table of cases. An empty id is no group."""
-    return {unit: tuple(sorted(set(cases[unit].astype(str)) - {""})) for unit in cases.columns if unit != "fold"}
 
 
 # %%
@@ -81,7 +85,7 @@ class Provenance:
 
 
 # %% [markdown]
-# On disk, each ancestor is stored once under its hash, however many paths lead to it.
+# On disk, each ancestor is stored once under its hash, however many paths lead to it, and patients appear only under pseudonyms.
 
 
 # %%
@@ -96,22 +100,44 @@ def _entry(node: Provenance) -> dict[str, Any]:
     }
 
 
-def to_json(provenance: Provenance) -> dict[str, Any]:
-    """A provenance as plain values, to be stored inside another record."""
+def _ancestry(provenance: Provenance) -> dict[str, Provenance]:
     nodes, waiting = {}, [provenance]
     while waiting:
         if (node := waiting.pop()).hash not in nodes:
-            nodes[node.hash] = _entry(node)
+            nodes[node.hash] = node
             waiting += [*node.parents, *node.fitted_on]
-    return {"root": provenance.hash, "nodes": nodes}
+    return nodes
 
 
-def from_json(stored: Mapping[str, Any]) -> Provenance:
+def rewritten(provenance: Provenance, change: Callable[[Provenance], Provenance]) -> Provenance:
+    """The same history, with one change made to every ancestor."""
+    done: dict[str, Provenance] = {}
+
+    def rewrite(node: Provenance) -> Provenance:
+        if node.hash not in done:
+            parents, fitted_on = (tuple(map(rewrite, ancestors)) for ancestors in (node.parents, node.fitted_on))
+            done[node.hash] = change(replace(node, parents=parents, fitted_on=fitted_on))
+        return done[node.hash]
+
+    return rewrite(provenance)
+
+
+def to_json(provenance: Provenance) -> dict[str, Any]:
+    """A provenance as plain values, to be stored inside another record."""
+
+    def hidden(node: Provenance) -> Provenance:
+        return replace(node, exposures=tuple(replace(use, groups=stored(use.groups)) for use in node.exposures))
+
+    root = rewritten(provenance, hidden)
+    return {"root": root.hash, "nodes": {key: _entry(node) for key, node in _ancestry(root).items()}}
+
+
+def from_json(record: Mapping[str, Any]) -> Provenance:
     built: dict[str, Provenance] = {}
 
     def build(key: str) -> Provenance:
         if key not in built:
-            entry = stored["nodes"][key]
+            entry = record["nodes"][key]
             exposures = tuple(
                 Exposure(**use | {"groups": {unit: tuple(ids) for unit, ids in use["groups"].items()}})
                 for use in entry["exposures"]
@@ -120,16 +146,21 @@ def from_json(stored: Mapping[str, Any]) -> Provenance:
             built[key] = Provenance(entry["name"], exposures, parents, fitted_on, entry["basis"])
         return built[key]
 
-    return build(stored["root"])
+    return build(record["root"])
 
 
 # %%
 import json
+import os
+from tempfile import TemporaryDirectory
 
-studies = pd.DataFrame({"patient": ["ann", "ann", "bob"], "study": ["1", "2", "3"]})
+from cellmri.evidence.cases.pseudonyms import pseudonyms
+
+scratch = TemporaryDirectory()
+os.environ["CELLMRI_KEY"] = f"{scratch.name}/key"
+studies = pd.DataFrame({"patient": pseudonyms(["ann", "ann", "bob"]), "study": ["1", "2", "3"]})
 teacher = Provenance("teacher", (Exposure.to(studies, "training", "knees", "reports"),))
 student = Provenance("student", (Exposure.to(studies[:2], "training", "knees", "teacher"),), parents=(teacher,))
-assert teacher.exposures[0].groups["patient"] == ("ann", "bob")
 assert from_json(json.loads(json.dumps(to_json(student)))) == student
 
 # %% [markdown]
@@ -142,15 +173,13 @@ assert from_json(json.loads(json.dumps(to_json(student)))) == student
 # | `sealed` | No ancestor saw the scored groups. |
 # | `cross-fitted` | The same, except that a light later step was fitted on other groups' out-of-fold outputs. |
 # | `declared` | Imported, with folds that the user vouches for. |
-# | `unknown` | Some ancestor has no record. |
+# | `unknown` | Some ancestor has no record, or one that cannot be matched with these cases. |
 # | `seen` | An ancestor was trained or selected on a scored group. |
 #
 # The first three are held out. The last two are final-only: fine for a submission, never grounds for a decision.
 
 # %%
 #| exporti
-
-
 _BEST_FIRST = ("sealed", "cross-fitted", "declared", "unknown", "seen")
 
 
@@ -176,8 +205,8 @@ class Grade:
 # %% [markdown]
 # ## The walk
 #
-# We visit every ancestor and keep the worst thing found. Groups are matched by id alone, so that renaming or moving a data set does not
-# launder it. An ancestor that does not know the unit in question is judged at the units that it does share; if there are none, we cannot tell.
+# We visit every ancestor and keep the worst thing found. Groups are matched by id and by pixels, so that neither moving a data set nor exporting it again
+# launders it. An ancestor that does not know the unit in question is judged at the units that it does share; if there are none, we cannot tell.
 #
 # The allowance for light steps ends at training. A network can memorise its targets, so above a trained model `fitted_on` counts like any parent.
 
@@ -186,6 +215,23 @@ class Grade:
 #| exporti
 def worst(grades: Iterable[Grade]) -> Grade:
     return max(grades, key=lambda found: _BEST_FIRST.index(found.level))
+
+
+def _leaks(use: Exposure, scored: Groups, unit: str) -> Iterator[tuple[str, str]]:
+    """Each reason to doubt one exposure, after the level that it gives."""
+    units, taught = units_of(scored), f"{use.how} on {use.labels} labels of"
+    finer = units[units.index(unit) :] if unit in units else units[-1:]
+    shared = [name for name in finer if name in use.groups] or [name for name in units if name in use.groups]
+    if use.groups and not shared:
+        yield "unknown", f"{use.how} is not recorded by {unit}"
+    for name in shared:
+        if (overlap := shared_names(use.groups, scored, name)) is None:
+            yield "unmatched", f"cannot tell: its {use.how} is recorded by {name} under another CELLMRI_KEY"
+        elif overlap:
+            yield "seen", f"{taught} {name} {first_few(overlap, 3)}"
+            return
+    if copies := shared_images(use.groups, scored):
+        yield "seen", f"{taught} the same images as {len(copies):,} of these cases"
 
 
 def _doubts(
@@ -202,26 +248,21 @@ def _doubts(
     chain = (*chain, node.name)
     if node.basis != "recorded":
         yield Grade(node.basis, unit, chain)
-    finer = list(scored)[list(scored).index(unit) :]
     for use in node.exposures:
-        shared = [name for name in finer if name in use.groups] or [name for name in scored if name in use.groups]
-        if use.groups and not shared:
-            yield Grade("unknown", unit, (*chain, f"{use.how} is not recorded by {unit}"))
-        for name in shared:
-            if overlap := sorted(set(use.groups[name]) & set(scored[name])):
-                yield Grade(
-                    "seen", unit, (*chain, f"{use.how} on {use.labels} labels of {name} {first_few(overlap, 3)}")
-                )
+        yield from (Grade(level, unit, (*chain, reason)) for level, reason in _leaks(use, scored, unit))
     in_targets |= any(use.how == "training" for use in node.exposures)
     for parent in node.parents:
         yield from _doubts(parent, scored, unit, chain, in_targets, visited)
     for source in node.fitted_on:
         for found in _doubts(source, scored, unit, chain, in_targets, visited if in_targets else set()):
-            yield found if in_targets or found.level != "seen" else Grade("cross-fitted", unit, chain)
+            excused = not in_targets and found.level in ("seen", "unmatched")
+            yield Grade("cross-fitted", unit, chain) if excused else found
 
 
 def _grade(provenance: Provenance, scored: Groups, unit: str) -> Grade:
-    return worst([Grade("sealed", unit), *_doubts(provenance, scored, unit, (), False, set())])
+    doubts = _doubts(provenance, scored, unit, (), False, set())
+    found = (replace(doubt, level="unknown") if doubt.level == "unmatched" else doubt for doubt in doubts)
+    return worst([Grade("sealed", unit), *found])
 
 
 # %%
@@ -235,7 +276,6 @@ def grade(provenance: Provenance, cases: pd.DataFrame, unit: str) -> Grade:
 # A model trained on one crop of an embryo is sealed by video on another crop, but not by embryo.
 
 # %%
-
 videos = pd.DataFrame({"embryo": ["a", "a", "b"], "video": ["a_1", "a_2", "b_1"]})
 
 
@@ -263,8 +303,7 @@ print(leaky)
 # %% [markdown]
 # ## The origin of a set of predictions
 #
-# Out-of-fold predictions come from several models, each for its own cases. Their grade is the worst of the parts. An exported file keeps
-# its origin in a sidecar, `NAME.provenance.json`, which holds the file's hash: once the file is edited, the record no longer speaks for it.
+# Out-of-fold predictions come from several models, each for its own cases. Their grade is the worst of the parts.
 
 
 # %%
@@ -287,8 +326,37 @@ class Origin:
         return worst(grades) if grades else Grade("unknown", self.unit)
 
 
+# %% [markdown]
+# ## Sidecars
+#
+# An exported file keeps its origin in a sidecar, `NAME.provenance.json`. That gets mailed along with it, so it [names the file's own cases and no
+# others](00_cases/02_groups.ipynb), and no folder.
+
+
 # %%
 #| exporti
+def _without_folders(name: str) -> str:
+    """The last part of a path; or for a model of a run, the last two."""
+    parts = re.split(r"[/\\]", name.rstrip("/\\"))
+    return "/".join(parts[-2:] if re.fullmatch(r"(final|fold_\d+)\b.*", parts[-1]) else parts[-1:])
+
+
+def _travelling(origin: Origin) -> Origin:
+    own = pooled([stored(groups) for _, groups in origin.parts])
+
+    def reduced(node: Provenance) -> Provenance:
+        uses = [
+            Exposure(use.how, "", _without_folders(use.labels), withheld(use.groups, own)) for use in node.exposures
+        ]
+        return replace(node, name=_without_folders(node.name), exposures=tuple(uses))
+
+    models = rewritten(Provenance("parts", parents=tuple(model for model, _ in origin.parts)), reduced)
+    columns = {column for node in _ancestry(models).values() for use in node.exposures for column in use.groups}
+    keyed = [unit for unit in units_of(own) if f"~{unit}" in columns]
+    cases = [with_tokens(groups, keyed) for _, groups in origin.parts]
+    return Origin(origin.unit, tuple(zip(models.parents, cases, strict=True)))
+
+
 def _sidecar(path: str | Path) -> Path:
     path = Path(path).absolute()
     return path.with_name(f"{path.name}.provenance.json")
@@ -296,29 +364,42 @@ def _sidecar(path: str | Path) -> Path:
 
 def write_origin(origin: Origin, path: str | Path) -> None:
     """Write the sidecar of the finished file or folder at `path`."""
-    models = Provenance("parts", parents=tuple(model for model, _ in origin.parts))  # Shared ancestors are stored once.
-    content = {"unit": origin.unit, "models": to_json(models), "predicted": [groups for _, groups in origin.parts]}
-    write_record(_sidecar(path), "provenance", {"sha256": sha256(path), **content})
+    parts = _travelling(origin).parts
+    models = Provenance("parts", parents=tuple(model for model, _ in parts))  # Shared ancestors are stored once.
+    content = {"unit": origin.unit, "models": to_json(models), "predicted": [groups for _, groups in parts]}
+    write_record(_sidecar(path), "provenance", {"sha256": sha256(path), **content}, version=2)
 
 
-def read_origin(path: str | Path, unit: str = "case") -> Origin:
-    """The origin of the file or folder at `path`. With no valid sidecar it has no parts, and the grade `unknown`."""
-    if not _sidecar(path).exists():
-        return Origin(unit, ())
-    record = read_record(_sidecar(path), "provenance")
-    if record["sha256"] != sha256(path):
-        warn(f"{path} has changed since its provenance was recorded, so its grade is unknown.")
-        return Origin(unit, ())
-    predicted = [{name: tuple(ids) for name, ids in groups.items()} for groups in record["predicted"]]
-    return Origin(record["unit"], tuple(zip(from_json(record["models"]).parents, predicted, strict=True)))
+# %% [markdown]
+# The sidecar holds the file's hash. Once the file is edited, the record can no longer vouch for it. It can still accuse it: rounding in-sample predictions
+# does not make them held out.
 
 
 # %%
-from tempfile import TemporaryDirectory
+#| exporti
+def read_origin(path: str | Path, unit: str = "case") -> Origin:
+    """The origin of the file or folder at `path`. With no sidecar that speaks for it, that has no parts."""
+    if not _sidecar(path).exists():
+        return Origin(unit, ())
+    record = read_record(_sidecar(path), "provenance", version=2)
+    predicted = [{name: tuple(ids) for name, ids in groups.items()} for groups in record["predicted"]]
+    origin = Origin(record["unit"], tuple(zip(from_json(record["models"]).parents, predicted, strict=True)))
+    if record["sha256"] == sha256(path):
+        return origin
+    if origin.grade.level == "seen":
+        warn(
+            f"{path} has changed since its provenance was recorded, and keeps the grade 'seen'. "
+            f"If it now holds another model's predictions, delete {_sidecar(path).name}."
+        )
+        return origin
+    warn(f"{path} has changed since its provenance was recorded, so its grade is unknown.")
+    return Origin(unit, ())
 
-scratch = TemporaryDirectory()
+
+# %%
 exported = Path(scratch.name) / "predictions.csv"
-exported.write_text("video,score\n")
-assert read_origin(exported).grade.level == "unknown"
-write_origin(Origin.of("embryo", [(for_a, videos[:2]), (for_b, videos[2:])]), exported)
-assert str(read_origin(exported).grade) == "sealed by embryo"
+exported.write_text("study,ACL\n4,0.87\n")
+write_origin(Origin.of("patient", [(student, pd.DataFrame({"patient": ["cat"], "study": ["4"]}))]), exported)
+origin = read_origin(exported)
+assert str(origin.grade) == "sealed by patient"
+dict(origin.parts[0][0].exposures[0].groups)

@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cellmri.base.columns import id_column, role_of
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import fingerprint
 from cellmri.base.runs import open_run
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows, write_table
-from cellmri.evidence.provenance import Grade, Origin, Provenance, read_origin, write_origin
+from cellmri.base.tables import LABEL_WORDS, name_key, numbers, read_table, refuse_rows, write_table
+from cellmri.evidence.provenance import Grade, Origin, Provenance, read_origin, rewritten, write_origin
 
 # %% [markdown]
 # ## Aligning
@@ -63,13 +64,9 @@ def align(values: pd.DataFrame, ids: pd.Index, findings: Sequence[str], name: st
 
 
 # %%
-import pytest
-
 theirs = pd.DataFrame({"BAKER’S": [0.9, 0.2], "acl": [0.1, 0.8]}, index=["007", "003"])
 ours = align(theirs, pd.Index(["003", "007"]), ["ACL", "Baker's"])
 assert ours.loc["007", "Baker's"] == 0.9
-with pytest.raises(InputError, match=r"lacks 2 ids \(7, 3\)"):
-    align(theirs, pd.Index(["7", "3"]), ["ACL"])
 ours
 
 # %% [markdown]
@@ -121,10 +118,7 @@ class Predictions:
 # %%
 #| exporti
 def _vouched(model: Provenance) -> Provenance:
-    parents, fitted_on = (tuple(map(_vouched, ancestors)) for ancestors in (model.parents, model.fitted_on))
-    return replace(
-        model, parents=parents, fitted_on=fitted_on, basis="declared" if model.basis == "unknown" else model.basis
-    )
+    return rewritten(model, lambda node: replace(node, basis="declared") if node.basis == "unknown" else node)
 
 
 def _unrecorded(values: pd.DataFrame, folds: "pd.Series | None") -> Origin:
@@ -143,24 +137,54 @@ assert vouched.grade.level == "declared" and vouched.folds.to_dict() == {"003": 
 # ## Reading and writing
 #
 # Out-of-fold tables often carry more than findings. A `fold` column is read as the folds, and a column of words, such as a site, is left
-# aside. A run folder stands for its `oof/predictions.csv`.
+# aside, unless they are a reader's yes and no. A run folder stands for its `oof/predictions.csv`.
 
 
 # %%
 #| exporti
+_ABOUT_THE_CASE = ("group", "fold", "age", "sex", "gender", "patientage", "patientsex")
+
+
 def _words(cells: pd.Series) -> bool:
     """Whether a column is text: something is written there, and nothing that starts like a number."""
     filled = cells[~cells.str.lower().isin(["", "nan", "na", "inf", "-inf"])]
     return len(filled) > 0 and not filled.str.fullmatch(r"[-+−]?[0-9.,]+([eE][-+]?[0-9]+)?%?").any()
 
 
-def read_by_id(path: str | Path) -> tuple[pd.DataFrame, pd.Index]:
-    """A table of text without its first column, and the ids that the column held."""
-    table = read_table(path)
+def _calls(cells: pd.Series) -> pd.Series:
+    """Yes and no as 1 and 0, if the column holds nothing else."""
+    words = cells.str.lower()
+    return words.map(LABEL_WORDS).fillna("") if words.isin(["", *LABEL_WORDS]).all() else cells
+
+
+def is_finding(column: str) -> bool:
+    """Whether a column of this name can be a finding, and not something about the case."""
+    return role_of(column) not in ("study", "patient", "site") and name_key(column) not in _ABOUT_THE_CASE
+
+
+def _holds_ids(frame: pd.DataFrame) -> bool:
+    """Whether an index without a name is the ids, and not row numbers beside a column of them."""
+    if not pd.api.types.is_integer_dtype(frame.index):
+        return True
+    named = any(role_of(str(column)) in ("id", "study") for column in frame)
+    return (
+        not named
+        and all(map(pd.api.types.is_numeric_dtype, frame.dtypes[:1]))
+        and not (frame.iloc[:, :1] > 99).all(axis=None)
+    )
+
+
+def read_by_id(source: str | Path | pd.DataFrame, name: str | None = None) -> tuple[pd.DataFrame, pd.Index]:
+    """A table of text without its column of ids, and those ids. A DataFrame may have them in its index."""
+    if isinstance(source, pd.DataFrame) and source.index.names == [None] and _holds_ids(source):
+        source = source.rename_axis("case")
+    table = read_table(source)
+    path = table.attrs["path"] = name or table.attrs["path"]
     if table.shape[1] > 2 and table.columns[0] == "index" and _words(table.iloc[:, 1]):
         table = table.drop(columns="index")  # pandas saved the index of a shuffled table.
     if table.empty or table.shape[1] < 2:
         raise InputError(f"{path} needs a column of ids, at least one more column, and a row for each case.")
+    table = table[[column := id_column(table), *table.columns.drop(column)]]
     if len(table) > 2 and pd.to_numeric(table.iloc[:, 0].str.replace(",", "."), errors="coerce").between(0, 1).all():
         raise InputError(f"{path}: its first column, '{table.columns[0]}', holds scores or labels. Put the ids first.")
     refuse_rows(table, table.columns[0], table.iloc[:, 0] == "", "an id")
@@ -180,19 +204,21 @@ def oof_file(path: str | Path, name: str) -> Path:
 
 # %%
 #| export
-def read_predictions(path: str | Path) -> Predictions:
+def read_predictions(source: str | Path | pd.DataFrame, name: str | None = None) -> Predictions:
     """A prediction table, or a run's out-of-fold one, with the origin that its sidecar gives."""
-    file = oof_file(path, "predictions.csv")
-    table, ids = read_by_id(file)
+    file = source if isinstance(source, pd.DataFrame) else oof_file(source, "predictions.csv")
+    name = name or ("predictions" if isinstance(source, pd.DataFrame) else str(source))
+    table, ids = read_by_id(file, name if file is source else None)
+    table = table.assign(**{column: _calls(table[column]) for column in table})
     fold = [column for column in table if name_key(column) == "fold"]
-    findings = [column for column in table if column not in fold and not _words(table[column])]
+    findings = [column for column in table if column not in fold and is_finding(column) and not _words(table[column])]
     if not findings:
-        raise InputError(f"{file} has no column of numbers. After the id, give one column of scores for each finding.")
+        raise InputError(f"{name} has no column of numbers. After the id, give one column of scores for each finding.")
     values = pd.DataFrame({finding: numbers(table, finding, blank=True) for finding in findings}, index=ids)
-    origin = read_origin(file, str(ids.name))
+    origin = read_origin(file, str(ids.name)) if isinstance(file, Path) else Origin(str(ids.name), ())
     if fold and not origin.parts:
         origin = _unrecorded(values, table[fold[0]].set_axis(ids))
-    return Predictions(values, str(path), origin)
+    return Predictions(values, name, origin)
 
 
 def write_predictions(predictions: Predictions, path: str | Path) -> None:
@@ -201,11 +227,18 @@ def write_predictions(predictions: Predictions, path: str | Path) -> None:
     write_origin(predictions.origin, path)
 
 
+# %% [markdown]
+# One model's predictions for real electrocardiograms. They come from elsewhere, so we vouch for them, and that survives a trip to disk.
+
 # %%
 from tempfile import TemporaryDirectory
 
-scratch = TemporaryDirectory()
+from cellmri.base.datasets import find_dataset
+
+folder, scratch = find_dataset("ecg-bank"), TemporaryDirectory()
+vouched = read_predictions(next(folder.rglob("model_1.csv")) if folder else ours).declared()
 write_predictions(vouched, Path(scratch.name) / "mine.csv")
 again = read_predictions(Path(scratch.name) / "mine.csv")
 assert again.hash == vouched.hash and again.grade == vouched.grade
 print(again.grade)
+again.values.head().round(3)

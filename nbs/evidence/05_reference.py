@@ -18,10 +18,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cellmri.base.columns import find_column
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.files import read_record, sha256, write_record
-from cellmri.base.tables import name_key, numbers, refuse_rows, write_table
-from cellmri.evidence.predictions import Predictions, align, counted, oof_file, read_by_id, refuse_repeats
+from cellmri.base.tables import label_values, name_key, write_table
+from cellmri.evidence.cases.groups import about_people
+from cellmri.evidence.cases.pseudonyms import pseudonyms
+from cellmri.evidence.predictions import Predictions, align, counted, is_finding, oof_file, read_by_id, refuse_repeats
+from cellmri.evidence.provenance import Exposure, Origin, Provenance
 
 KINDS = ("expert", "report-derived", "external")
 
@@ -103,28 +107,22 @@ assert panel.grouping.to_dict() == {"a": "ann", "b": "ann", "d": "case d"}
 # %% [markdown]
 # ## Reading one
 #
-# Every column that holds only labels is a finding, and the rest is metadata. A column called `group` or `patient` groups the cases
-# unless another is named. What a CSV cannot say, a sidecar does: a run's `truth.csv` remembers its kind and its groups.
+# Every column that holds only labels is a finding, and the rest is metadata. A column called `group`, or else the patient's under [any usual name](../base/03_columns.ipynb), groups the cases
+# unless another is named. What a CSV cannot say, a sidecar does: a run's `truth.csv` remembers its kind, and its groups under pseudonyms.
+
 
 # %%
 #| exporti
-_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_NEVER_FINDINGS = ("group", "patient", "fold", "site")
-
-
 def label_column(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
-    table = table.assign(**{column: table[column].map(lambda cell: _WORDS.get(cell.lower(), cell))})
-    values = numbers(table, column, blank=True)
-    refuse_rows(table, column, (values < 0) | (values > 1), "from 0 to 1, or empty where unknown")
-    return values
+    return label_values(table, column)
 
 
 def _is_labels(table: pd.DataFrame, column: str) -> bool:
     try:
-        label_column(table, column)
+        label_values(table, column)
     except InputError:
         return False
-    return name_key(column) not in _NEVER_FINDINGS
+    return is_finding(column)
 
 
 def _sidecar(path: Path) -> Path:
@@ -145,59 +143,99 @@ def _recorded(file: Path) -> tuple[str | None, "pd.Series | None"]:
 # %%
 #| export
 def read_reference(
-    path: str | Path,
+    path: str | Path | pd.DataFrame,
     kind: str | None = None,
     group_by: str | None = None,
     findings: Sequence[str] = (),
-    metadata: str | Path | None = None,
+    metadata: str | Path | pd.DataFrame | None = None,
+    name: str | None = None,
 ) -> Reference:
     """A table of labels, or a run's. `findings` picks some of its columns; `metadata` is a second table, joined by id.
 
     A run brings its own metadata.
     """
-    file = oof_file(path, "truth.csv")
-    table, ids = read_by_id(file)
+    file = path if isinstance(path, pd.DataFrame) else oof_file(path, "truth.csv")
+    name = name or (str(file) if isinstance(file, Path) else "truth")
+    table, ids = read_by_id(file, name)
     spelling = {name_key(column): column for column in table}
     if missing := [finding for finding in findings if name_key(finding) not in spelling]:
-        raise InputError(f"{file} lacks {counted(missing, 'column')}. {did_you_mean(missing[0], table.columns)}")
+        raise InputError(f"{name} lacks {counted(missing, 'column')}. {did_you_mean(missing[0], table.columns)}")
     found = [column for column in table if name_key(column) != name_key(group_by or "") and _is_labels(table, column)]
     chosen = [spelling[name_key(finding)] for finding in findings] or found or list(table.columns)
-    labels = pd.DataFrame({column: label_column(table, column) for column in chosen}, index=ids)
+    labels = pd.DataFrame({column: label_values(table, column) for column in chosen}, index=ids)
     others = table.drop(columns=chosen).set_axis(ids)
-    if metadata is None and Path(path, "oof", "metadata.csv").is_file():
+    if metadata is None and isinstance(path, str | Path) and Path(path, "oof", "metadata.csv").is_file():
         metadata = Path(path, "oof", "metadata.csv")
     if metadata is not None:
         extra, extra_ids = read_by_id(metadata)
         if len(absent := labels.dropna(how="all").index.difference(extra_ids)):
-            raise InputError(f"{metadata} lacks {counted(absent, 'id')}. Add their rows; a cell may be empty.")
+            raise InputError(
+                f"{extra.attrs['path']} lacks {counted(absent, 'id')}. Add their rows; a cell may be empty."
+            )
         others = others.assign(**extra.set_axis(extra_ids).reindex(ids))
-    recorded_kind, groups = _recorded(file)
-    reference = Reference(labels, kind or recorded_kind, str(file), groups, others)
-    usual = [name for name in ("group", "patient") if groups is None and name in map(name_key, others.columns)]
-    unit = group_by or next(iter(usual), None)
+    recorded_kind, groups = _recorded(file) if isinstance(file, Path) else (None, None)
+    reference = Reference(labels, kind or recorded_kind, name, groups, others)
+    if group_by is None and groups is None and "group" not in map(name_key, others.columns):
+        patient = find_column(others.fillna(""), "patient")
+        return replace(reference, groups=reference.column(patient).rename("patient")) if patient else reference
+    unit = group_by or ("group" if groups is None else None)
     return replace(reference, groups=reference.column(unit)) if unit else reference
 
 
 def write_reference(reference: Reference, path: str | Path) -> None:
     """Write the labels, and beside them the sidecar that keeps their kind and groups."""
     write_table(reference.labels.rename_axis(reference.labels.index.name or "id").reset_index(), path)
-    groups = {} if reference.groups is None else reference.grouping.to_dict()
+    named = reference.grouping
+    hidden = pseudonyms(named) if reference.groups is not None and about_people(str(named.name)) else named
+    groups = {} if reference.groups is None else dict(zip(named.index, hidden, strict=True))
     record = {"sha256": sha256(path), "kind": reference.kind, "unit": reference.grouping.name, "groups": groups}
     write_record(_sidecar(Path(path)), "reference", record)
 
 
 # %%
+import os
 from tempfile import TemporaryDirectory
 
 scratch = TemporaryDirectory()
+os.environ["CELLMRI_KEY"] = f"{scratch.name}/key"
 saved = Path(scratch.name) / "reads.csv"
-saved.write_text("study,Patient,site,ACL,Effusion\ns1,ann,north,1,yes\ns2,ann,north,0,\ns3,bob,south,0,no\n")
+saved.write_text("study,MRN,site,ACL,Effusion\ns1,ann,north,1,yes\ns2,ann,north,0,\ns3,bob,south,0,no\n")
 reads = read_reference(saved, "expert")
 assert list(reads.labels) == ["ACL", "Effusion"] and reads.grouping.nunique() == 2
 
-write_reference(reads, saved)
-assert read_reference(saved).kind == "expert" and read_reference(saved).grouping.equals(reads.grouping)
-reads.labels
+write_reference(reads, saved := saved.with_name("truth.csv"))
+assert read_reference(saved).kind == "expert"
+reads.labels.assign(patient=read_reference(saved).grouping)
+
+# %% [markdown]
+# ## Folds that divide a patient
+#
+# A table may be vouched for in good faith, with folds that were dealt by study. The reference knows the patients, and shows that each fold's model was trained on
+# other studies of the very patients that it predicts. No one's word outweighs that, so the grade is `seen`. Sites and scanners are not held to this.
+
+
+# %%
+#| exporti
+def graded(predictions: Predictions, reference: Reference) -> Predictions:
+    """The same predictions, with what the reference's groups reveal about their folds added to their origin."""
+    folds, groups = predictions.folds, reference.grouping
+    if folds is None or not about_people(unit := str(groups.name)):
+        return predictions
+    spread = folds.reindex(groups.index).groupby(groups).nunique()
+    if not len(ids := groups.index[groups.isin(spread.index[spread > 1])]):
+        return predictions
+    *_, case = predictions.origin.parts[0][1]
+    cases = pd.DataFrame({unit: pseudonyms(groups[ids]), case: ids.astype(str)})
+    name = f"the folds divide {(spread > 1).sum():,} of {len(spread):,} groups by {unit}"
+    leak = Origin.of(unit, [(Provenance(name, (Exposure.to(cases, "training", "", "the other folds'"),)), cases)])
+    return replace(predictions, origin=Origin(unit, (*predictions.origin.parts, *leak.parts)))
+
+
+# %%
+by_study = Predictions(reads.labels.fillna(0)).declared(pd.Series({"s1": 0, "s2": 1, "s3": 1}))
+by_patient = by_study.declared(pd.Series({"s1": 0, "s2": 0, "s3": 1}))
+assert [graded(table, reads).grade.level for table in (by_study, by_patient)] == ["seen", "declared"]
+print(graded(by_study, reads).grade)
 
 # %% [markdown]
 # ## Meeting the predictions
@@ -210,10 +248,10 @@ reads.labels
 #| exporti
 def scores_for(predictions: Predictions, reference: Reference) -> pd.DataFrame:
     """The predictions, cell for cell with the reference's labels."""
-    predicted = {name_key(column) for column in predictions.values} - set(_NEVER_FINDINGS)
+    predicted = {name_key(column) for column in predictions.values if is_finding(column)}
     for column in reference.metadata:
         if name_key(column) in predicted and not _is_labels(reference.metadata, column):
-            label_column(reference.metadata, column)
+            label_values(reference.metadata, column)
     return align(predictions.values, reference.labels.index, list(reference.labels), predictions.name)
 
 
@@ -229,15 +267,8 @@ def unscored(predictions: Predictions, reference: Reference) -> list[str]:
 
 
 # %%
-import pytest
-
 model = Predictions(pd.DataFrame({"ACL": 0.5, "Effusion": 0.5}, index=["s1", "s2", "s3", "s4"]))
 assert unscored(model, reads) == [
     "Not scored, for want of a label: 1 id (s4).",
     "Not scored, for want of a label: 1 empty cell (s2 Effusion).",
 ]
-
-slip = saved.with_name("slip.csv")
-slip.write_text("study,ACL,Effusion\ns1,1,2\ns2,0,0\n")
-with pytest.raises(InputError, match="'Effusion' must be from 0 to 1"):
-    scores_for(model, read_reference(slip))

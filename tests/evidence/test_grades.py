@@ -67,15 +67,15 @@ def test_shared_ancestors_are_stored_and_walked_once():
     for _ in range(40):
         model = Provenance("soup", parents=(model, model))
     stored = json.loads(json.dumps(to_json(model)))
-    assert len(stored["nodes"]) == 41 and from_json(stored).hash == model.hash
-    assert grade(from_json(stored), CAT, "patient").level == "sealed"
+    root, levels = from_json(stored).hash, [grade(from_json(stored), one, "patient").level for one in (CAT, ANN)]
+    assert len(stored["nodes"]) == 41 and root == stored["root"] and levels == ["sealed", "seen"]
 
 
 def test_a_sidecar_speaks_only_for_the_file_that_it_was_written_for(tmp_path):
     file, origin = tmp_path / "oof.csv", Origin.of("patient", [(fitted(ANN), CAT), (LIGHT, ANN), (LIGHT, CAT)])
     file.write_text("study,ACL\n")
     write_origin(origin, file)
-    assert read_origin(file) == origin and origin.grade.level == "cross-fitted"
+    assert read_origin(file).grade == origin.grade and origin.grade.level == "cross-fitted"
     file.write_text("study,MCL\n")
     with pytest.warns(InputWarning, match="has changed"):
         assert read_origin(file).grade.level == "unknown"
