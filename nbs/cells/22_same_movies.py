@@ -1,8 +1,8 @@
 # %% [markdown]
 # # A movie given twice
 #
-# `fish_1.tif` and `converted_1.zarr` may be one recording. Their names put them in two embryos, and a tracker trained on the first would be scored on the second.
-# So before the folds are dealt, movies are [compared by their pixels](../evidence/00_cases/01_copies.ipynb).
+# `fish_1.tif` and `converted_1.zarr` may be one recording. Their names put them in two embryos, and a tracker trained on the first would be scored on the
+# second. So before the folds are dealt, movies are [compared by their pixels](../evidence/00_cases/01_copies.ipynb).
 
 # %%
 #| default_exp cells.same_movies

@@ -28,8 +28,8 @@ from cellmri.evidence.cases.pseudonyms import is_keyed, spelt_as
 # %% [markdown]
 # ## Groups from several ties
 #
-# Cases may be tied in more than one way: the same patient, the very same report, or [the same images](00_cases/01_copies.ipynb). Ties are transitive, so a group is a connected
-# component. An empty key ties nobody.
+# Cases may be tied in more than one way: the same patient, the very same report, or [the same images](00_cases/01_copies.ipynb). Ties are transitive, so
+# a group is a connected component. An empty key ties nobody.
 
 
 # %%

@@ -38,8 +38,8 @@ Use = Literal["training", "epoch choice", "calibration", "selection", "pretraini
 # %% [markdown]
 # ## Exposure
 #
-# An exposure is one use of some labels. It lists the [groups](00_cases/02_groups.ipynb) at every unit, so that the same record can later answer "has it seen this
-# video?" and "has it seen this embryo?". Declared pretraining on outside data lists none.
+# An exposure is one use of some labels. It lists the [groups](00_cases/02_groups.ipynb) at every unit, so that the same record can later answer "has it
+# seen this video?" and "has it seen this embryo?". Declared pretraining on outside data lists none.
 
 
 # %%

@@ -107,8 +107,9 @@ assert panel.grouping.to_dict() == {"a": "ann", "b": "ann", "d": "case d"}
 # %% [markdown]
 # ## Reading one
 #
-# Every column that holds only labels is a finding, and the rest is metadata. A column called `group`, or else the patient's under [any usual name](../base/03_columns.ipynb), groups the cases
-# unless another is named. What a CSV cannot say, a sidecar does: a run's `truth.csv` remembers its kind, and its groups under pseudonyms.
+# Every column that holds only labels is a finding, and the rest is metadata. A column called `group`, or else the patient's under [any usual
+# name](../base/03_columns.ipynb), groups the cases unless another is named. What a CSV cannot say, a sidecar does: a run's `truth.csv` remembers its
+# kind, and its groups under pseudonyms.
 
 
 # %%
@@ -210,8 +211,8 @@ reads.labels.assign(patient=read_reference(saved).grouping)
 # %% [markdown]
 # ## Folds that divide a patient
 #
-# A table may be vouched for in good faith, with folds that were dealt by study. The reference knows the patients, and shows that each fold's model was trained on
-# other studies of the very patients that it predicts. No one's word outweighs that, so the grade is `seen`. Sites and scanners are not held to this.
+# A table may be vouched for in good faith, with folds that were dealt by study. The reference knows the patients, and shows that each fold's model was
+# trained on other studies of the very patients that it predicts. No one's word outweighs that, so the grade is `seen`. Sites and scanners are not held to this.
 
 
 # %%

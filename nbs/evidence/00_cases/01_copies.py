@@ -120,8 +120,8 @@ drawn
 # ## How similar is a copy?
 #
 # Two radiographs of strangers seldom pass 0.3, but renderings of one phantom do. So the bar depends on the collection. Let $c$ be an image's similarity to
-# its look-alikes, the 90th percentile over a sample of the others. A copy must cover half the way from $c$ to 1. We hold $c$ between 0.2 and 0.6, so that an image is
-# still recognised when most of the collection is copies of it.
+# its look-alikes, the 90th percentile over a sample of the others. A copy must cover half the way from $c$ to 1. We hold $c$ between 0.2 and 0.6, so that
+# an image is still recognised when most of the collection is copies of it.
 
 
 # %%
@@ -138,9 +138,10 @@ def _bars(hashes: Hashes) -> NDArray[np.float64]:
 # %% [markdown]
 # ## Without comparing all pairs
 #
-# Copies agree on at least 85% of their bits, as a rule, and strangers on little more than half. So we sort the hashes by $b$ bits drawn at random, and compare only
-# those that agree on all $b$: locality-sensitive hashing. With $b = \log_2 n + 3$, chance meetings stay fewer than $n$ a round. A copy is met with
-# probability $0.85^b$, so after $14 / 0.85^b$ rounds fewer than one in a million has been missed. Each bit is taken relative to the first, which a negative leaves unchanged.
+# Copies agree on at least 85% of their bits, as a rule, and strangers on little more than half. So we sort the hashes by $b$ bits drawn at random, and
+# compare only those that agree on all $b$: locality-sensitive hashing. With $b = \log_2 n + 3$, chance meetings stay fewer than $n$ a round. A copy is met with
+# probability $0.85^b$, so after $14 / 0.85^b$ rounds fewer than one in a million has been missed. Each bit is taken relative to the first, which a
+# negative leaves unchanged.
 
 
 # %%

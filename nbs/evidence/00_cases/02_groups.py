@@ -4,8 +4,8 @@
 # Every grade comes down to that question. A table of *cases* has one row for each thing that gets a prediction, and a column of text for each *unit*
 # that it belongs to, from the coarsest to its own id: `embryo, video`, or `patient, study`. Its *groups* are the distinct names at each unit.
 #
-# A column whose name begins with `~` is no unit, but another way to recognise the same cases. `~patient` has all the pseudonyms of a patient who has several ids, and
-# `~images` has the [signature](01_copies.ipynb) of the pixels.
+# A column whose name begins with `~` is no unit, but another way to recognise the same cases. `~patient` has all the pseudonyms of a patient who has
+# several ids, and `~images` has the [signature](01_copies.ipynb) of the pixels.
 
 # %%
 #| default_exp evidence.cases.groups
@@ -106,8 +106,8 @@ def shared_images(met: Groups, scored: Groups) -> list[str]:
 # %% [markdown]
 # ## What may be stored
 #
-# A record number typed into a table of labels must not reach a run folder, any more than one from a header. Units that are known not to be people keep their names, and so
-# does the case's own id, by which its row is found.
+# A record number typed into a table of labels must not reach a run folder, any more than one from a header. Units that are known not to be people keep
+# their names, and so does the case's own id, by which its row is found.
 
 
 # %%
@@ -135,8 +135,9 @@ def stored(groups: Groups) -> Groups:
 # %% [markdown]
 # ## What may travel
 #
-# The record that goes with a table of predictions may name the table's own cases, and no others. Any other training case is there only as a token. At home, that
-# still shows a leak when the table later teaches a model. The table's own cases get tokens too, so that its own grade can be worked out anywhere, with no key.
+# The record that goes with a table of predictions may name the table's own cases, and no others. Any other training case is there only as a token. At
+# home, that still shows a leak when the table later teaches a model. The table's own cases get tokens too, so that its own grade can be worked out
+# anywhere, with no key.
 
 
 # %%
