@@ -3,219 +3,34 @@
 # %% auto #0
 __all__ = ['BlobSettings', 'detect_blobs']
 
-# %% ../../nbs/cells/11_blobs.ipynb #41158f38
-from collections.abc import Iterator, Sequence
+# %% ../../nbs/cells/11_blobs.ipynb #4bb47406
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates, maximum_filter
-from scipy.spatial import KDTree
+from scipy.special import expit
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
 from cellmri.base.workers import map_tasks
 from cellmri.cells.detections import Detections
-from cellmri.cells.lineage import Flags, Floats, Ints
+from cellmri.cells.lineage import Floats, Ints
 from cellmri.cells.movies import Image, Movie, Region
+from cellmri.cells.nuclei.background import cell_log_odds
+from cellmri.cells.nuclei.defects import without_defects
+from cellmri.cells.nuclei.outlines import outlined
+from cellmri.cells.nuclei.scale_space import REACH, STEP, binned, binning, find_blobs, pixel_noise
+from cellmri.cells.nuclei.typical import Nucleus, dark_level, measure_nucleus, polarity, roundness, without_outliers
 
-STEP = 2 ** (1 / 3)  # Between neighbouring scales: k above.
-REACH = 4.0  # In sigmas: how far apart two peaks of one nucleus can be.
-DIP = 0.92  # Between two nuclei, the response falls below this share of the weaker peak.
+_BACKGROUND = -5.0  # A blob is dropped below these log odds: its tracklet's, less twice the log of how faint it is.
 
-# %% ../../nbs/cells/11_blobs.ipynb #aa5b9d76
-@dataclass(frozen=True)
-class Blobs:
-    """Peaks: their `places` (z, y, x) and `sigmas` in µm, and their `responses`."""
-
-    places: Floats
-    sigmas: Floats
-    responses: Floats
-
-    def __len__(self) -> int:
-        return len(self.sigmas)
-
-    def __getitem__(self, keep: Flags | Ints) -> "Blobs":
-        return Blobs(*(values[keep] for values in vars(self).values()))
-
-
-def join_blobs(parts: Sequence[Blobs]) -> Blobs:
-    nothing = Blobs(np.zeros((0, 3)), np.zeros(0), np.zeros(0))
-    return Blobs(*map(np.concatenate, zip(*(vars(part).values() for part in (nothing, *parts)), strict=True)))
-
-# %% ../../nbs/cells/11_blobs.ipynb #2c5a767c
-def binning(sigma_um: float, voxel_um: Floats, shape: Sequence[int]) -> Ints:
-    return np.asarray(np.clip(sigma_um / voxel_um // 1.75, 1, np.maximum(np.array(shape) // 4, 1)), dtype=np.int64)
-
-
-def binned(image: Image, factors: Ints) -> Image:
-    """Means of blocks. What is left over at the far edges is dropped."""
-    for axis, factor in enumerate(factors.tolist()):
-        if factor > 1:
-            along = image.swapaxes(0, axis)
-            whole = len(along) // factor * factor
-            image = (
-                sum((along[start:whole:factor] for start in range(1, factor)), along[:whole:factor])
-                / np.float32(factor)
-            ).swapaxes(0, axis)
-    return image
-
-# %% ../../nbs/cells/11_blobs.ipynb #cc6e158b
-def pixel_noise(image: Image) -> float:
-    """The standard deviation of white noise. Padding and clipped areas, which have none, are left out."""
-    bends = np.abs(np.diff(image, 2, axis=2).ravel()[:: 1 + image.size // 200_000])
-    flat = np.mean(bends == 0) if len(bends) else 1.0
-    return float(np.median(bends[bends > 0] if flat > 0.3 else bends)) / (0.6745 * 6**0.5) if flat < 1 else 0.0
-
-
-def noise_gain(narrow: Floats, wide: Floats, inset: Ints | None = None) -> Floats:
-    """The norm of a difference of two Gaussians (sigmas in pixels), at (N, 3) places that far from the image's edges, or well inside."""
-    sums = np.ones((3, 1 if inset is None else len(inset)))
-    for axis, sigmas in enumerate(zip(narrow, wide, strict=True)):
-        reach = int(4 * sigmas[1] + 1)
-        a, b = (gaussian_filter1d(np.eye(2 * reach + 1), max(sigma, 1e-3), axis=0, mode="nearest") for sigma in sigmas)
-        rows = [reach] if inset is None else inset[:, axis].clip(max=reach)
-        sums *= np.array([a * a, a * b, b * b]).sum(axis=2)[:, rows]
-    return np.asarray(np.sqrt(sums[0] - 2 * sums[1] + sums[2]))
-
-# %% ../../nbs/cells/11_blobs.ipynb #ec12ea14
-def _refine(response: Image, peaks: Ints) -> tuple[Floats, Flags]:
-    """Positions in voxels, and whether each peak is round enough within its plane."""
-    last = np.array(response.shape) - 1
-
-    def at(step: Ints) -> Floats:
-        return np.asarray(response[tuple(np.clip(peaks + step, 0, last).T)], dtype=float)
-
-    z, y, x = np.eye(3, dtype=np.int64)
-    slopes = np.column_stack([(at(step) - at(-step)) / 2 for step in (z, y, x)])
-    bends = np.column_stack([2 * at(0 * z) - at(step) - at(-step) for step in (z, y, x)])
-    twist = (at(y + x) + at(-y - x) - at(y - x) - at(x - y)) / 4
-    round_enough = bends[:, 1] * bends[:, 2] - twist**2 >= 0.05 * (bends[:, 1] + bends[:, 2]) ** 2
-    inside = (peaks > 0) & (peaks < last) & (bends > 0)
-    return peaks.astype(float) + np.divide(slopes, bends, out=np.zeros_like(slopes), where=inside), round_enough
-
-# %% ../../nbs/cells/11_blobs.ipynb #ba71434e
-def _merged(blobs: Blobs, response: Image, pitch: Floats) -> Blobs:
-    blobs = blobs[np.argsort(-blobs.responses, kind="stable")]
-    pairs = KDTree(blobs.places).query_pairs(REACH * blobs.sigmas.max(initial=0), output_type="ndarray")
-    strong, weak = pairs[np.lexsort(pairs.T[::-1])].T
-    start, span = blobs.places[strong], blobs.places[weak] - blobs.places[strong]
-    between = (start + np.linspace(0.2, 0.8, 5)[:, None, None] * span) / pitch
-    lowest = map_coordinates(response, np.moveaxis(between, -1, 0), order=1, mode="nearest").min(axis=0)
-    same = (np.linalg.norm(span, axis=1) < 1.5 * blobs.sigmas[strong]) | (lowest > DIP * blobs.responses[weak])
-    owner = np.arange(len(blobs))
-    for first, second in zip(strong[same].tolist(), weak[same].tolist(), strict=True):
-        if owner[first] == first and owner[second] == second:
-            owner[second] = first
-    totals = np.zeros((len(blobs), 4))
-    np.add.at(totals, owner, np.column_stack([blobs.places, np.ones(len(blobs))]) * blobs.responses[:, None] ** 2)
-    kept = owner == np.arange(len(blobs))
-    return replace(blobs[kept], places=totals[kept, :3] / totals[kept, 3:])
-
-
-def find_blobs(
-    image: Image, voxel_um: Floats, sigmas_um: Floats, factors: Ints, noise: float, faintest: float
-) -> Blobs:
-    """The blobs at some scales, which are `STEP` apart, in an image binned by `factors`.
-
-    A blob responds more than `faintest`, and more than pixel noise of the size `noise` would.
-    """
-    image, pitch = binned(image, factors), voxel_um * factors
-    widths = np.outer(np.append(sigmas_um, sigmas_um[-1] * STEP) / STEP**0.5, (np.array(image.shape) > 1) / pitch)
-    blurred = (gaussian_filter(image, width, mode="nearest") for width in widths)
-    responses = np.stack([sharper - softer for sharper, softer in pairwise(blurred)]) / np.float32(np.log(STEP))
-    best = responses.max(axis=0)
-    peaks = np.argwhere((best > faintest) & (best == maximum_filter(best, np.minimum(image.shape, 3))))
-    heights, scales = best[tuple(peaks.T)].astype(float), responses[:, *peaks.T].argmax(axis=0)
-    inset = np.minimum(peaks, np.array(image.shape) - 1 - peaks)
-    gains = np.array([noise_gain(narrow, wide, inset) for narrow, wide in pairwise(widths)])
-    clear = heights > noise * gains[scales, np.arange(len(peaks))] / np.log(STEP) / np.sqrt(factors.prod())
-    centres, round_enough = _refine(best, peaks)
-    blobs = Blobs(centres * pitch, sigmas_um[scales], heights)[round_enough & clear]
-    blobs = _merged(blobs, best, pitch)
-    return replace(blobs, places=blobs.places + (factors - 1) / 2 * voxel_um)
-
-# %% ../../nbs/cells/11_blobs.ipynb #e9305443
-@dataclass(frozen=True)
-class Nucleus:
-    """A typical nucleus's width, and its length along z over that; its `response`; and the `noise` in one pixel."""
-
-    diameter_um: float
-    elongation: float
-    response: float
-    noise: float
-
-# %% ../../nbs/cells/11_blobs.ipynb #88b55278
-def _plane_response(image: Image, pixel_um: Floats, sigma_um: float) -> tuple[Image, float]:
-    """Each plane's response at one scale, binned as far as that allows; and what pixel noise of size 1 would give."""
-    factors = np.array([1, *binning(sigma_um, pixel_um, image.shape[1:])])
-    narrow, wide = np.outer([STEP**-0.5, STEP**0.5], [0, *(sigma_um / pixel_um / factors[1:])])
-    image = binned(image, factors)
-    response = gaussian_filter(image, narrow, mode="nearest") - gaussian_filter(image, wide, mode="nearest")
-    return response / np.float32(np.log(STEP)), noise_gain(narrow, wide)[0] / np.log(STEP) / np.sqrt(factors.prod())
-
-
-def _contrast(planes: Image, pixel_um: Floats, sigmas_um: Floats, noise: float) -> Floats:
-    """A row for each of the powers 2, 4 and 8, and a column for each scale."""
-    curves = np.zeros((3, len(sigmas_um)))
-    for column, sigma in enumerate(sigmas_um):
-        response, gain = _plane_response(planes, pixel_um, sigma)
-        squares = np.square(response[response > 0], dtype=float)
-        moments = np.array([np.sum(squares**power) for power in (1, 2, 4)]) / response.size
-        of_noise = (noise * gain) ** np.array([2, 4, 8]) * [0.5, 1.5, 52.5]
-        curves[:, column] = np.maximum(moments - of_noise, 0) ** [1 / 2, 1 / 4, 1 / 8]
-    return curves
-
-
-def _first_large_bump(curves: Floats) -> float:
-    """Its place along the scales, between two if need be. With no bump, the nuclei are as fine as the pixels."""
-    for curve in curves:
-        bumps = 1 + np.flatnonzero((curve[1:-1] > curve[:-2]) & (curve[1:-1] >= curve[2:]))
-        if len(bumps):
-            at = bumps[curve[bumps] >= curve[bumps].max() / 2][0]
-            before, top, after = curve[at - 1 : at + 2]
-            return float(at + (after - before) / (4 * top - 2 * before - 2 * after))
-    return float(curves[-1].argmax())
-
-# %% ../../nbs/cells/11_blobs.ipynb #05ae64d0
-def _typical(responses: Floats) -> float:
-    cap = np.sort(responses)[-min(10, len(responses) // 8 + 1)]
-    return float(np.quantile(responses, 0.5, weights=np.minimum(responses, cap) ** 2, method="inverted_cdf"))
-
-
-def _profiles(response: Image) -> tuple[Floats, Floats]:
-    """The height of each peak, and the number of planes around it in which the response stays above half of that."""
-    z, y, x = np.nonzero((response > 0) & (response == maximum_filter(response, 3)))
-    heights, planes = response[z, y, x].astype(float), np.arange(len(response))[:, None]
-    low = response[:, y, x] < heights / 2
-    above = np.where(low & (planes > z), planes, len(response)).min(axis=0)
-    return heights, above - np.where(low & (planes < z), planes, -1).max(axis=0) - 1.0
-
-
-def measure_nucleus(samples: list[Image], voxel_um: Floats, diameter_um: float | None = None) -> Nucleus | None:
-    """From some (z, y, x) images of one shape, or None if they are blank. The width is measured unless it is given."""
-    noise = float(np.median([level for level in map(pixel_noise, samples) if level] or [0.0]))
-    pixel = voxel_um[1:]
-    if diameter_um is None:
-        planes = np.concatenate(samples)
-        count = np.log((pixel * planes.shape[1:]).min() / 5 / pixel.min()) // np.log(STEP)
-        sigmas = pixel.min() * STEP ** np.arange(-1, max(count, 0) + 1)
-        curves = _contrast(planes[:: 1 + planes.size // 4_000_000], pixel, sigmas, noise)
-        diameter_um = float(2**1.5 * sigmas[0] * STEP ** _first_large_bump(curves))
-    found = [_profiles(_plane_response(image, pixel, diameter_um / 2**1.5)[0]) for image in samples]
-    heights, lengths = map(np.concatenate, zip(*found, strict=True))
-    if not len(heights) or heights.max() < 1e-5 * max(np.abs(image).max() for image in samples):
-        return None
-    response = _typical(heights)
-    elongation = lengths[heights > response / 2].mean() * voxel_um[0] / (0.85 * diameter_um)
-    return Nucleus(diameter_um, float(np.clip(elongation, 0.3, 4)) if len(samples[0]) > 1 else 1.0, response, noise)
-
-# %% ../../nbs/cells/11_blobs.ipynb #11351c04
+# %% ../../nbs/cells/11_blobs.ipynb #19d714f6
 @dataclass(frozen=True, kw_only=True)
 class BlobSettings:
     """How nuclei are found without a trained network."""
@@ -224,8 +39,79 @@ class BlobSettings:
     faintest: Annotated[float, Field(gt=0)] = 0.05  # The weakest response kept, as a share of a typical nucleus's.
     signal_to_noise: Annotated[float, Field(ge=0)] = 4.5
     tile: Annotated[int, Field(ge=16)] = 320  # Larger frames are searched in cubes this wide, or squares as large.
+    screen: bool = (
+        True  # Mend camera defects, outline the blobs, and drop haze and debris. Without it, every round peak is kept.
+    )
+    polarity: Literal["auto", "bright", "dark"] = "auto"  # Of nuclei. `auto` stops at an image that shows neither.
 
-# %% ../../nbs/cells/11_blobs.ipynb #02ef8feb
+# %% ../../nbs/cells/11_blobs.ipynb #14407547
+class NotNuclei(InputError):
+    """The image is not one for a blob detector."""
+
+# %% ../../nbs/cells/11_blobs.ipynb #694dd0b3
+def _samples(movie: Movie) -> list[Image]:
+    """Of large frames, the busiest of a few places."""
+    shape = np.array(movie.shape[1:])
+    size = np.minimum(shape, (48, 512, 512) if movie.ndim == 3 else 2048)
+    corners = {tuple((shape - size) * (z, y, x) // 4) for z, y, x in [(2, 2, 2), *product((1, 3), repeat=3)]}
+    regions = [tuple(map(slice, corner, corner + size)) for corner in sorted(corners)]
+    z, y, x = max(regions, key=lambda region: float(movie.frame(len(movie) // 2, region).std()))  # type: ignore[arg-type]
+    return [
+        movie.frame(t, (z, y, x)) for t in np.unique(np.linspace(0, len(movie) - 1, 5).round().astype(int)).tolist()
+    ]
+
+
+def _measured(
+    samples: list[Image], voxel: Floats, diameter_um: float | None, sign: int
+) -> tuple[Nucleus | None, float]:
+    """The nucleus of one polarity, and its roundness."""
+    samples = [without_outliers(sign * image, pixel_noise(image)) for image in samples]
+    if (nucleus := measure_nucleus(samples, voxel, diameter_um)) is None:
+        return None, np.nan
+    nucleus = replace(nucleus, sign=sign, dark=dark_level(samples, voxel, nucleus))
+    return nucleus, roundness(samples, voxel, nucleus)
+
+
+def _cells_saturate(samples: list[Image], voxel: Floats, diameter_um: float | None) -> bool:
+    """Whether nothing but noise would be left without the saturated patches. Then those are the cells."""
+    image = max(samples, key=np.ptp)
+    kept, filled = (without_defects(image, pixel_noise(image), keep) for keep in (True, False))
+    return not np.array_equal(kept, filled) and bool(np.isnan(_measured([filled], voxel, diameter_um, 1)[1]))
+
+
+def typical_nucleus(movie: Movie, settings: BlobSettings = BlobSettings()) -> Nucleus | None:
+    """None if the movie is blank. Where the image shows no nuclei, it describes the bright structures, and is not `plausible`."""
+    voxel, diameter = np.array(movie.voxel_um), settings.diameter_um
+    if diameter and not voxel[1:].min() <= diameter <= (voxel * movie.shape[1:])[1:].max():
+        raise InputError(
+            f"{movie.name}: a diameter of {diameter:g} µm is under one pixel, or wider than the image. Check --diameter and --voxel."
+        )
+    samples, sign = _samples(movie), -1 if settings.polarity == "dark" else 1
+    if not settings.screen:
+        nucleus = measure_nucleus([sign * image for image in samples], voxel, diameter)
+        return nucleus and replace(nucleus, sign=sign)
+    saturates = _cells_saturate(samples, voxel, diameter)
+    samples = [without_defects(image, pixel_noise(image), saturates) for image in samples]
+    nucleus, bright = _measured(samples, voxel, diameter, sign)
+    nucleus = nucleus and replace(nucleus, saturates=saturates)
+    if nucleus is None or settings.polarity != "auto" or bright > 0.75:
+        return nucleus
+    negative, dark = _measured(samples, voxel, diameter, -1)
+    if polarity(bright, dark) < 0:
+        return negative and replace(negative, saturates=saturates)
+    return replace(nucleus, plausible=bool(polarity(bright, dark) or np.isnan(bright)))
+
+
+def plausible_nucleus(movie: Movie, settings: BlobSettings) -> Nucleus | None:
+    if (nucleus := typical_nucleus(movie, settings)) and not nucleus.plausible:
+        raise NotNuclei(
+            f"{movie.name} does not show round nuclei: it looks like membranes, phase contrast or another texture, where tracking without labels would "
+            "follow anything. Choose the nuclear --channel; or mark a few cells, and use `cells train`; or segment it, and use `cells link`. "
+            "If these are nuclei after all, add --set events.blobs.polarity=bright (or dark)."
+        )
+    return nucleus
+
+# %% ../../nbs/cells/11_blobs.ipynb #14c7eab7
 def _tiles(movie: Movie, tile: int, factors: Ints, margin: Ints) -> Iterator[tuple[Region, Region]]:
     """Each core with its surroundings. Both start on multiples of the binning `factors`."""
     shape, side = np.array(movie.shape[1:]), tile if movie.ndim == 3 else int(tile**1.5)
@@ -237,57 +123,79 @@ def _tiles(movie: Movie, tile: int, factors: Ints, margin: Ints) -> Iterator[tup
         yield (z, y, x), (zz, yy, xx)
 
 
-def typical_nucleus(movie: Movie, settings: BlobSettings = BlobSettings()) -> Nucleus | None:
-    """Measured in five frames from start to end; of large frames, in the busiest of a few places. None if all are blank."""
-    voxel, shape = np.array(movie.voxel_um), np.array(movie.shape[1:])
-    if settings.diameter_um and not voxel[1:].min() <= settings.diameter_um <= (voxel * shape)[1:].max():
-        raise InputError(
-            f"{movie.name}: a diameter of {settings.diameter_um:g} µm is under one pixel, or wider than the image. Check --diameter and --voxel."
-        )
-    size = np.minimum(shape, (48, 512, 512) if movie.ndim == 3 else 2048)
-    corners = {tuple((shape - size) * (z, y, x) // 4) for z, y, x in [(2, 2, 2), *product((1, 3), repeat=3)]}
-    regions = [tuple(map(slice, corner, corner + size)) for corner in sorted(corners)]
-    z, y, x = max(regions, key=lambda region: float(movie.frame(len(movie) // 2, region).std()))  # type: ignore[arg-type]
-    times = np.unique(np.linspace(0, len(movie) - 1, 5).round().astype(int)).tolist()
-    return measure_nucleus([movie.frame(t, (z, y, x)) for t in times], voxel, settings.diameter_um)
+def _in_tile(
+    image: Image, voxel: Floats, scales: Floats, factors: Ints, nucleus: Nucleus, settings: BlobSettings
+) -> pd.DataFrame:
+    image = nucleus.sign * (without_defects(image, nucleus.noise, nucleus.saturates) if settings.screen else image)
+    floors = settings.signal_to_noise * nucleus.noise, settings.faintest * nucleus.response
+    blobs = find_blobs(image, voxel, scales, factors, *floors, strict=not settings.screen)
+    if not settings.screen:
+        return pd.DataFrame(blobs.places, columns=list("zyx")).assign(response=blobs.responses)
+    origin = (factors - 1) / 2 * voxel
+    table = outlined(
+        binned(image, factors), voxel * factors, blobs.places - origin, blobs.responses, nucleus.diameter_um
+    )
+    return table.assign(**dict(zip("zyx", (table[list("zyx")].to_numpy() + origin).T, strict=True)))
 
 
-def blobs_in_frame(movie: Movie, nucleus: Nucleus, settings: BlobSettings, t: int) -> Blobs:
-    """The search runs in a space whose z is squeezed until nuclei are round."""
-    squeeze = np.array([nucleus.elongation, 1, 1])
-    voxel, scales = movie.voxel_um / squeeze, nucleus.diameter_um / 2**1.5 * STEP ** np.array([-1.0, 0.0, 1.0])
+def blobs_in_frame(movie: Movie, nucleus: Nucleus, settings: BlobSettings, t: int) -> pd.DataFrame:
+    """A row for each blob: `t`, `z`, `y`, `x` in µm, its `response`, and the measures of its outline."""
+    voxel = movie.voxel_um / np.array([nucleus.elongation, 1, 1])
+    scales = nucleus.diameter_um / 2**1.5 * STEP ** np.arange(-2.0 if settings.screen else -1.0, 2)
     factors, found = binning(scales[0], voxel, movie.shape[1:]), []
     margin = np.ceil((4.5 + REACH) * scales[-1] / voxel).astype(np.int64) + 2 * factors
-    floors = settings.signal_to_noise * nucleus.noise, settings.faintest * nucleus.response
     for core, surroundings in _tiles(movie, settings.tile, factors, margin):
-        blobs = find_blobs(movie.frame(t, surroundings), voxel, scales, factors, *floors)
-        places = blobs.places / voxel + [part.start for part in surroundings]
+        table = _in_tile(movie.frame(t, surroundings), voxel, scales, factors, nucleus, settings)
+        places = table[list("zyx")].to_numpy() / voxel + [part.start for part in surroundings]
         low, high = np.array([(part.start, part.stop) for part in core]).T - 0.5
-        found.append(replace(blobs, places=places * movie.voxel_um)[((low <= places) & (places < high)).all(axis=1)])
-    return join_blobs(found)
+        table = table.assign(**dict(zip("zyx", (places * movie.voxel_um).T, strict=True)), t=t)
+        found.append(table[((low <= places) & (places < high)).all(axis=1)])
+    return pd.concat(found)
 
 
 def _frame_table(movie: Movie, nucleus: Nucleus, settings: BlobSettings, scratch: Path | None, t: int) -> pd.DataFrame:
     if scratch and (scratch / f"{t}.parquet").exists():
         return pd.read_parquet(scratch / f"{t}.parquet")
-    blobs = blobs_in_frame(movie, nucleus, settings, t)
-    table = pd.DataFrame(blobs.places, columns=list("zyx")).assign(
-        t=t, score=blobs.responses / (blobs.responses + nucleus.response / 4)
-    )
+    table = blobs_in_frame(movie, nucleus, settings, t)
     if scratch:
         with atomic(scratch / f"{t}.parquet", internal=True) as draft:
             table.to_parquet(draft)
     return table
 
-# %% ../../nbs/cells/11_blobs.ipynb #8f453107
-def detect_blobs(movie: Movie, settings: BlobSettings = BlobSettings(), *, scratch: Path | None = None) -> Detections:
-    """Bright nuclei in every frame, in µm from the first voxel. A score is 0.5 at a quarter of the typical response.
+# %% ../../nbs/cells/11_blobs.ipynb #c43b85b5
+def screened(blobs: pd.DataFrame, nucleus: Nucleus) -> Detections:
+    own, pooled = cell_log_odds(blobs, nucleus)
+    strength = np.log(blobs["response"].to_numpy() / nucleus.response).clip(max=0)
+    log_odds = (own + pooled) / 2 + strength
+    features = {
+        "size": np.pi / 4 * blobs["width"].to_numpy() ** 2,
+        "intensity": (blobs["light"] - blobs["background"]).to_numpy(),
+        "reliability": expit(3 + 0.8 * log_odds),
+    }
+    found = Detections.from_arrays(blobs["t"], blobs[list("zyx")], expit(log_odds))
+    return replace(found, features=features)[pooled + 2 * strength > _BACKGROUND]
+
+# %% ../../nbs/cells/11_blobs.ipynb #d89ce3e5
+def detect_blobs(
+    movie: Movie,
+    settings: BlobSettings = BlobSettings(),
+    *,
+    scratch: Path | None = None,
+    say: Callable[[str], object] = len,
+) -> Detections:
+    """The nuclei of every frame, in µm from the first voxel, with scores from 0 to 1. `say` is told what was measured.
 
     Each finished frame is kept in the folder `scratch`, if one is given, and a second call takes it from there.
     """
-    if (nucleus := typical_nucleus(movie, settings)) is None:
-        return replace(Detections.from_arrays([], []), voxel_um=movie.voxel_um)
-    found = pd.concat(
-        map_tasks(partial(_frame_table, movie, nucleus, settings, scratch), range(len(movie)), "Detecting")
-    )
-    return replace(Detections.from_arrays(found["t"], found[list("zyx")], found["score"]), voxel_um=movie.voxel_um)
+    found = Detections.from_arrays([], [])
+    if (nucleus := plausible_nucleus(movie, settings)) is not None:
+        width = f"{nucleus.diameter_um:.3g} {'pixels' if movie.unit == 'pixel' else 'µm'}"
+        source = "as given" if settings.diameter_um else "as measured"
+        say(f"{movie.name}: {'bright' if nucleus.sign > 0 else 'dark'} nuclei, {width} wide {source}.")
+        blobs = pd.concat(
+            map_tasks(partial(_frame_table, movie, nucleus, settings, scratch), range(len(movie)), "Detecting")
+        )
+        scores = blobs["response"] / (blobs["response"] + nucleus.response / 4)
+        found = Detections.from_arrays(blobs["t"], blobs[list("zyx")], scores)
+        found = screened(blobs, nucleus) if settings.screen and len(blobs) else found
+    return replace(found, voxel_um=movie.voxel_um)

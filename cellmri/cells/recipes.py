@@ -3,8 +3,8 @@
 # %% auto #0
 __all__ = ['UNSTATED', 'ScoreSettings', 'CellRecipe', 'cell_recipe', 'Tracker']
 
-# %% ../../nbs/cells/23_recipes.ipynb #59988152
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/cells/23_recipes.ipynb #4cddfa77
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 DEFAULT_RECIPE = "events"
 Evidence = Detections | NetworkOutput
 
-# %% ../../nbs/cells/23_recipes.ipynb #744a5aff
+# %% ../../nbs/cells/23_recipes.ipynb #6d0d469c
 @dataclass(frozen=True, kw_only=True)
 class ScoreSettings:
     """How a run is scored, and so how its detections are matched to truth."""
@@ -80,7 +80,10 @@ class CellRecipe:
     score: ScoreSettings = ScoreSettings()
 
 
-UNSTATED = CellRecipe()  # What a stored run means by a setting that its file lacks.
+# What a stored run means by a setting that its file lacks.
+UNSTATED = CellRecipe(
+    blobs=BlobSettings(screen=False, polarity="bright"), link=LinkSettings(appearance=False, refractory=False)
+)
 
 
 def cell_recipe(
@@ -142,7 +145,7 @@ def decide(events: Events, recipe: CellRecipe, output: NetworkOutput | None = No
     """The graph stages of a recipe, from events with their costs."""
     return graph_stages(link_candidates(events), events, output, recipe)
 
-# %% ../../nbs/cells/23_recipes.ipynb #e1546269
+# %% ../../nbs/cells/23_recipes.ipynb #f33765ca
 @dataclass(frozen=True)
 class Tracker:
     """A recipe with what was fitted under it. `Tracker()` is the untrained tracker, which needs no labels and no tuning.
@@ -163,10 +166,16 @@ class Tracker:
 
         return [load_networks(checkpoint) for checkpoint in self.checkpoints]
 
-    def evidence(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> Evidence:
+    def evidence(
+        self,
+        movie: Movie,
+        scratch: Path | None = None,
+        around: Lineage | None = None,
+        say: Callable[[str], object] = len,
+    ) -> Evidence:
         """What the pixels say. Finished frames wait in `scratch`. Networks look only `around` a lineage, if one is given."""
         if not self.checkpoints:
-            return detect_blobs(movie, self.recipe.blobs, scratch=scratch)
+            return detect_blobs(movie, self.recipe.blobs, scratch=scratch, say=say)
         from cellmri.cells.nets.training import capture_around
 
         return capture_around(self._networks, movie, self.recipe.infer, scratch, around)
@@ -188,14 +197,6 @@ class Tracker:
     def track(self, movie: Movie) -> Lineage:
         """The lineage of a movie, in its world coordinates, with a `status` and a `confidence` on each node and edge."""
         return in_world(self.solve(self.evidence(movie)).with_confidence(), movie)
-
-    def _capture(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> NetworkOutput:
-        output = self.evidence(movie, scratch, around)
-        assert isinstance(output, NetworkOutput)
-        return output
-
-    def _tracking(self, source: Movie | Evidence) -> Tracking:
-        return self.solve(self.evidence(source) if isinstance(source, Movie) else source)
 
     def _linked(self, source: Evidence) -> Tracking:
         recipe = self.recipe

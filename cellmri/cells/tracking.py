@@ -166,7 +166,7 @@ def _scratch_name(tracker: Tracker, part: Part) -> str:
     geometry = [movie.shape, movie.voxel_um, movie.origin_um, part.start]
     return fingerprint([movie.name, geometry, pixels, stamps, detector])[:16]
 
-# %% ../../nbs/cells/29_tracking.ipynb #7c3ee5c0
+# %% ../../nbs/cells/29_tracking.ipynb #023249be
 def track_movie(
     tracker: Tracker,
     movie: Movie,
@@ -190,7 +190,7 @@ def track_movie(
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
     started = time.perf_counter()
-    evidence = tracker.evidence(part.movie, folder)
+    evidence = tracker.evidence(part.movie, folder, say=say)
     detected = time.perf_counter()
     if keep is None:
         lineage = tracker.solve(evidence).with_confidence()

@@ -14,7 +14,7 @@
 
 # %%
 #| exporti
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -92,7 +92,10 @@ class CellRecipe:
     score: ScoreSettings = ScoreSettings()
 
 
-UNSTATED = CellRecipe()  # What a stored run means by a setting that its file lacks.
+# What a stored run means by a setting that its file lacks.
+UNSTATED = CellRecipe(
+    blobs=BlobSettings(screen=False, polarity="bright"), link=LinkSettings(appearance=False, refractory=False)
+)
 
 
 def cell_recipe(
@@ -192,10 +195,16 @@ class Tracker:
 
         return [load_networks(checkpoint) for checkpoint in self.checkpoints]
 
-    def evidence(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> Evidence:
+    def evidence(
+        self,
+        movie: Movie,
+        scratch: Path | None = None,
+        around: Lineage | None = None,
+        say: Callable[[str], object] = len,
+    ) -> Evidence:
         """What the pixels say. Finished frames wait in `scratch`. Networks look only `around` a lineage, if one is given."""
         if not self.checkpoints:
-            return detect_blobs(movie, self.recipe.blobs, scratch=scratch)
+            return detect_blobs(movie, self.recipe.blobs, scratch=scratch, say=say)
         from cellmri.cells.nets.training import capture_around
 
         return capture_around(self._networks, movie, self.recipe.infer, scratch, around)
@@ -217,14 +226,6 @@ class Tracker:
     def track(self, movie: Movie) -> Lineage:
         """The lineage of a movie, in its world coordinates, with a `status` and a `confidence` on each node and edge."""
         return in_world(self.solve(self.evidence(movie)).with_confidence(), movie)
-
-    def _capture(self, movie: Movie, scratch: Path | None = None, around: Lineage | None = None) -> NetworkOutput:
-        output = self.evidence(movie, scratch, around)
-        assert isinstance(output, NetworkOutput)
-        return output
-
-    def _tracking(self, source: Movie | Evidence) -> Tracking:
-        return self.solve(self.evidence(source) if isinstance(source, Movie) else source)
 
     def _linked(self, source: Evidence) -> Tracking:
         recipe = self.recipe

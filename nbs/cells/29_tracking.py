@@ -247,7 +247,7 @@ def track_movie(
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
     started = time.perf_counter()
-    evidence = tracker.evidence(part.movie, folder)
+    evidence = tracker.evidence(part.movie, folder, say=say)
     detected = time.perf_counter()
     if keep is None:
         lineage = tracker.solve(evidence).with_confidence()

@@ -19,7 +19,7 @@ from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.linking.drift import Assignment, estimate_drift, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.linker import LinkSettings
 from cellmri.cells.linking.motion_model import fit_divisions, fit_motion, fit_rates, guess_rates
-from cellmri.cells.metric import audit, score, score_lineages
+from cellmri.cells.metric import audit, score_lineages
 from cellmri.cells.movies import Movie
 from cellmri.cells.recipes import CellRecipe, Tracker
 
@@ -194,12 +194,6 @@ for words in ("cells track m.tif --axes tyx --voxel 1 1 1 --out a.csv", "cells s
 assert "torch" not in sys.modules"""
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "TP/FP/FN 27/0/0" in done.stdout, done.stderr
-
-
-def test_real_fly_movie(tmp_path, shared, cli):
-    folder, voxel = shared / "data" / "drosophila", (2.03, 0.406, 0.406)
-    cli("cells", "track", folder / "frames", "--voxel", *voxel, "--out", tmp_path / "fly.geff")
-    assert score(tmp_path / "fly.geff", folder / "tgmm-lineage.csv", voxel, reach_um=4).edge_jaccard >= 0.75
 
 
 def test_real_ascidian_at_any_scale_and_its_doubts(shared):

@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = ['estimate_drift']
 
-# %% ../../../nbs/cells/12_linking/00_drift.ipynb #8693a142
+# %% ../../../nbs/cells/12_linking/00_drift.ipynb #3e810d58
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from cellmri.base.limits import DETECTIONS, FRAME_DETECTIONS
 from cellmri.cells.detections import Detections
@@ -115,7 +114,7 @@ def estimate_drift(detections: Detections) -> pd.DataFrame:
         drift[1:, axes] = frame_shifts(frames, positions, index, spacing).cumsum(axis=0)
     return pd.DataFrame(drift, pd.Index(times, name="t"), list("zyx"))
 
-# %% ../../../nbs/cells/12_linking/00_drift.ipynb #e28c7470
+# %% ../../../nbs/cells/12_linking/00_drift.ipynb #9ee10882
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """Detections in the frame of the tissue. Arrays have a row for each detection, and a column for each varying axis."""
@@ -164,7 +163,7 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
     places = detections.positions[:, axes] - drift
     index = FrameIndex(frames, places)
     neighbours, distances = index.nearest(frames, places, 9)
-    normal_scores = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
+    normal_scores = ndtri((pd.Series(detections.scores).rank().to_numpy() - 0.5) / len(frames))
     spacing = spacings(distances[:, 1:], detections.positions)
     return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index)
 

@@ -28,7 +28,7 @@ from cellmri.cells.linking.motion_model import (
     negative_log_likelihood,
 )
 
-# %% ../../../nbs/cells/12_linking/02_events.ipynb #744a4145
+# %% ../../../nbs/cells/12_linking/02_events.ipynb #bc7e45ae
 @dataclass(frozen=True, eq=False)
 class Events(Assignment):
     """Candidate events with their `costs`, and for each detection the cost of having no parent and no child.
@@ -49,14 +49,6 @@ class Events(Assignment):
     @property
     def detections(self) -> Detections:
         return self.cells.detections
-
-    @property
-    def scene(self) -> Neighbourhood:
-        return self.cells
-
-    @property
-    def slots(self) -> Ints:
-        return self.constraints
 
     def relieved(self, appear: Floats, end: Floats) -> Floats:
         """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""

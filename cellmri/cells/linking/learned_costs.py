@@ -192,7 +192,7 @@ def event_losses(events: Events, truth: Lineage, reach_um: float, dense: bool) -
     fork = np.where(np.maximum(*edges) < 0, -1.0, np.maximum(*edges) > 0) * events.is_division
     return np.asarray(edges[0] + edges[1] + fork + 0.1 * events.is_false * (match[sources] >= 0))
 
-# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #94a49911
+# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #64cb87db
 @dataclass(frozen=True, eq=False)
 class TrainingExample:
     """The events of one video that truth bears on, with their features (a column for each name) and losses."""
@@ -218,9 +218,6 @@ def training_example(
     near &= ~touching(usage, right & ~near)
     columns = np.column_stack([values[near].astype(np.float32) for values in features.values()])
     return TrainingExample(events[near], tuple(features), columns, losses[near])
-
-
-make_lesson = training_example
 
 
 def _contrasts(weights: Floats, settings: LinkSettings, temptation: float, example: TrainingExample) -> Floats:

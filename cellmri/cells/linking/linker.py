@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['LinkSettings']
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #0c886b17
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #e12a3b94
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -18,9 +18,10 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.events import Events, candidate_events
-from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
+from cellmri.cells.linking.size_and_age import refractory_fines, with_appearance
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing, touching
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #b88e3c16
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #91e44470
 @dataclass(frozen=True, kw_only=True)
 class LinkSettings:
     """How detections are linked. None of these is a length, so none depends on the specimen or the unit."""
@@ -29,12 +30,14 @@ class LinkSettings:
     neighbours: Annotated[int, Field(ge=1, le=20)] = 4  # Successors, and pairs of daughters, on offer to each cell.
     divisions: bool = True
     remove_drift: bool = True
+    appearance: bool = True  # Use the detections' size and intensity, where they have them.
+    refractory: bool = True  # A cell that has just been born does not divide.
     keep_all: bool = False  # Treat no detection as false.
     rounds: Annotated[int, Field(ge=0)] = 2  # Times that the movie's statistics are re-estimated.
     solver: Solver = "highs"
     time_limit_s: Annotated[float, Field(gt=0)] = 300.0  # For each programme.
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #1e19b33c
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #378703cf
 def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float = 0.0, rough: bool = False) -> Flags:
     """Which events make up the cheapest consistent set, with `surcharge` added to their costs."""
     return solve_packing(
@@ -48,7 +51,16 @@ def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float =
 
 
 def choose(events: Events, settings: LinkSettings) -> Events:
-    return events[cheapest(events, settings)]
+    """The cheapest set. Divisions that then turn out to come too soon are fined, and the events around them chosen again."""
+    chosen, fines = cheapest(events, settings), np.zeros(len(events.costs))
+    for _ in range(4 * settings.refractory):
+        new = refractory_fines(replace(events, assignment=Assignment(events.rows[chosen])))
+        if not (fined := chosen & (new > 0)).any():
+            break
+        usage, fines = constraint_matrix(events.constraints, 2 * len(events.cells)), fines + new
+        near = ~touching(usage, chosen & ~touching(usage, touching(usage, fined)))
+        chosen[near] = cheapest(events[near], settings, fines[near])
+    return events[chosen]
 
 
 def event_costs(detections: Detections, settings: LinkSettings) -> Events:
@@ -58,12 +70,16 @@ def event_costs(detections: Detections, settings: LinkSettings) -> Events:
         warn(
             f"Only one frame in {stride} has detections. If t is a time, replace it by the frame's number: 0, 1, 2 and so on."
         )
-    offer = settings.max_gap, settings.neighbours, settings.divisions
-    events = candidate_events(cells, mutual_nearest_neighbours(cells), *offer, counted=False)
+
+    def offered(assignment: Assignment, counted: bool) -> Events:
+        events = candidate_events(cells, assignment, settings.max_gap, settings.neighbours, settings.divisions, counted)
+        return with_appearance(events) if settings.appearance else events
+
+    events = offered(mutual_nearest_neighbours(cells), counted=False)
     for _ in progress(range(settings.rounds), "Linking"):
         assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
-        events = candidate_events(cells, assignment, *offer)
+        events = offered(assignment, counted=True)
     return events
 
 # %% ../../../nbs/cells/12_linking/04_linker.ipynb #f518f81d
@@ -158,7 +174,7 @@ def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperatu
             live, weights, constraints, free = live[going], weights[going], constraints[:, going], free[:, going]
     return chances
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #3a652895
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #ee8f4871
 def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
     """For each node, itself if it was detected, and otherwise the nearest detected node above it and below it (or -1)."""
     above, below = (np.where(detected, np.arange(len(lineage)), -1) for _ in range(2))
@@ -177,9 +193,11 @@ def chances_of(events: Events) -> tuple[pd.Series, Floats]:
     """The confidence of each link on offer, by (parent, child), and that each detection is real."""
     chances = event_chances(events.net_costs, events.constraints.astype(np.int32))
     events, chances = events[chances > 1e-7], chances[chances > 1e-7]
+    reliable = np.nan_to_num(events.detections.features.get("reliability", np.ones(len(events.cells))), nan=1.0)
     shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
     false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
-    return pd.Series(shares).groupby(list(events.edges.T)).sum().clip(upper=1), 1 - false.astype(float)
+    links = pd.Series(shares * reliable[events.edges].prod(axis=1)).groupby(list(events.edges.T)).sum()
+    return links.clip(upper=1), reliable * (1 - false.astype(float))
 
 
 def marked(lineage: Lineage, links: pd.Series, real: Floats) -> Lineage:

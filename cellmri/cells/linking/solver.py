@@ -23,7 +23,7 @@ _PATCH = 1000  # Events in an integer programme that is quick to solve exactly.
 _NODES = 5000  # Of the search tree, for all patches together; but each has at least 100.
 _COMPETITORS = 50  # Events to reconsider for each fractional one.
 
-# %% ../../../nbs/cells/12_linking/03_solver.ipynb #aec535ac
+# %% ../../../nbs/cells/12_linking/03_solver.ipynb #113452bb
 @dataclass(frozen=True)
 class Solution:
     """The `chosen` events and their total cost. No choice costs less than `bound`, which is -inf if nothing was proved."""
@@ -40,9 +40,6 @@ def constraint_matrix(constraints: Ints, count: int) -> csc_array:
     starts = np.zeros(len(constraints) + 1, dtype=np.int32)
     np.cumsum(sum(used.T), out=starts[1:])
     return csc_array((np.ones(starts[-1]), constraints[used].astype(np.int32), starts), shape=(count, len(constraints)))
-
-
-slot_usage = constraint_matrix
 
 # %% ../../../nbs/cells/12_linking/03_solver.ipynb #053a454c
 def _solve_pulp(costs: Floats, usage: csc_array, time_limit_s: float) -> Solution:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/27_oof/03_predicting.ipynb #481b91f5
+# %% ../../../nbs/cells/27_oof/03_predicting.ipynb #27f3ec0b
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -15,6 +15,7 @@ import pandas as pd
 from cellmri.base.files import atomic, read_record, write_record
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks, progress
+from cellmri.cells.blobs import NotNuclei
 from cellmri.cells.dataset import Video, rejoined
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import Lineage
@@ -47,13 +48,17 @@ def evidence_of(cells: RunFolder, fold: int) -> Mapping[str, Evidence]:
         return read_outputs(checkpoints[0] / "captures", _made_by(cells, fold, checkpoints[0]))
     return {video.source_name: shared_detections(cells, video) for video in rejoined(cells.held_out(fold))}
 
-# %% ../../../nbs/cells/27_oof/03_predicting.ipynb #1e6199b2
+# %% ../../../nbs/cells/27_oof/03_predicting.ipynb #2708ad45
 def stage_names(tracking: Tracking) -> list[str]:
     return [f"{number} {name}" for number, (name, _) in enumerate(tracking.stages, start=1)]
 
 
 def _unfitted(cells: RunFolder, video: Video) -> Lineage:
-    return Tracker(cells.recipe).link(shared_detections(cells, video))
+    """Empty where the untrained tracker refuses the image."""
+    try:
+        return Tracker(cells.recipe).link(shared_detections(cells, video))
+    except NotNuclei:
+        return Lineage.from_ids([], [], [], [])
 
 
 def predict_fold(cells: RunFolder, fold: int) -> None:

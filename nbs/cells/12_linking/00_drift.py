@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from cellmri.base.limits import DETECTIONS, FRAME_DETECTIONS
 from cellmri.cells.detections import Detections
@@ -242,7 +241,7 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
     places = detections.positions[:, axes] - drift
     index = FrameIndex(frames, places)
     neighbours, distances = index.nearest(frames, places, 9)
-    normal_scores = ndtri((rankdata(detections.scores) - 0.5) / len(frames))
+    normal_scores = ndtri((pd.Series(detections.scores).rank().to_numpy() - 0.5) / len(frames))
     spacing = spacings(distances[:, 1:], detections.positions)
     return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index)
 

@@ -64,14 +64,6 @@ class Events(Assignment):
     def detections(self) -> Detections:
         return self.cells.detections
 
-    @property
-    def scene(self) -> Neighbourhood:
-        return self.cells
-
-    @property
-    def slots(self) -> Ints:
-        return self.constraints
-
     def relieved(self, appear: Floats, end: Floats) -> Floats:
         """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""
         sources, first, second = self.rows.T

@@ -52,8 +52,6 @@ def constraint_matrix(constraints: Ints, count: int) -> csc_array:
     return csc_array((np.ones(starts[-1]), constraints[used].astype(np.int32), starts), shape=(count, len(constraints)))
 
 
-slot_usage = constraint_matrix
-
 # %% [markdown]
 # ## The programme, as it reads
 #

@@ -23,7 +23,8 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.events import Events, candidate_events
-from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing
+from cellmri.cells.linking.size_and_age import refractory_fines, with_appearance
+from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing, touching
 
 
 # %%
@@ -36,6 +37,8 @@ class LinkSettings:
     neighbours: Annotated[int, Field(ge=1, le=20)] = 4  # Successors, and pairs of daughters, on offer to each cell.
     divisions: bool = True
     remove_drift: bool = True
+    appearance: bool = True  # Use the detections' size and intensity, where they have them.
+    refractory: bool = True  # A cell that has just been born does not divide.
     keep_all: bool = False  # Treat no detection as false.
     rounds: Annotated[int, Field(ge=0)] = 2  # Times that the movie's statistics are re-estimated.
     solver: Solver = "highs"
@@ -57,7 +60,16 @@ def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float =
 
 
 def choose(events: Events, settings: LinkSettings) -> Events:
-    return events[cheapest(events, settings)]
+    """The cheapest set. Divisions that then turn out to come too soon are fined, and the events around them chosen again."""
+    chosen, fines = cheapest(events, settings), np.zeros(len(events.costs))
+    for _ in range(4 * settings.refractory):
+        new = refractory_fines(replace(events, assignment=Assignment(events.rows[chosen])))
+        if not (fined := chosen & (new > 0)).any():
+            break
+        usage, fines = constraint_matrix(events.constraints, 2 * len(events.cells)), fines + new
+        near = ~touching(usage, chosen & ~touching(usage, touching(usage, fined)))
+        chosen[near] = cheapest(events[near], settings, fines[near])
+    return events[chosen]
 
 
 def event_costs(detections: Detections, settings: LinkSettings) -> Events:
@@ -67,12 +79,16 @@ def event_costs(detections: Detections, settings: LinkSettings) -> Events:
         warn(
             f"Only one frame in {stride} has detections. If t is a time, replace it by the frame's number: 0, 1, 2 and so on."
         )
-    offer = settings.max_gap, settings.neighbours, settings.divisions
-    events = candidate_events(cells, mutual_nearest_neighbours(cells), *offer, counted=False)
+
+    def offered(assignment: Assignment, counted: bool) -> Events:
+        events = candidate_events(cells, assignment, settings.max_gap, settings.neighbours, settings.divisions, counted)
+        return with_appearance(events) if settings.appearance else events
+
+    events = offered(mutual_nearest_neighbours(cells), counted=False)
     for _ in progress(range(settings.rounds), "Linking"):
         assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
-        events = candidate_events(cells, assignment, *offer)
+        events = offered(assignment, counted=True)
     return events
 
 
@@ -196,7 +212,8 @@ assert np.mean([tuple(link) in chosen for link in likely]) > 0.98
 # has to come from the competitors. Give every consistent assignment the weight $e^{-\text{cost}/T}$. An event's *confidence* is the share of all
 # that weight held by the assignments that contain it.
 #
-# The temperature $T$ admits that our costs are surer than they have a right to be. Confidences rank links well; read them as probabilities only roughly.
+# The temperature $T$ admits that our costs are surer than they have a right to be. It was chosen on two ascidian embryos, and the
+# [benchmark](../../benchmarks/untrained_tracking.ipynb) shows how well the confidences hold as probabilities on other real lineages.
 
 # %%
 #| exporti
@@ -249,7 +266,7 @@ assert np.allclose(event_chances(-np.log([3.0, 6.0]), np.array([[0, 1], [0, 2]])
 # ## Marking a lineage
 #
 # A link may be part of several events, alone or in a division, and its confidence is their sum. The edges that fill a gap share the
-# confidence of the link across it.
+# confidence of the link across it. Detections that bring a `reliability`, as our blobs do, pass that doubt on to their links.
 
 
 # %%
@@ -272,9 +289,11 @@ def chances_of(events: Events) -> tuple[pd.Series, Floats]:
     """The confidence of each link on offer, by (parent, child), and that each detection is real."""
     chances = event_chances(events.net_costs, events.constraints.astype(np.int32))
     events, chances = events[chances > 1e-7], chances[chances > 1e-7]
+    reliable = np.nan_to_num(events.detections.features.get("reliability", np.ones(len(events.cells))), nan=1.0)
     shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
     false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
-    return pd.Series(shares).groupby(list(events.edges.T)).sum().clip(upper=1), 1 - false.astype(float)
+    links = pd.Series(shares * reliable[events.edges].prod(axis=1)).groupby(list(events.edges.T)).sum()
+    return links.clip(upper=1), reliable * (1 - false.astype(float))
 
 
 def marked(lineage: Lineage, links: pd.Series, real: Floats) -> Lineage:

@@ -318,9 +318,6 @@ def training_example(
     return TrainingExample(events[near], tuple(features), columns, losses[near])
 
 
-make_lesson = training_example
-
-
 def _contrasts(weights: Floats, settings: LinkSettings, temptation: float, example: TrainingExample) -> Floats:
     """A row for each patch: wrong minus right, in unfitted cost and then in each feature."""
     events = example.events

@@ -21,6 +21,7 @@ import pandas as pd
 from cellmri.base.files import atomic, read_record, write_record
 from cellmri.base.tables import write_table
 from cellmri.base.workers import map_tasks, progress
+from cellmri.cells.blobs import NotNuclei
 from cellmri.cells.dataset import Video, rejoined
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import Lineage
@@ -76,7 +77,11 @@ def stage_names(tracking: Tracking) -> list[str]:
 
 
 def _unfitted(cells: RunFolder, video: Video) -> Lineage:
-    return Tracker(cells.recipe).link(shared_detections(cells, video))
+    """Empty where the untrained tracker refuses the image."""
+    try:
+        return Tracker(cells.recipe).link(shared_detections(cells, video))
+    except NotNuclei:
+        return Lineage.from_ids([], [], [], [])
 
 
 def predict_fold(cells: RunFolder, fold: int) -> None:
