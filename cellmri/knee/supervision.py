@@ -4,10 +4,10 @@
 __all__ = ['write_targets', 'import_targets', 'TargetSettings', 'WeakLabels', 'load_weak_labels', 'weak_labels', 'fold_targets',
            'held_out_targets']
 
-# %% ../../nbs/knee/09_supervision.ipynb #b5f5b8bd
+# %% ../../nbs/knee/09_supervision.ipynb #a7218ca6
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,25 +15,21 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from cellmri.base.columns import id_column
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
 from cellmri.base.files import atomic, fingerprint
 from cellmri.base.plugins import named_function
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows, write_table
+from cellmri.base.tables import label_values, name_key, numbers, read_table, refuse_rows, write_table
 from cellmri.evidence.provenance import Exposure, Origin, Provenance, read_origin, write_origin
-from cellmri.evidence.reference import label_column, read_reference
-from cellmri.knee.findings import Finding, load_findings
-from cellmri.knee.labeller import (
-    ID_NAMES,
-    column_named,
-    load_readings,
-    read_with_function,
-    read_with_rules,
-    warn_of_failures,
-    wide,
-)
+from cellmri.evidence.reference import read_reference
+from cellmri.knee.findings import Finding, load_findings, own_terms
+from cellmri.knee.labeller import read_with_function
 from cellmri.knee.labels.calibration import cells_of, fit_calibration
 from cellmri.knee.labels.targets import LITERAL, StateMap, Targets, mix_targets, replace_cells, to_targets
 from cellmri.knee.nlp.lexicon import detect_language
+from cellmri.knee.reports.readings import load_readings, warn_of_failures, wide
+from cellmri.knee.reports.review import load_corrections
+from cellmri.knee.reports.rules import read_with_rules
 
 # %% ../../nbs/knee/09_supervision.ipynb #7e95a48d
 def write_targets(targets: Targets, path: str | Path) -> None:
@@ -49,7 +45,7 @@ def write_targets(targets: Targets, path: str | Path) -> None:
     write_table(pd.DataFrame(columns, index=cells).reset_index(), path)
     write_origin(Origin.of("study", [(targets.provenance, pd.DataFrame({"study": targets.value.index}))]), path)
 
-# %% ../../nbs/knee/09_supervision.ipynb #7c2c4253
+# %% ../../nbs/knee/09_supervision.ipynb #647ddda9
 def _saved_targets(path: Path) -> Targets:
     table = read_table(path, ["study", "finding", "value", "mask", "weight"], ["state"])
     value, mask, weight = (numbers(table, column) for column in ("value", "mask", "weight"))
@@ -67,9 +63,9 @@ def _labels(path: Path, findings: Sequence[str] | None) -> pd.DataFrame:
     if not findings:
         return read_reference(path).labels.rename_axis("study")
     table = read_table(path, optional=findings).drop_duplicates()
-    ids = column_named(table, ID_NAMES) or str(table.columns[0])
+    ids = id_column(table)
     refuse_rows(table, ids, (table[ids] == "") | table[ids].duplicated(keep=False), "the id of one row only")
-    labels = {name: label_column(table, name) for name in findings if name in table}
+    labels = {name: label_values(table, name) for name in findings if name in table}
     return pd.DataFrame(labels, index=pd.Index(table[ids], name="study"))
 
 
@@ -110,7 +106,7 @@ def _by_uid(targets: Targets, uids: Mapping[str, str], path: Path) -> Targets:
     value, mask, weight = (frame.rename(index=uids) for frame in (targets.value, targets.mask, targets.weight))
     return Targets(value, mask, weight, None if targets.state is None else targets.state.rename(index=uids))
 
-# %% ../../nbs/knee/09_supervision.ipynb #ca505b15
+# %% ../../nbs/knee/09_supervision.ipynb #c7f96159
 def import_targets(
     path: str | Path,
     findings: Sequence[str] | None = None,
@@ -119,7 +115,7 @@ def import_targets(
     missing: float | None = None,
     uids: Mapping[str, str] | None = None,
 ) -> Targets:
-    """Targets from a table of readings, of saved targets, or of labels (an id, then a column for each finding).
+    """Targets from a table of readings, of corrections, of saved targets, or of labels (an id, then a column for each finding).
 
     With `uids`, rows take the study UID of their id, and those that have none are dropped.
     """
@@ -127,10 +123,10 @@ def import_targets(
     columns = set(map(name_key, read_table(path).columns))
     if {"finding", "mask"} <= columns:
         targets = _saved_targets(path)
+    elif "finding" in columns:
+        targets = to_targets(load_readings(path) if "probability" in columns else load_corrections(path), states)
     else:
-        targets = (
-            to_targets(load_readings(path), states) if "finding" in columns else _label_table(path, findings, missing)
-        )
+        targets = _label_table(path, findings, missing)
     targets = _spelt_as(targets, findings or list(targets.value), path)
     targets = targets if uids is None else _by_uid(targets, uids, path)
     parents = tuple(made for made, _ in read_origin(path).parts)
@@ -218,7 +214,7 @@ def _literal(source: Targets) -> Targets:
     said = source.value >= 0.5 if source.state is None else source.state.isin(["positive", "mild", "uncertain"])
     return replace(source, value=said.astype(float), weight=source.mask.astype(float))
 
-# %% ../../nbs/knee/09_supervision.ipynb #d7c64e6e
+# %% ../../nbs/knee/09_supervision.ipynb #e7b7b994
 def weak_labels(
     settings: TargetSettings,
     *,
@@ -244,8 +240,10 @@ def weak_labels(
             reader = named_function(settings.reader, {"rules": read_with_rules}, "reader")
             readings = read_with_function(reports, reader, _defined(findings))
         warn_of_failures(readings)
-        languages = readings["study"].map(reports.fillna("").map(detect_language).rename(index=str))
-        readings = readings.drop(columns="evidence").assign(language=languages)
+        languages = readings["study"].map(
+            reports.fillna("").map(partial(detect_language, own=own_terms(_defined(findings)))).rename(index=str)
+        )
+        readings = readings.drop(columns=["evidence", "doubt"]).assign(language=languages)
         sources.append(to_targets(readings, states))
     if labels is not None:
         sources.append(Targets.of(labels).select(labels.index, names))

@@ -13,8 +13,8 @@ import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.errors import InputError
-from cellmri.knee.labeller import RuleReader
 from cellmri.knee.nlp.negation import is_negated
+from cellmri.knee.reports.rules import RuleReader
 
 read = RuleReader()
 findings = [finding.name for finding in read.findings]

@@ -13,6 +13,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,7 +22,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from cellmri.base.errors import InputError, did_you_mean
 from cellmri.base.tables import name_key
-from cellmri.knee.nlp.lexicon import FAMILIES, LANGUAGES, Lexicon, load_lexicon, split_terms
+from cellmri.knee.nlp.lexicon import FAMILIES, LANGUAGES, SIGNS, Lexicon, load_lexicon, split_terms, terms_of
 
 # %% [markdown]
 # ## A finding
@@ -39,6 +40,7 @@ def _by_language(given: object) -> object:
 
 
 Terms = Annotated[dict[str, tuple[str, ...]], BeforeValidator(_by_language)]
+_LESIONS = ("positive", "graded", "mild")
 ROLES = ("terms", "structure", "part_of", "places", "positive", "graded", "mild", "unless", "not_in")
 
 
@@ -83,28 +85,96 @@ def _terms(finding: Finding, role: str, language: str) -> list[str]:
     return [*given.get("any", ()), *given.get(language, ())]
 
 
+def _own_sign(finding: Finding, role: str, term: str) -> bool:
+    """Whether a sign serves as the lesion of a structure, as <fracture> does for a rib."""
+    return role in _LESIONS and term[1:-1] in SIGNS and bool(finding.structure) and not finding.places
+
+
 def concepts_of(finding: Finding, language: str) -> dict[str, frozenset[str]]:
     """For each role, the concepts that play it."""
     return {
         role: frozenset(
-            term[1:-1] if term.startswith("<") else f"{finding.name}.{role}" for term in _terms(finding, role, language)
+            term[1:-1] if term.startswith("<") and not _own_sign(finding, role, term) else f"{finding.name}.{role}"
+            for term in _terms(finding, role, language)
         )
         for role in ROLES
     }
 
 
+# %% [markdown]
+# Nobody lists every form of a term. So an English term also matches its plural, Latin and Greek ones included, and its British or American spelling. One
+# of two words also matches when another word comes between them ("pleural or pericardial effusion"), and when they are turned round ("fracture of the
+# left fifth rib").
+
+# %%
+#| exporti
+_PLURALS = {
+    "ax": "a(x|ces|xes)",
+    "is": "[ie]s",
+    "us": "(us|i|uses)",
+    "um": "(um|a|ums)",
+    "a": "a(e|s|ta)?",
+    "y": "(ys?|ies)",
+    "e": "e[sd]?",
+}
+_SPELLINGS = {
+    r"\bo?e(?=dem|soph)": "o?e",
+    r"ha?em": "ha?em",
+    r"(?<=[a-z]{2})-(?=[a-z]{2})": " ",
+    r"\bdis[ck]": "dis[ck]",
+}
+
+
+def _english_forms(term: str) -> list[str]:
+    term = term.lower()
+    pair = re.fullmatch(r"([a-z]+\*?) ([a-z]+\*?)", term)
+    forms = [term, f"{pair[1]} (or|and) \\w+ {pair[2]}"] if pair else [term]
+    if pair and pair[1] not in ("free", "loose"):
+        forms.append(f"{pair[2]}s? (of|involving) ~ ~ {pair[1]}")
+    for number, form in enumerate(forms):
+        if re.search(r"(?<!\\)[a-z]{3}$", form):
+            ending = next((ending for ending in _PLURALS if form.endswith(ending)), "")
+            form = form.removesuffix(ending) + _PLURALS.get(ending, "(e?s)?")
+        for written, either in _SPELLINGS.items():
+            form = re.sub(written, either, form)
+        forms[number] = form
+    return forms
+
+
 def lexicon_for(findings: Sequence[Finding], language: str) -> Lexicon:
     lexicon = load_lexicon(language)
-    families = dict.fromkeys(("terms", "structure", "part_of", "not_in"), "subject") | {
-        "places": "place",
-        "unless": "unless",
-    }
-    for finding in findings:
-        for role in ROLES:
-            own = [term for term in _terms(finding, role, language) if not term.startswith("<")]
-            lexicon = lexicon.with_concept(f"{finding.name}.{role}", families.get(role, "lesion"), own)
+    families = dict.fromkeys(_LESIONS, "lesion") | {"places": "place", "unless": "unless"}
+    for finding, role in product(findings, ROLES):
+        given = _terms(finding, role, language)
+        own = [term for term in given if not term.startswith("<")]
+        own = [*own, *(form for term in own for form in _english_forms(term) if language == "en")]
+        own += [word for term in given if _own_sign(finding, role, term) for word in terms_of(term[1:-1], language)]
+        lexicon = lexicon.with_concept(f"{finding.name}.{role}", families.get(role, "subject"), own)
     return lexicon
 
+
+def own_terms(findings: Sequence[Finding]) -> dict[str, list[str]]:
+    """The words that these findings add to each language."""
+    return {
+        language: [
+            form
+            for finding, role in product(findings, ROLES)
+            for term in _terms(finding, role, language)
+            if not term.startswith("<")
+            for form in (_english_forms(term) if language == "en" else [term])
+        ]
+        for language in LANGUAGES
+    }
+
+
+# %%
+def found_by(term, text):
+    lexicon = lexicon_for([Finding(name="Mine", definition="Mine.", terms=term)], "en")
+    return any(tag.concept == "Mine.terms" for tag in lexicon.tags(text))
+
+
+assert found_by("pneumothorax", "pneumothoraces") and found_by("hemorrhage", "haemorrhages")
+assert found_by("rib fracture", "fractures of the left fifth rib") and not found_by("mass", "mass effect")
 
 # %% [markdown]
 # ## The file
@@ -126,7 +196,7 @@ def _check_terms(finding: Finding, where: str) -> None:
                 if term.startswith("<") and term[1:-1] not in known:
                     raise InputError(f"{where}: the lexicons have no concept {term}. {did_you_mean(term[1:-1], known)}")
                 try:
-                    Lexicon("", ()).with_concept("", "", [term])
+                    Lexicon("").with_concept("", "", [term])
                 except re.error as error:
                     raise InputError(f"{where}: the term '{term}' is not valid ({error.msg}). Correct it.") from None
 

@@ -1,346 +1,39 @@
 # %% [markdown]
-# # The rule reader
+# # Reading reports
 #
-# The reader lays the rubric over a report's mentions. Each finding ends in one of six *states*, which later steps treat differently:
-#
-# | State | The report says that the finding is… |
-# |---|---|
-# | `positive` | present, and over the rubric's threshold |
-# | `mild` | present, but under it |
-# | `uncertain` | possible |
-# | `negative` | absent |
-# | `unmentioned` | (nothing) |
-# | `failed` | (we could not read it) |
+# `read_reports` is the way in to the last three chapters, and `cellmri knee read` is one call of it. It loads the reports, hands them to a reader, lays
+# the user's corrections over the result, scores the reader on whatever has been checked, and writes the table with its page.
 
 # %%
 #| default_exp knee.labeller
 
 # %%
 #| exporti
-import math
-import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from html import escape
 from pathlib import Path
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from cellmri.base.columns import id_column as id_column_of
+from cellmri.base.columns import reading
+from cellmri.base.errors import InputError, did_you_mean, first_few
+from cellmri.base.files import is_ours, write_text, writing
+from cellmri.base.plugins import named_function
+from cellmri.base.tables import read_table, refuse_rows, write_table
 from cellmri.base.workers import progress
-from cellmri.knee.findings import Finding, concepts_of, lexicon_for, load_findings
-from cellmri.knee.nlp.lexicon import LANGUAGES, Lexicon, detect_language, load_lexicon
-from cellmri.knee.nlp.mentions import Mention, mentions
-from cellmri.knee.nlp.negation import Phrase
-from cellmri.knee.nlp.sentences import statements
-from cellmri.knee.reports.readings import STATES, Reading, as_table, load_readings, state_counts, warn_of_failures, wide
-from cellmri.knee.reports.texts import ID_NAMES, TEXT_NAMES, column_named, load_reports, plain_text
+from cellmri.knee.findings import Finding, load_findings
+from cellmri.knee.reports import review
+from cellmri.knee.reports.page import readings_html, readings_page
+from cellmri.knee.reports.readings import COLUMNS, STATES, Reading, as_table, state_counts, warn_of_failures
+from cellmri.knee.reports.rules import read_with_rules
+from cellmri.knee.reports.texts import Reports, by_study, report_table
 
-read_reports = load_reports
-__all__ = [
-    "ID_NAMES",
-    "TEXT_NAMES",
-    "column_named",
-    "load_readings",
-    "plain_text",
-    "state_counts",
-    "warn_of_failures",
-    "wide",
-]
-Roles = Mapping[str, frozenset[str]]
-
-
-# %% [markdown]
-# ## How far over the line?
-#
-# A mention may be graded by a number (*grade II*), by adjectives, by a percentage or by a size. Each gives a *margin*: how many steps it lies over
-# the finding's threshold. Several grades are averaged, so "small to moderate" falls short of moderate, as borderline cases should.
-
-# %%
-#| exporti
-_LEVELS = {"trace": 1, "mild": 2, "partial": 2.5, "moderate": 3, "marked": 3.5, "severe": 4}
-_NUMERAL = r"(?<![\w.,])(iv|[iιі]{1,3}|[1-4])(?:[abc]|-?(?:ου|st|nd|rd|th|e|та|ра|ва))?(?![\w%]|[.,]\d|\s?[cm]m)"
-_RANGE = rf"{_NUMERAL}(?:\.?\s*(?:[-/]|\w{{1,3}}\s)\s*{_NUMERAL})?"
-
-
-def _grades(phrase: Phrase) -> list[int]:
-    found = re.search(rf"{_RANGE}\s?°", phrase.text)
-    for word in phrase.find("grade"):
-        before, after = phrase.text[: word.start - phrase.start], phrase.text[word.end - phrase.start :]
-        found = (
-            found or re.match(rf"[\s.:-]*{_RANGE}", f" {after.lstrip('.')}") or re.search(rf"{_RANGE}[\s.-]*$", before)
-        )
-    numerals = filter(None, found.groups()) if found else ()
-    return [int(numeral) if numeral.isdigit() else 4 if numeral == "iv" else len(numeral) for numeral in numerals]
-
-
-def _size_mm(text: str) -> float | None:
-    """The largest dimension of a measurement such as "3,5 x 2 cm"."""
-    if found := re.search(r"((?:\d+(?:[.,]\d+)?\s*[x×χх]?\s*){1,3})(mm|мм|χιλ|cm|см|εκ)", text):
-        largest = max(float(number.replace(",", ".")) for number in re.findall(r"\d+(?:[.,]\d+)?", found[1]))
-        return largest * (10 if found[2] in ("cm", "см", "εκ") else 1)
-    return None
-
-
-def _margin(mention: Mention, finding: Finding, adjectives: bool) -> float | None:
-    """Steps over the threshold (negative if under it), or None if the mention is not graded."""
-    text = " ".join(phrase.text for phrase in mention.qualifiers)
-    grades = [grade for phrase in mention.qualifiers for grade in _grades(phrase)]
-    size = _size_mm(text) if finding.size_mm else None
-    by_size = math.log2(max(size, 0.1) / finding.size_mm) if size is not None and finding.size_mm else None
-    if by_size is not None and by_size < 0 and finding.graded:  # Deep enough is not enough: it must be wide enough too.
-        return by_size
-    if grades and finding.grade:
-        return fmean(grades) - finding.grade
-    words = [
-        tag.concept for phrase in mention.qualifiers if not phrase.find("without") for tag in phrase.find("severity")
-    ]
-    levels = [_LEVELS[word] for word in words if word != "partial"]
-    if not levels and (share := re.search(r"(\d+)\s?%|%\s?(\d+)", text)):
-        levels = [4 if int(share[1] or share[2]) > 50 else 2]
-    if (levels := levels or [_LEVELS[word] for word in words]) and adjectives:
-        return fmean(levels) - _LEVELS[finding.severity]
-    return None if finding.graded else by_size
-
-
-# %% [markdown]
-# ## One mention
-#
-# A mention concerns a finding if it is one of the finding's terms, or is said of its structure, or of a mere place ("oedema in the tibia").
-# Its state follows from the role of what is said, its margin and its cues. "Not intact" and, for a ligament, "not seen" both mean torn.
-
-
-# %%
-#| exporti
-class _Claim(NamedTuple):
-    state: str
-    margin: float | None
-    named: bool
-    mention: Mention
-
-
-def _role(mention: Mention, finding: Finding, roles: Roles) -> str:
-    role = next((role for role in ("terms", "positive", "graded", "mild") if mention.what in roles[role]), "")
-    if mention.what in mention.subjects:  # A sign needs no structure, but a bruised muscle is no bone bruise.
-        in_place = mention.places & roles["places"] or mention.subjects & roles["structure"]
-        return "" if mention.subjects & roles["not_in"] and not in_place else role
-    role = role or (mention.what if mention.what in ("normal", "abnormality", "unseen") else "")
-    if not role and mention.what == "degeneration" and mention.negated:  # "No abnormal signal."
-        role = "abnormality"
-    if mention.subjects & (roles["structure"] | roles["terms"] | roles["graded"]):
-        return role
-    if mention.subjects & roles["part_of"]:  # Only good news about the whole holds for each part.
-        return role if (role == "normal") != mention.negated and role != "unseen" else ""
-    if mention.subjects or not mention.places & roles["places"]:
-        return ""
-    if mention.what == "injury" and not (mention.negated or mention.sentence.has("grade", *roles["structure"])):
-        return ""  # "A lesion in the condyle" could be anything.
-    return role if role in ("positive", "graded") or (finding.side and role in ("normal", "abnormality")) else ""
-
-
-def _claim(mention: Mention, finding: Finding, roles: Roles) -> _Claim | None:
-    role = _role(mention, finding, roles)
-    if not role or (finding.side and mention.sides and finding.side not in mention.sides):
-        return None
-    margin, named = _margin(mention, finding, adjectives=role != "mild"), role == "terms"
-    if role == "unseen" or (role == "normal" and mention.negated):
-        alone = role == "unseen" or len(mention.qualifiers[0].find("lesion")) <= 1
-        state: str = finding.unseen if alone else "negative"
-        obscured = state == "positive" and mention.sentence.has("artefact")
-        return _Claim("uncertain" if obscured else state, None, False, mention)
-    if role == "normal" or mention.negated:
-        return _Claim("negative", None, named, mention)
-    if role == "abnormality":
-        return None
-    state = "positive" if (role in ("terms", "positive") if margin is None else margin >= 0) else "mild"
-    ages = {tag.concept for phrase in mention.qualifiers for tag in phrase.find("age")}
-    if ages == {"old"} and finding.old != "positive":
-        state, margin = finding.old, None
-    graded_low = any(phrase.find("trace", "mild", "grade", "old") for phrase in mention.qualifiers)
-    if mention.hedge and (state == "positive" or (role == "positive" and not graded_low)):
-        state = "uncertain"  # A "possible partial tear" could lie on either side of the line.
-    return _Claim(state, margin, named, mention)
-
-
-# %% [markdown]
-# ## One finding
-#
-# Within a sentence, the finding's own name outweighs a lesion that only implies it ("oedema, possibly a contusion"), and an `unless` word
-# explains such a lesion away ("degenerative oedema"). Across the report, the gravest claim wins, with three exceptions. A claim that gives no
-# side, or is about all the ligaments at once, counts only if there is no better. An opening suspicion gives way to a later denial.
-# And a bare "effusion" in the conclusion does not overrule the "small effusion" above it.
-
-# %%
-#| exporti
-_GRAVITY = ("negative", "mild", "uncertain", "positive")
-
-
-def _in_context(claim: _Claim, claims: list[_Claim], finding: Finding, roles: Roles) -> _Claim | None:
-    mention = claim.mention
-    if claim.state == "negative":
-        return claim
-    neighbours = [other for other in claims if other.mention.sentence is mention.sentence]
-    in_phrase = {tag.concept for phrase in mention.qualifiers for tag in phrase.tags}
-    if claim.named and claim.margin is None and any(other.mention.what == "normal" for other in neighbours):
-        return None if "normal" in in_phrase else claim  # "The joint fluid is normal."
-    if not claim.named and mention.what in roles["positive"] - {"surface"}:
-        if any(other.named for other in neighbours):
-            return None
-        if roles["unless"] & (mention.affirmed if finding.terms else in_phrase):
-            return claim._replace(state="mild", margin=None) if finding.below else None
-    if finding.side and not mention.sides:
-        unplaced = claim._replace(state="mild" if claim.state == "mild" else "uncertain")
-        return None if mention.sentence.has("side") else unplaced
-    return claim
-
-
-def _is_direct(mention: Mention, finding: Finding, roles: Roles) -> bool:
-    about_whole = mention.subjects and mention.subjects <= roles["part_of"]
-    return bool(mention.sides or not finding.side) and not about_whole
-
-
-def _decide(found: Sequence[Mention], finding: Finding, roles: Roles) -> list[_Claim]:
-    """The claims that settle a finding's state."""
-    raw = [claim for mention in found if (claim := _claim(mention, finding, roles))]
-    claims = [kept for claim in raw if (kept := _in_context(claim, raw, finding, roles))]
-    claims = [claim for claim in claims if _is_direct(claim.mention, finding, roles)] or claims
-    denied = {claim.mention.what for claim in claims if claim.mention.negated and claim.margin is None}
-    opening = [c for c in claims if c.state == "uncertain" and c.mention.sentence is found[0].sentence and c.named]
-    claims = [claim for claim in claims if not (claim in opening and claim.mention.what in denied)]
-    lowered = {claim.mention.what for claim in claims if claim.state == "mild" and claim.margin is not None}
-    claims = [c for c in claims if not (c.state == "positive" and c.margin is None and c.mention.what in lowered)]
-    gravest = max((claim.state for claim in claims), key=_GRAVITY.index, default="")
-    return [claim for claim in claims if claim.state == gravest]
-
-
-# %% [markdown]
-# ## A probability
-#
-# States alone would throw away order: a large effusion is surer than a moderate one, and a tear stated twice surer than a tear stated once. So
-# each state has a base logit $b$, moved by the margin $m$ and by the number $n$ of sentences that agree:
-#
-# $$\operatorname{logit} p = b_\text{state} + 0.6\,m \pm 0.3 \ln n$$
-#
-# These constants were set by hand, not fitted. They give an order; [calibration](08_labels/01_calibration.ipynb) gives the level.
-
-# %%
-#| exporti
-_LOGITS = {"positive": 1.6, "uncertain": 0.0, "mild": -0.6, "unmentioned": -2.7, "negative": -3.2}
-
-
-def _reading(claims: list[_Claim], finding: Finding) -> Reading:
-    state = claims[0].state if claims else "unmentioned"
-    quotes = list(dict.fromkeys(claim.mention.sentence.text for claim in claims))
-    ungraded = 0.5 if state == "positive" and finding.severity == "trace" else -1.0
-    margins = [ungraded if claim.margin is None else claim.margin for claim in claims]
-    logit = _LOGITS[state] + 0.6 * min(max([*margins, -2]), 2) * (state in ("positive", "mild"))
-    logit += 0.3 * math.log(max(len(quotes), 1)) * {"positive": 1, "negative": -1}.get(state, 0)
-    logit += 0.7 * any(claim.mention.hedge == "likely" for claim in claims) * (state == "uncertain")
-    return Reading(state, round(1 / (1 + math.exp(-logit)), 4), " | ".join(quotes))
-
-
-# %%
-#| export
-class RuleReader:
-    """Reads reports offline. Call it with a report to get each finding's `Reading`."""
-
-    def __init__(self, findings: Sequence[Finding] | None = None) -> None:
-        self.findings = tuple(findings or load_findings())
-        self._prepared: dict[str, tuple[Lexicon, list[Roles]]] = {}
-
-    def __call__(self, report: str, language: str | None = None) -> dict[str, Reading]:
-        language = language or detect_language(report)
-        if language not in LANGUAGES:
-            cause = f"The report is not in {', '.join(LANGUAGES)}." if report.strip() else "The report is empty."
-            return {finding.name: Reading("failed", math.nan, cause) for finding in self.findings}
-        if language not in self._prepared:
-            every: list[Roles] = [concepts_of(finding, language) for finding in self.findings]
-            self._prepared[language] = lexicon_for(self.findings, language), every
-        lexicon, every = self._prepared[language]
-        signs = {"effusion", "synovitis", "baker", "contusion", "fracture", "arthritis", "chondropathy"}
-        found = mentions(statements(report, lexicon), signs.union(*(roles["terms"] for roles in every)))
-        return {
-            finding.name: _reading(_decide(found, finding, roles), finding)
-            if roles["terms"] or roles["structure"]
-            else Reading("failed", math.nan, f"The findings file has no terms for it in '{language}'.")
-            for finding, roles in zip(self.findings, every, strict=True)
-        }
-
-
-# %%
-
-read = RuleReader()
-report = """History: fall. Fracture?
-Findings: The ACL is not seen. Grade I sprain of the MCL. The medial meniscus shows degeneration without a tear.
-Possible tear of the lateral meniscus. Full-thickness cartilage loss on the medial patellar facet.
-Small effusion. No Baker's cyst or synovitis. Degenerative marrow oedema in the patella."""
-readings = pd.DataFrame(read(report), index=Reading._fields).T
-assert " ".join(readings["state"]) == (
-    "positive mild mild uncertain unmentioned unmentioned positive mild negative negative unmentioned unmentioned"
-)
-readings
-
-# %% [markdown]
-# Order survives within a state, and a language that the reader does not know is a failure, not a clean knee.
-
-# %%
-assert read("Large effusion.")["Effusion"].probability > read("Moderate effusion.")["Effusion"].probability > 0.5
-assert read("Rottura completa del legamento crociato anteriore.")["ACL"].state == "failed"
-
-# %% [markdown]
-# ## A table of reports, a table of readings
-#
-# Every reader takes reports and gives *readings*: one row for each study and finding, with its state, its probability and the words that
-# it rests on. The evidence is there to be checked. Sort the table by probability, and read the top and the bottom.
-
-# %% [markdown]
-# ## Readings out
-#
-# Identical texts recur across studies, and are read once.
-
-
-# %%
-#| export
-def read_with_rules(
-    reports: "pd.Series[str]", findings: Sequence[Finding] | None = None, language: str | None = None
-) -> pd.DataFrame:
-    """The readings of reports indexed by study. Each report's language is detected, unless one is given."""
-    reader = RuleReader(findings)
-    if language:
-        load_lexicon(language)  # Refuses a code that it does not know.
-    by_text = {text: reader(text, language) for text in progress(reports.fillna("").unique(), "Reading reports")}
-    return as_table({str(study): by_text[text] for study, text in reports.fillna("").items()})
-
-
-# %%
-from tempfile import TemporaryDirectory
-
-from cellmri.base.tables import write_table
-
-scratch = Path((folder := TemporaryDirectory()).name)
-(scratch / "reports.csv").write_text('study,Report\n007,"Erguss:\nkeiner.\nVKB-Ruptur."\n008,\n', encoding="utf-8")
-readings = read_with_rules(read_reports(scratch / "reports.csv"))
-states = wide(readings, "state")
-assert states.loc["007", ["ACL", "MCL", "Effusion"]].tolist() == ["positive", "unmentioned", "negative"]
-assert set(states.loc["008"]) == {"failed"}
-
-write_table(readings, scratch / "readings.csv")
-pd.testing.assert_frame_equal(load_readings(scratch / "readings.csv"), readings)
-readings.iloc[[0, 1, 7, 12]]
-
-# %% [markdown]
-# ## States by finding, language or site
-#
-# With no experts at all, the counts already show a language that the reader handles badly, or a site that never mentions synovitis.
-
-
-# %%
-
-reports = pd.Series({"a": "Small effusion.", "b": "Kein Erguss. VKB intakt.", "c": "Nessun versamento."})
-counts = state_counts(read_with_rules(reports), reports.map(detect_language).rename("language"))
-assert counts.loc["de", "negative"] == 2 and counts.loc["unknown", "failed"] == 12
-counts
+Reader = Callable[[str, Sequence[Finding]], Mapping[str, Any]]
 
 # %% [markdown]
 # ## A reader of your own
@@ -349,10 +42,10 @@ counts
 
 
 # %%
-#| export
+#| exporti
 def read_with_function(
     reports: "pd.Series[str]",
-    reader: Callable[[str, Sequence[Finding]], Mapping[str, Any]],
+    reader: Reader,
     findings: Sequence[Finding],
 ) -> pd.DataFrame:
     """The readings that your own function gives, checked."""
@@ -370,15 +63,196 @@ def read_with_function(
     return as_table(readings)
 
 
+# %% [markdown]
+# ## The result
+#
+# In a notebook it shows the counts of states, the scores, and the reports that most need a look.
+
+
 # %%
+#| export
+@dataclass(frozen=True, eq=False, repr=False)
+class Readings:
+    """The readings of some reports. `scores` has the reader's precision and recall against `corrections` and `experts`."""
+
+    reports: "pd.Series[str]"
+    table: pd.DataFrame
+    scores: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    account: str = ""  # of what a model used
+    files: tuple[Path, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """`study, finding, state, probability, evidence`, as in the file."""
+        return self.table[list(COLUMNS)]
+
+    @property
+    def unsure(self) -> pd.DataFrame:
+        """The readings in which the rules had to guess, with the reason, the least decided first."""
+        return review.unsure(self.table)
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        """How many readings of each finding have each state, and how many are unsure."""
+        doubts = (self.table["doubt"] != "").groupby(self.table["finding"]).sum()
+        return state_counts(self.table).assign(unsure=doubts).rename_axis(None)
+
+    def __repr__(self) -> str:
+        parts = [self.account, "" if self.table.empty else self.counts.to_string()]
+        for name, scores in self.scores.items():
+            pooled = review.with_intervals(scores[scores.index.isin(["all", "sure", "unsure"])]).rename_axis(None)
+            parts.append(f"Positive readings against the {name}, with 95% intervals:\n{pooled.to_string()}")
+        parts += (
+            ["Wrote {}. Check the readings in {}, and correct them in {}.".format(*self.files)] if self.files else []
+        )
+        return "\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        account = f"<pre>{escape(self.account)}</pre>" * bool(self.account)
+        if self.table.empty:
+            return account
+        return (
+            account + str(self.counts.to_html(border=0)) + readings_html(self.reports, self.table, self.scores, most=4)
+        )
 
 
-def keyword(report, findings):
-    return {"Effusion": ("positive", 0.9, report)} if "effusion" in report else {"Effusion": ("maybe", 0.5, "")}
+# %% [markdown]
+# ## The steps
+#
+# Naming an endpoint chooses the model reader. Its options are refused with any other reader, rather than ignored. Expert labels are those of a table that
+# the user names, or else the filled cells of any columns beside the reports that are named after findings, as in the competition's `train.csv`.
 
 
-assert wide(read_with_function(reports, keyword, load_findings()), "state")["Effusion"].tolist() == [
-    "positive",
-    "failed",
-    "failed",
+# %%
+#| exporti
+def _read(
+    texts: "pd.Series[str]",
+    reader: str | Reader,
+    findings: Sequence[Finding],
+    language: str | None,
+    places: tuple[Path, Path | None],
+    options: Mapping[str, Any],
+) -> tuple[pd.DataFrame, str]:
+    if options or reader == "model":
+        from cellmri.knee.llm.job import ModelJob, run_job
+
+        for name in set(options) - set(known := [option.name for option in fields(ModelJob)]):
+            raise InputError(f"read_reports has no option '{name}'. {did_you_mean(name, known)}")
+        if reader != "model":
+            option = next(iter(options)).replace("_", "-").replace("parameters", "param")
+            raise InputError(f"--{option} is for the model reader. Add --reader model and --endpoint URL.")
+        return run_job(ModelJob(**options), texts, findings, *places, language)
+    if reader == "rules":
+        return read_with_rules(texts, findings, language), ""
+    function = named_function(reader, {"rules": print, "model": print}, "reader") if isinstance(reader, str) else reader
+    return read_with_function(texts, function, findings), ""
+
+
+def _expert_labels(
+    expert: str | Path | pd.DataFrame | None, studies: pd.DataFrame, names: Sequence[str]
+) -> pd.DataFrame:
+    if expert is None:
+        return review.label_columns(studies, names, strict=False)
+    table = read_table(expert).drop_duplicates()
+    refuse_rows(table, ids := id_column_of(table), table[ids].duplicated(keep=False), "the id of one row only")
+    labels = review.label_columns(table, names, strict=True).set_axis(pd.Index(table[ids]))
+    if labels.empty or labels.index.intersection(studies.index).empty:
+        raise InputError(
+            f"{table.attrs['path']} labels none of these reports for {first_few(names)}. Check its ids and columns."
+        )
+    return labels
+
+
+def _scores(table: pd.DataFrame, checked: "pd.Series[str]", labels: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    cells = pd.MultiIndex.from_frame(table[["study", "finding"]])
+    truths = {"corrections": checked.map({"positive": 1, "mild": 0, "negative": 0, "unmentioned": 0})}
+    if not labels.empty:
+        truths["experts"] = pd.Series(labels.stack().reindex(cells).to_numpy(float), table.index)
+    return {name: review.precision_recall(table, truth) for name, truth in truths.items() if truth.notna().any()}
+
+
+# %% [markdown]
+# ## The function
+#
+# With `out`, three files are written: the table, a page beside it, and a table of rows to check. Once that last one has been edited it is the user's. It
+# is then read on every run and never written again.
+
+
+# %%
+#| export
+def read_reports(
+    reports: Reports,
+    out: str | Path | None = None,
+    *,
+    findings: str | Path | Sequence[Finding] | None = None,
+    reader: str | Reader | None = None,
+    checked: str | Path | pd.DataFrame | None = None,
+    expert: str | Path | pd.DataFrame | None = None,
+    id_column: str | None = None,
+    text_column: str | None = None,
+    language: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    overwrite: bool = False,
+    **model_options: Any,
+) -> Readings:
+    """Each finding's state, probability and evidence in each report: a table or its path, or a Series or list of texts.
+
+    `checked` is a table of corrections, by default `NAME.corrections.csv` beside `out`. `model_options` are those of the
+    command, such as `endpoint`, `model` and `unsure_only`.
+    """
+    out = Path(out) if out else None
+    rubric = load_findings(findings) if findings is None or isinstance(findings, str | Path) else findings
+    if not isinstance(rubric, Sequence) or not all(isinstance(finding, Finding) for finding in rubric):
+        raise InputError("findings must be the path of a YAML file, or findings from load_findings.")
+    page, to_check = (out.with_suffix(".html"), out.with_suffix(".corrections.csv")) if out else (None, None)
+    if checked is None and to_check and to_check.exists() and not is_ours(to_check):
+        checked = to_check
+    if out and out.is_dir():
+        raise InputError(f"--out {out} is a folder. Name a file.")
+    inputs = [reports, findings, checked, expert, model_options.get("log")]
+    with writing(out, page, inputs=inputs, overwrite=overwrite):
+        with reading(sheet=sheet, encoding=encoding):
+            studies = by_study(table := report_table(reports, [id_column, text_column]), id_column, text_column)
+        labels = _expert_labels(expert, studies, [finding.name for finding in rubric])
+        corrections = review.load_corrections(pd.DataFrame(columns=COLUMNS) if checked is None else checked)
+        reader, texts = reader or ("model" if model_options.get("endpoint") else "rules"), studies["report"]
+        read, account = _read(texts, reader, rubric, language, (Path(table.attrs["path"]).parent, out), model_options)
+        if read.empty:
+            return Readings(texts, read, account=account)
+        states = review.checked_states(read, corrections)
+        final, scores, files = review.corrected(read, states), _scores(read, states, labels), tuple[Path, ...]()
+        if out and page and to_check:
+            files = out, page, Path(checked) if isinstance(checked, str | Path) else to_check
+            write_table(final[list(COLUMNS)], out)
+            write_text(page, readings_page(texts, final, scores, files[2].name))
+            if checked is None:
+                write_table(review.checklist(final), to_check)
+    warn_of_failures(final)
+    if reader != "rules" and (final["state"] == "failed").all():
+        raise InputError(f"Every reading failed. {final['evidence'].iloc[0]}")
+    return Readings(texts, final, scores, account, files)
+
+
+# %% [markdown]
+# ## On real notes
+#
+# These are **real** notes on lumbar MRI, read for three findings that the package has never heard of. They are typed, unpunctuated and full of slips. The
+# unsure readings are shown first.
+
+# %%
+from cellmri.base.datasets import find_dataset
+
+findings = [
+    Finding(name="Bulge", definition="A disc bulges.", terms="bulg*"),
+    Finding(name="Herniation", definition="A disc herniates.", terms="herniat*, protrusion, extrusion"),
+    Finding(
+        name="Root", definition="A nerve root is compressed.", structure="nerve, root", positive="compress*, encroach*"
+    ),
 ]
+spine = find_dataset("spine-about")
+notes = (
+    pd.read_excel(spine / "notes.xlsx", index_col=0).iloc[:150, 0].dropna() if spine else ["Disc bulge. No herniation."]
+)
+readings = read_reports(notes, findings=findings)
+assert readings.counts["failed"].sum() == 0 and readings.counts.loc["Bulge", "positive"] > len(notes) / 2
+readings

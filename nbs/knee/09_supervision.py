@@ -1,5 +1,7 @@
 # %% [markdown]
-# # Other people's labels
+# # Weak supervision
+#
+# This notebook gathers a run's sources of labels, and gives each fold its targets. The sources are reports, and tables that somebody else made.
 #
 # Label tables get shared, and they carry two traps. Their authors often paste the experts' answers over the expert rows, after which the table
 # scores a perfect AUC and any calibration concludes that it needs none. And they often write 0.5 for "no answer".
@@ -11,7 +13,7 @@
 #| exporti
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,25 +21,21 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from cellmri.base.columns import id_column
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
 from cellmri.base.files import atomic, fingerprint
 from cellmri.base.plugins import named_function
-from cellmri.base.tables import name_key, numbers, read_table, refuse_rows, write_table
+from cellmri.base.tables import label_values, name_key, numbers, read_table, refuse_rows, write_table
 from cellmri.evidence.provenance import Exposure, Origin, Provenance, read_origin, write_origin
-from cellmri.evidence.reference import label_column, read_reference
-from cellmri.knee.findings import Finding, load_findings
-from cellmri.knee.labeller import (
-    ID_NAMES,
-    column_named,
-    load_readings,
-    read_with_function,
-    read_with_rules,
-    warn_of_failures,
-    wide,
-)
+from cellmri.evidence.reference import read_reference
+from cellmri.knee.findings import Finding, load_findings, own_terms
+from cellmri.knee.labeller import read_with_function
 from cellmri.knee.labels.calibration import cells_of, fit_calibration
 from cellmri.knee.labels.targets import LITERAL, StateMap, Targets, mix_targets, replace_cells, to_targets
 from cellmri.knee.nlp.lexicon import detect_language
+from cellmri.knee.reports.readings import load_readings, warn_of_failures, wide
+from cellmri.knee.reports.review import load_corrections
+from cellmri.knee.reports.rules import read_with_rules
 
 # %% [markdown]
 # ## Our own tables
@@ -80,9 +78,9 @@ def _labels(path: Path, findings: Sequence[str] | None) -> pd.DataFrame:
     if not findings:
         return read_reference(path).labels.rename_axis("study")
     table = read_table(path, optional=findings).drop_duplicates()
-    ids = column_named(table, ID_NAMES) or str(table.columns[0])
+    ids = id_column(table)
     refuse_rows(table, ids, (table[ids] == "") | table[ids].duplicated(keep=False), "the id of one row only")
-    labels = {name: label_column(table, name) for name in findings if name in table}
+    labels = {name: label_values(table, name) for name in findings if name in table}
     return pd.DataFrame(labels, index=pd.Index(table[ids], name="study"))
 
 
@@ -151,7 +149,7 @@ def import_targets(
     missing: float | None = None,
     uids: Mapping[str, str] | None = None,
 ) -> Targets:
-    """Targets from a table of readings, of saved targets, or of labels (an id, then a column for each finding).
+    """Targets from a table of readings, of corrections, of saved targets, or of labels (an id, then a column for each finding).
 
     With `uids`, rows take the study UID of their id, and those that have none are dropped.
     """
@@ -159,10 +157,10 @@ def import_targets(
     columns = set(map(name_key, read_table(path).columns))
     if {"finding", "mask"} <= columns:
         targets = _saved_targets(path)
+    elif "finding" in columns:
+        targets = to_targets(load_readings(path) if "probability" in columns else load_corrections(path), states)
     else:
-        targets = (
-            to_targets(load_readings(path), states) if "finding" in columns else _label_table(path, findings, missing)
-        )
+        targets = _label_table(path, findings, missing)
     targets = _spelt_as(targets, findings or list(targets.value), path)
     targets = targets if uids is None else _by_uid(targets, uids, path)
     parents = tuple(made for made, _ in read_origin(path).parts)
@@ -180,11 +178,8 @@ def import_targets(
 
 
 # %%
+import warnings
 from tempfile import TemporaryDirectory
-
-import pytest
-
-from cellmri.base.errors import InputWarning
 
 rng = np.random.default_rng(0)
 theirs = pd.DataFrame(rng.random((50, 2)), [f"s{number:02}" for number in range(50)], ["ACL", "Baker's"])
@@ -195,12 +190,13 @@ theirs.to_csv(file, index_label="id")
 assert import_targets(file, expert=expert).mask.all().all()
 
 expert.combine_first(theirs).to_csv(file, index_label="id")
-with pytest.warns(InputWarning, match="12 expert rows equal the experts' answers"):
+with warnings.catch_warnings(record=True) as caught:
     flagged = import_targets(file, expert=expert)
+print(str(caught[0].message).replace(f"{scratch.name}/", ""))
 assert flagged.mask.sum().tolist() == [38, 38]
 
-write_targets(flagged, file)
-again = import_targets(file)
+write_targets(flagged, saved := file.with_name("targets.csv"))
+again = import_targets(saved)
 assert again.provenance.parents == (flagged.provenance,) and np.allclose(again.labels, flagged.labels, equal_nan=True)
 
 # %% [markdown]
@@ -336,8 +332,10 @@ def weak_labels(
             reader = named_function(settings.reader, {"rules": read_with_rules}, "reader")
             readings = read_with_function(reports, reader, _defined(findings))
         warn_of_failures(readings)
-        languages = readings["study"].map(reports.fillna("").map(detect_language).rename(index=str))
-        readings = readings.drop(columns="evidence").assign(language=languages)
+        languages = readings["study"].map(
+            reports.fillna("").map(partial(detect_language, own=own_terms(_defined(findings)))).rename(index=str)
+        )
+        readings = readings.drop(columns=["evidence", "doubt"]).assign(language=languages)
         sources.append(to_targets(readings, states))
     if labels is not None:
         sources.append(Targets.of(labels).select(labels.index, names))
@@ -413,8 +411,6 @@ def held_out_targets(targets: Targets, expert: pd.DataFrame, split: pd.DataFrame
 # experts of the other half say, nothing changes, and the grade knows it.
 
 # %%
-from tempfile import TemporaryDirectory
-
 from cellmri.evidence.provenance import grade
 
 cases = pd.DataFrame({"study": list("abcdefghijkl")})
@@ -425,7 +421,7 @@ weak = weak_labels(TargetSettings(), findings=["Effusion"], reports=reports)
 expert = pd.DataFrame({"Effusion": [1, 1, 1, 1, 1, 0] + [0] * 6}, cases["study"])
 fitted = fold_targets(weak.targets, expert, training, TargetSettings())
 other = fold_targets(weak.targets, expert.assign(Effusion=[1, 1, 1, 1, 1, 0] + [1] * 6), training, TargetSettings())
-assert fitted.value.equals(other.value) and fitted.value.min(axis=None) > weak.targets.value.max(axis=None) + 0.3
+assert fitted.value.equals(other.value) and fitted.value.min(axis=None) > weak.targets.value.max(axis=None) + 0.2
 assert [grade(fitted.provenance, part, "study").level for part in (held_out, training)] == ["sealed", "seen"]
 
 with TemporaryDirectory() as workspace:

@@ -2,7 +2,7 @@
 # # Are these targets any good?
 #
 # Before a day of training, a minute of looking. Against the expert panel we ask about order (AUC), about level (log loss and Brier score), and about
-# the cells that would do the most harm. The [counts of states](06_labeller.ipynb) need no experts at all.
+# the cells that would do the most harm. The [counts of states](06_reports/01_readings.ipynb) need no experts at all.
 
 # %%
 #| default_exp knee.diagnostics

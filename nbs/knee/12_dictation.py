@@ -43,7 +43,7 @@ def dictate(grades: Mapping[str, int], language: str, rng: np.random.Generator, 
 # In every language, what is positive under the rubric is read back as positive, and nothing else is.
 
 # %%
-from cellmri.knee.labeller import RuleReader
+from cellmri.knee.reports.rules import RuleReader
 
 read, rng = RuleReader(), np.random.default_rng(0)
 names = [finding.name for finding in read.findings]

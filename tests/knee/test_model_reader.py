@@ -23,10 +23,11 @@ from PIL import Image
 from cellmri.base.errors import InputError
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.findings import load_findings
-from cellmri.knee.labeller import load_readings, read_reports, wide
 from cellmri.knee.llm.client import Endpoint
 from cellmri.knee.llm.labeller import ModelReader, estimate_usage, read_with_model, run_controls
 from cellmri.knee.phantom import write_phantom
+from cellmri.knee.reports.readings import load_readings, wide
+from cellmri.knee.reports.texts import load_reports
 
 TWO = [finding for finding in load_findings() if finding.name in ("ACL", "Effusion")]
 KEY = "sk-planted-0123456789"
@@ -96,7 +97,7 @@ def server(monkeypatch):
 @pytest.fixture(scope="module")
 def phantom(tmp_path_factory):
     data = write_phantom(tmp_path_factory.mktemp("phantom"), studies=3, test_studies=0, pixels=32, seed=2)
-    return data, read_reports(data), read_studies(data / "train_series").studies
+    return data, load_reports(data), read_studies(data / "train_series").studies
 
 
 def numbered(count):
@@ -148,6 +149,16 @@ def test_other_findings_reach_the_model_with_their_definitions(server, cli, tmp_
     )
     assert "Loose body: A free fragment of 5 mm" in server.requests[0]["messages"][0]["content"]
     assert load_readings(tmp_path / "out.csv")["finding"].tolist() == ["PCL", "Patellar tendinopathy", "Loose body"]
+
+
+def test_only_what_the_rules_are_unsure_of_is_sent(server, cli, tmp_path):
+    reports = pd.Series({"sure": "No synovitis.", "unsure": "No fracture, synovitis.", "foreign": "Nessun versamento."})
+    command = ["knee", "read", saved(reports, tmp_path / "r.csv"), "--out", tmp_path / "out.csv", "--unsure-only"]
+    server.script = lambda body: answer(body, 0.9)
+    assert "unsure of 2 of 3" in cli(*command, "--endpoint", server.url, "--model", "m") and len(server.requests) == 2
+    states = wide(load_readings(tmp_path / "out.csv"), "state")
+    assert states["Synovitis"].tolist() == ["negative", "positive", "positive"]
+    assert states["Fracture"].tolist() == ["unmentioned", "negative", "positive"]
 
 
 def test_there_is_no_default_endpoint(server, cli, tmp_path, monkeypatch):

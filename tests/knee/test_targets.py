@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logit
 
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.evidence.folds import assign_folds
 from cellmri.evidence.provenance import grade
 from cellmri.knee.analysis.students import MatchedStudents
 from cellmri.knee.diagnostics import target_quality
-from cellmri.knee.labeller import load_readings, wide
 from cellmri.knee.labels.calibration import fit_calibration
 from cellmri.knee.labels.targets import Instruction, StateMap, Targets
 from cellmri.knee.phantom import write_phantom
+from cellmri.knee.reports.readings import load_readings, wide
 from cellmri.knee.runs import KneeRun
 from cellmri.knee.supervision import TargetSettings, fold_targets, held_out_targets, import_targets, weak_labels
 
@@ -107,11 +108,25 @@ def test_calibration_keeps_order_and_ignores_held_out_experts(seed, method):
     assert method != "groups" or (fitted.value - before.value).abs().max(axis=None) <= 0.1 + 1e-9
 
 
-def test_group_rates_are_shrunk_with_strength_fifteen():
-    expert = pd.DataFrame({"ACL": [1.0] * 4 + [0] * 6, "MCL": [0] * 5 + [np.nan] * 5})
+def test_a_group_shift_balances_the_experts_against_a_prior_of_fifteen_cases():
+    expert = pd.DataFrame({"ACL": [1.0] * 8 + [0] * 2, "MCL": np.nan})
     targets = replace(Targets.of(expert.fillna(0) * 0 + 0.5), state=expert.map(lambda _: "mild"))
-    moved = fit_calibration(targets, expert)(targets).value.mean()
-    assert np.allclose(moved, [(4 + 15 * 4 / 15) / 25, (0 + 15 * 4 / 15) / 20])
+    own, pooled = fit_calibration(targets, expert)(targets).value.mean()
+    assert np.isclose(8 - 10 * pooled, 15 / 4 * logit(pooled))
+    assert np.isclose(8 - 10 * own, 15 / 4 * (logit(own) - logit(pooled)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("experts", [2, 8, 30])
+def test_a_few_experts_do_no_harm_to_a_reader_that_is_right(method, experts):
+    rng, harms = np.random.default_rng(experts), []
+    state = pd.DataFrame(rng.choice(["positive", "mild", "negative"], (300, 6), p=[0.15, 0.1, 0.75]))
+    right = replace(Targets.of(state.map({"positive": 0.88, "mild": 0.25, "negative": 0.04}.get)), state=state)
+    for _ in range(4):
+        expert = (right.value > rng.random(state.shape)).astype(float)[:experts]
+        moved, real = fit_calibration(right, expert, method)(right).value, right.value
+        harms.append((real * np.log(real / moved) + (1 - real) * np.log((1 - real) / (1 - moved))).mean(axis=None))
+    assert max(harms) < 0.02
 
 
 @pytest.mark.parametrize("readers", ["cardiology_residents", "emergency_residents", "medical_students"])

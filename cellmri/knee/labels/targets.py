@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Targets', 'Instruction', 'StateMap', 'to_targets', 'mix_targets', 'replace_cells']
 
-# %% ../../../nbs/knee/08_labels/00_targets.ipynb #43668544
+# %% ../../../nbs/knee/08_labels/00_targets.ipynb #f1771a6c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -13,7 +13,7 @@ from pydantic import Field
 
 from cellmri.base.errors import InputError, did_you_mean
 from cellmri.evidence.provenance import Provenance
-from cellmri.knee.labeller import STATES, wide
+from cellmri.knee.reports.readings import STATES, wide
 
 # %% ../../../nbs/knee/08_labels/00_targets.ipynb #be7e1ad6
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,11 @@ unseen: >-
   nicht (mehr )?(sicher |eindeutig |durchgängig )?(nachweisbar|abgrenzbar|erkennbar|sichtbar|darstellbar|dargestellt|nachzuweisen|abzugrenzen|zu (erkennen|sehen)|ersichtlich|identifizierbar|fassbar),
   fehlende (darstellung|abgrenzbarkeit),
   nicht (mehr )?(sicher |eindeutig |durchgängig )?(zu )?(abgrenzen|nachweisen|erkennen|darstellen|verfolgen|verfolgbar|feststellen|feststellbar|festzustellen|darzustellen|belegen|auszumachen|detektierbar|evident|vorliegend|gesehen|erfassbar|objektivierbar)
-pseudo: ohne (kontrastmittel|km), nicht nur, nicht (wesentlich )?(dislozierte?[rsnm]?|verschobene?[rsnm]?)
+pseudo: >-
+  ohne (kontrastmittel|km), nicht nur, nicht (wesentlich )?(dislozierte?[rsnm]?|verschobene?[rsnm]?),
+  wenn nicht( gar| sogar)?,
+  (noch )?nicht (\w+ )?(rückgebildet|zurückgebildet|abgeheilt|verheilt|konsolidiert|rückläufig),
+  kein(e|en)? (rückbildung|rückgang|änderung|befundänderung|besserung|zunahme|abnahme) de[rs]
 hedge: >-
   verdacht, v\. ?a, verdächtig*, fraglich*, möglich*, eventuell*, evtl, suspekt*, vermutlich, könnte, dd,
   differen[tz]ialdiagnost*, unklar*, nicht (sicher )?auszuschließende*, zweifelhaft*
@@ -121,7 +125,7 @@ lateral: >-
   (?<=/)am
 patellofemoral: >-
   patella*, retropatellar*, femoro ?patellar*, patello ?femoral*, trochle*, kniescheibe*, *gleitlager*, *facette*
-both: beide[rn]? (menisk*|kompartiment*), femoro ?tibial*
+both: beide[rn]? (menisk*|kompartiment*), femoro ?tibial*, ft gelenk*
 everywhere: >-
   pangonarthrose, trikompartiment*, (alle[nr]?|drei|sämtliche[nr]?) (drei )?*kompartiment*, allseits, überall,
   allen (gelenk)?abschnitten
@@ -146,8 +150,11 @@ grade: grad(es)?, stadium, typ, gradig*
 abbreviation: bzw, evtl, ggf, li, re, bds, insb, einschl, sog, dd
 common: >-
   der, die, das, des, dem, den, ein, eine[smnr]?, im, in, am, an, zu[mr]?, von, vom, auf, für, nach, sich, es, als,
-  knie*, rechte?[sn]?, linke?[sn]?, links, mrt, gelenk*, fasern, *horn*, signal*, nachweis, hinweise?, anhalt, zeichen,
-  darstellung, beide, verlauf, übrige*, femoral*, tibial*, schmerz*, intraartikulär*
+  knie*, rechte?[sn]?, linke?[sn]?, links, mrt, gelenk*, fasern, *horn*, signal*, nachweis, hinweise?, anhalt,
+  zeichen, darstellung, beide, verlauf, übrige*, femoral*, tibial*, schmerz*, intraartikulär*, anteil*, drittel*,
+  abschnitt*, bereich*, rand*, *fläche*, ansatz*, ursprung*, übergang*, *bündel*, wand, größe, form, korpus, corpus,
+  pars, intermedia, wurzel*, proximal*, distal*, mittler*, ober(e|en), unter(e|en), radiär*, vertikal*, horizontal*,
+  komplex*, substanz
 anterior: vordere[sn]?
 posterior: hintere[sn]?
 complaint: >-
@@ -156,3 +163,17 @@ fibres: >-
   *fasern
 artefact: >-
   *artefakt*
+advice: >-
+  empfehl*, ^(falls|sollte|sollten|wenn(?!\snicht)),
+  bei (\w+ )?(persistierend|anhaltend|fortbestehend|weiterbestehend)*, zum ausschluss, risiko (für|eine[rs])
+disclaimer: (kann|können) ~ (übersehen werden|entgehen|okkult)
+relative: mutter, vater, bruder, schwester, familienanamnese*
+history: (genähte|refixierte|versorgte)* ~ *(riss|ruptur)*, anamnestisch
+former: erstere[srn]?
+latter: letztere[srn]?
+answer: ja, nein, kein(e|er|s)?, negativ, positiv, vorhanden
+of: des, der, von, vom, im, am
+grammar: die, das, dem, den, ein, eine[smnr]?, in, an, zu[mr]?, auf, für
+anaphor: diese[rs]?, er, sie, seine[rs]?, ihre[rs]?
+anatomy: >-
+  lunge*, pleura*, herz*, mediastin*, thorax, leber, milz, nieren?, gehirn, wirbel*, bandscheibe*, schulter*, hüft*

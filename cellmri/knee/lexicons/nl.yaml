@@ -13,7 +13,9 @@ unseen: >-
   afwezig, ontbreekt,
   niet (meer )?(goed |duidelijk )?(zichtbaar|aantoonbaar|aangetoond|herkenbaar|afgrensbaar|gezien|waargenomen|gevisualiseerd|te (zien|herkennen|vervolgen|volgen|identificeren)|af te grenzen),
   niet (meer )?(goed |duidelijk )?(te (onderscheiden|visualiseren|detecteren|vinden|weerhouden)|weerhouden|waarneembaar|vastgesteld|gevonden|afgebeeld|identificeerbaar)
-pseudo: zonder contrast, niet alleen, niet (gedisloceerde?|verplaatste?)
+pseudo: >-
+  zonder contrast, niet alleen, niet (gedisloceerde?|verplaatste?), zo niet,
+  niet (\w+ )?(verdwenen|geresorbeerd|afgenomen|genezen|geconsolideerd), geen (afname|verandering|toename) van
 hedge: >-
   mogelijke?, verdenking, verdachte?, vermoeden, twijfel*, dubieu*, eventue*, suspecte?, suggestie*, zou, kan passen,
   misschien, dd, wellicht, onzeker*
@@ -125,8 +127,10 @@ grade: graad, stadium, type, graads
 abbreviation: evt, re, li, bdz, dd, mn, tpv
 common: >-
   de, het, een, van, in, op, aan, ter, te, voor, naar, tot, door, die, dat, knie*, rechter*, linker*, rechts, links,
-  mri, gewricht*, vezels, *hoorn, signaal*, aanwijzing*, tekenen, aspect, beide, overige, hoogte, plaatse, hoeveelheid,
-  vocht, pijn, beeld, onderzoek
+  mri, gewricht*, vezels, *hoorn, signaal*, aanwijzing*, tekenen, aspect, beide, overige, hoogte, plaatse,
+  hoeveelheid, vocht, pijn, beeld, onderzoek, deel, gedeelte, derde, gebied, rand, *oppervlak, aanhechting, insertie,
+  origo, overgang, bundel, wand, grootte, vorm, corpus, wortel, proximale?, distale?, middelste, radiaire?,
+  verticale?, horizontale?, complexe?
 anterior: voorste
 posterior: achterste
 complaint: >-
@@ -134,3 +138,16 @@ complaint: >-
 fibres: vezels
 artefact: >-
   *artefact*
+advice: >-
+  advies, (adviseer|geadviseerd|aanbevolen), ^(indien|mocht|mochten), bij (aanhoudende|persisterende),
+  ter uitsluiting, risico op
+disclaimer: (kan|kunnen) ~ (gemist|occult)
+relative: moeder, vader, broer, zus, familieanamnese
+history: voorgeschiedenis van, gehechte ~ *(scheur|ruptuur)
+former: eerstgenoemde
+latter: laatstgenoemde
+answer: ja, nee, geen, negatief, positief, aanwezig, afwezig
+of: van, in
+grammar: de, het, een, op, aan, ter, te, voor, naar, tot
+anaphor: deze, dit
+anatomy: long(en)?, pleura*, hart, mediastin*, thorax, lever, milt, nier(en)?, hersen*, wervel*, schouder, heup

@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from cellmri.app.commands.options import EXISTING, NEW, findings_option, options, recipe_options, refuse_overwriting
+from cellmri.app.commands.options import EXISTING, NEW, findings_option, options, recipe_options
 
 # %% [markdown]
 # ## The model reader's options
@@ -44,7 +44,7 @@ def _count(name: str, default: int, about: str, least: int = 1) -> Any:
 _PROTOCOLS = click.Choice(["report", "images", "key-slices", "verify", "review"])
 _EVIDENCE = click.Choice(["montages", "packets", "viewer"])
 _model_options = options(
-    click.option("--endpoint", "url", default="", metavar="URL", help="An OpenAI-compatible address. No default."),
+    click.option("--endpoint", default="", metavar="URL", help="An OpenAI-compatible address. No default."),
     click.option("--model", default="", metavar="NAME", help="A model that the endpoint serves."),
     click.option("--key-variable", default="OPENAI_API_KEY", show_default=True, metavar="NAME", help="Holds the key."),
     click.option("--param", "parameters", multiple=True, callback=_parameters, metavar="KEY=VALUE", help="Sent as is."),
@@ -60,105 +60,40 @@ _model_options = options(
     _count("--timeout", 600, "Seconds to wait for a reply."),
     click.option("--log", type=NEW, metavar="FILE.jsonl", help="Replies, reused by reruns. Default: beside --out."),
     click.option("--controls", type=click.IntRange(1), metavar="N", help="Read only N studies, under each control."),
+    click.option("--unsure-only", is_flag=True, help="Read by rule, and send only what the rules are unsure of."),
     click.option("--dry-run", is_flag=True, help="Estimate the calls and tokens. Sends nothing."),
     click.option("--price", type=(float, float), metavar="IN OUT", help="Of a million input and output tokens."),
 )
 
 # %% [markdown]
-# A model costs money, so there are two steps before a full run. `--dry-run` counts the calls and tokens still to do, and sends nothing. `--controls`
-# reads [a pilot](../../knee/07_llm/03_labeller.ipynb) under each control. Every reply goes to one log, so the full run, or one that resumes, does not pay
-# for it again.
-
-
-# %%
-#| exporti
-def _read_with_model(reports: Any, source: Path, out: Path, findings: Any, given: dict[str, Any]) -> Any:
-    """The readings; or None after a dry run."""
-    from cellmri.base.tables import write_table
-    from cellmri.knee.dicom import read_studies
-    from cellmri.knee.llm.client import Endpoint, Usage
-    from cellmri.knee.llm.labeller import ModelReader, estimate_controls, estimate_usage, read_with_model, run_controls
-
-    def account(heading: str, usage: Usage) -> None:
-        cost = f" Cost: {usage.cost(*given['price']):,.4f}." if given["price"] else ""
-        click.echo(f"{heading} {usage}.{cost}")
-
-    connection = {key: given[key] for key in ("url", "model", "key_variable", "parameters", "concurrency", "retries")}
-    way = {key: given[key] for key in ("protocol", "evidence", "corrections", "calls", "sheets", "tile_pixels")}
-    reader = ModelReader(Endpoint(**connection, timeout_s=given["timeout"]), findings=findings, **way)
-    images = given["images"] or source.parent / "train_series"
-    studies = read_studies(images).studies if reader.protocol != "report" and images.exists() else []
-    log, sample = given["log"] or out.with_suffix(".log.jsonl"), given["controls"]
-    if given["dry_run"]:
-        pilot = sample and estimate_controls(reports, reader, log, studies=studies, sample=sample)
-        account("Nothing was sent. Still to do: about", pilot or estimate_usage(reports, reader, log, studies=studies))
-        return None
-    if sample:
-        controls = run_controls(reports, reader, log, studies=studies, sample=sample)
-        click.echo(f"Mean change of probability under each control:\n{controls.changes.round(3).to_string()}\n")
-        write_table(controls.readings, out.with_suffix(".controls.csv"))
-        account("Used:", controls.usage)
-        return controls.readings.query("arm == 'main'").drop(columns="arm")
-    result = read_with_model(reports, reader, log, studies=studies)
-    if studies:
-        write_table(result.citations, out.with_suffix(".citations.csv"))
-    account("Used:", result.usage)
-    return result.readings
-
-
-# %% [markdown]
 # ## Reading
+#
+# Only the options that were typed are passed on, so that the function can refuse a model's option when no model is named.
 
 
 # %%
 #| exporti
-def _chosen_reader(reader: str | None, given: dict[str, Any]) -> str:
-    """Naming an endpoint chooses the model reader. Its options are refused with any other, rather than ignored."""
-    reader, context = reader or ("model" if given["url"] else "rules"), click.get_current_context()
-    for option in context.command.params if reader != "model" else ():
-        if option.name in given and context.get_parameter_source(option.name) != click.core.ParameterSource.DEFAULT:
-            raise click.UsageError(f"{option.opts[0]} is for the model reader. Add --reader model and --endpoint URL.")
-    return reader
-
-
 @click.command("read")
-@click.argument("source", type=EXISTING, metavar="REPORTS")
+@click.argument("reports", type=EXISTING)
 @click.option("--out", type=NEW, required=True, metavar="FILE.csv", help="A row for each study and finding.")
 @click.option("--reader", metavar="NAME", help="rules (offline, the default), model, or file.py:function.")
 @findings_option
+@click.option("--checked", type=EXISTING, metavar="FILE", help="Corrections. Default: NAME.corrections.csv by --out.")
+@click.option("--expert", type=EXISTING, metavar="FILE", help="Labels to score on. Default: any beside the reports.")
 @click.option("--id-column", metavar="NAME", help="Default: StudyInstanceUID, study, id or the first.")
 @click.option("--text-column", metavar="NAME", help="Default: Report.")
 @click.option("--language", metavar="CODE", help="For the rules: of every report. Default: detected for each.")
 @_model_options
-def _read(source: Path, out: Path, reader: str | None, findings: Path | None, **given: Any) -> None:
+def _read(**given: Any) -> None:
     """Give each finding's state, probability and evidence. REPORTS is a table, or a competition folder.
 
-    The rules read English, Spanish, Turkish, Croatian, Greek, German, Bulgarian, Dutch and French.
+    Beside --out go a page with the evidence marked, unsure readings first, and a table for corrections that every rerun
+    keeps. The rules read English, Spanish, Turkish, Croatian, Greek, German, Bulgarian, Dutch and French.
     """
-    from cellmri.base.errors import InputError
-    from cellmri.base.plugins import named_function
-    from cellmri.base.tables import write_table
-    from cellmri.knee import labeller as reading
-    from cellmri.knee.findings import load_findings
+    from cellmri.knee.labeller import read_reports
 
-    source, rubric = source / "train.csv" if source.is_dir() else source, load_findings(findings)
-    reports = reading.read_reports(source, given.pop("id_column"), given.pop("text_column"))
-    language, reader = given.pop("language"), _chosen_reader(reader, given)
-    refuse_overwriting(out, source, findings, given["log"])
-    if out.is_dir():
-        raise click.UsageError(f"--out {out} is a folder. Name a file.")
-    if reader == "rules":
-        readings = reading.read_with_rules(reports, rubric, language)
-    elif reader != "model":
-        function = named_function(reader, {"rules": print, "model": print}, "reader")
-        readings = reading.read_with_function(reports, function, rubric)
-    elif (readings := _read_with_model(reports, source, out, rubric, given)) is None:
-        return
-    write_table(readings, out)
-    reading.warn_of_failures(readings)
-    click.echo(f"{reading.state_counts(readings).rename_axis(None).to_string()}\nWrote {out}")
-    if reader != "rules" and (readings["state"] == "failed").all():
-        raise InputError(f"Every reading failed. The causes are in the evidence column of {out}.")
+    source, default = click.get_current_context().get_parameter_source, click.core.ParameterSource.DEFAULT
+    click.echo(read_reports(**{name: value for name, value in given.items() if source(name) != default}))
 
 
 # %% [markdown]

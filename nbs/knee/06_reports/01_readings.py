@@ -1,5 +1,17 @@
 # %% [markdown]
 # # A table of readings
+#
+# Every reader, whether of rules or a model, turns reports into *readings*: one row for each study and finding, with a state, a probability and the words
+# that it rests on. Later steps treat the six states differently.
+#
+# | State | The report says that the finding is… |
+# |---|---|
+# | `positive` | present, and over the rubric's threshold |
+# | `mild` | present, but under it |
+# | `uncertain` | possible |
+# | `negative` | absent |
+# | `unmentioned` | (nothing) |
+# | `failed` | (we could not read it) |
 
 # %%
 #| default_exp knee.reports.readings
@@ -13,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cellmri.base.errors import warn
+from cellmri.base.errors import first_few, warn
 from cellmri.base.tables import name_key, numbers, read_table, refuse_rows
 from cellmri.evidence.predictions import counted
 
@@ -22,20 +34,21 @@ COLUMNS = ("study", "finding", "state", "probability", "evidence")
 
 
 # %%
-#| export
+#| exporti
 class Reading(NamedTuple):
     """What a reader made of one finding. The probability is NaN, and the evidence is the cause, if it failed."""
 
     state: str
     probability: float
     evidence: str
+    doubt: str = ""  # why the parse may be wrong
 
 
 # %%
 #| exporti
 def as_table(readings: Mapping[str, Mapping[str, Reading]]) -> pd.DataFrame:
     rows = [(study, finding, *reading) for study, own in readings.items() for finding, reading in own.items()]
-    return pd.DataFrame(rows, columns=list(COLUMNS))
+    return pd.DataFrame(rows, columns=[*COLUMNS, "doubt"])
 
 
 def wide(readings: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -51,6 +64,17 @@ def warn_of_failures(readings: pd.DataFrame) -> None:
         warn(f"Readings failed for {counted(studies, 'report')}, and teach nothing. {cause}")
 
 
+# %% [markdown]
+# ## Reading it back
+#
+# People correct such tables by hand, and mostly they change the state and leave the probability. Since training uses the probability, that would undo the
+# correction in silence. So where the two contradict each other, the state wins.
+
+# %%
+#| exporti
+CERTAIN = {"positive": 0.98, "mild": 0.2, "uncertain": 0.5, "negative": 0.02, "unmentioned": 0.06, "failed": np.nan}
+
+
 def load_readings(path: str | Path) -> pd.DataFrame:
     """A table that `knee read` wrote, or that someone has corrected since."""
     table = read_table(path, COLUMNS[:4], COLUMNS[4:])
@@ -61,7 +85,13 @@ def load_readings(path: str | Path) -> pd.DataFrame:
     refuse_rows(table, "finding", table.duplicated(["study", "finding"]), "given once for each study")
     failed = (table["state"] == "failed").to_numpy()
     refuse_rows(table, "probability", ~failed & ~((probability >= 0) & (probability <= 1)), "from 0 to 1")
-    table = table.assign(probability=np.where(failed, np.nan, probability))
+    denied = table["state"].isin(["negative", "unmentioned"])
+    edited = ((table["state"] == "positive") & (probability < 0.5)) | (denied & (probability > 0.5))
+    if edited.any():
+        warn(
+            f"{path}: in row {first_few(table.index[edited])} the probability contradicts the state, which is followed."
+        )
+    table = table.assign(probability=np.where(failed | edited, table["state"].map(CERTAIN), probability))
     return table.reindex(columns=list(COLUMNS), fill_value="").reset_index(drop=True)
 
 
@@ -78,3 +108,15 @@ def state_counts(readings: pd.DataFrame, by: "pd.Series[str] | None" = None) -> 
     groups = readings["finding"] if by is None else readings["study"].map(by).replace("", None).fillna("unknown")
     counts = pd.crosstab(groups.rename("finding" if by is None else by.name), readings["state"].rename(None))
     return counts.reindex(index=groups.unique(), columns=list(STATES), fill_value=0).rename_axis(columns=None)
+
+
+# %%
+readings = as_table(
+    {
+        "a": {"Effusion": Reading("mild", 0.23, "Small effusion."), "ACL": Reading("unmentioned", 0.06, "")},
+        "b": {"Effusion": Reading("negative", 0.04, "Kein Erguss."), "ACL": Reading("negative", 0.04, "VKB intakt.")},
+    }
+)
+counts = state_counts(readings, pd.Series({"a": "en", "b": "de"}, name="language"))
+assert counts.loc["de", "negative"] == 2 and wide(readings, "state").loc["a", "Effusion"] == "mild"
+counts

@@ -22,7 +22,7 @@ from pydantic import Field
 
 from cellmri.base.errors import InputError, did_you_mean
 from cellmri.evidence.provenance import Provenance
-from cellmri.knee.labeller import STATES, wide
+from cellmri.knee.reports.readings import STATES, wide
 
 
 # %%
@@ -112,7 +112,7 @@ def to_targets(readings: pd.DataFrame, states: StateMap | None = None) -> Target
 # %%
 import numpy as np
 
-from cellmri.knee.labeller import read_with_rules
+from cellmri.knee.reports.rules import read_with_rules
 
 reports = pd.Series({"a": "Small effusion. ACL tear.", "b": "No effusion.", "c": ""})
 graded = to_targets(read_with_rules(reports)).select(reports.index, ["ACL", "Effusion"])

@@ -4,6 +4,10 @@
 # AUC cares only about the order of a table's values. Training cares about the values themselves, because the gradient of the loss at a logit is
 # $p - q$: to a student that says 0.8, targets of 0.55 and 0.95 give opposite orders. A small panel of expert reads is too little to train on, but
 # enough to tell what the report's words are worth. Four methods use it, and each keeps the order of what it moves.
+#
+# A panel of eight is also enough to do harm. If none of its twelve denied findings happens to be real, a fitted rate of zero makes every missed finding
+# infinitely surprising. So each method starts from the belief that the reader is right as it is, and moves only as far as the evidence carries it. One
+# setting, `strength`, is the weight of that belief, counted in expert cases at even odds. With no experts nothing moves.
 
 # %%
 #| default_exp knee.labels.calibration
@@ -49,91 +53,102 @@ def cells_of(targets: Targets, expert: pd.DataFrame | None = None) -> pd.DataFra
 
 
 # %% [markdown]
-# ## Temperature and prevalence
+# ## A shift with a prior
 #
-# The simplest map has one number, $q' = \sigma(a \operatorname{logit} q)$, chosen for the least log loss. It softens an overconfident reader.
+# Most of the work is done by adding a shift $\delta$ to some logits $l_i$. Its prior is normal around 0, with the precision $\kappa/4$ that $\kappa$
+# cases at even odds would give. The most probable shift is then where the experts' surplus of positives balances the pull of the prior:
 #
-# Reports also miss some findings more than others. So the second map adds a shift $\delta$ to each finding's logits, until the mean over the expert
-# cases is the experts' own rate. One imaginary case that agrees with the reader keeps that rate off 0 and 1.
+# $$\sum_i \bigl(y_i - \sigma(l_i + \delta)\bigr) = \frac{\kappa}{4}\,\delta$$
+#
+# A prior on the logit, unlike one on the rate, is firmest where it matters. Twenty negatives say little about a rate of 4%, and move it little.
 
 
 # %%
 #| exporti
-def _fit_temperature(cells: pd.DataFrame) -> pd.DataFrame:
+def _shift(logits: Floats, expert: Any, strength: float) -> float:
+    precision, positives = max(strength, 0.01) / 4, float(np.sum(expert))
+    return float(
+        brentq(lambda shift: positives - expit(logits + shift).sum() - precision * shift, -1e9, 1e9, maxiter=500)
+    )
+
+
+# %%
+rates = {cases: expit(logit(0.04) + _shift(np.full(cases, logit(0.04)), 0, 15)) for cases in (0, 20, 200, 2000)}
+assert np.isclose(rates[0], 0.04) and rates[20] > 0.03 and rates[2000] < 0.005
+pd.Series(rates, name="a rate of 4%, after this many negatives and no positive").round(4)
+
+# %% [markdown]
+# ## Temperature and prevalence
+#
+# The simplest map has one number, $q' = \sigma(a \operatorname{logit} q)$, chosen for the least log loss with a prior around $a = 1$. It softens an
+# overconfident reader. Reports also miss some findings more than others, so the second map gives each finding a shift of its own.
+
+
+# %%
+#| exporti
+def _fit_temperature(cells: pd.DataFrame, strength: float) -> pd.DataFrame:
     read = cells.dropna()
     logits, expert = _logit(read["value"]), read["expert"].to_numpy()
-    best = minimize_scalar(lambda a: np.mean(np.logaddexp(0, a * logits) - expert * a * logits), bounds=(0.05, 4))
-    return pd.DataFrame({"finding": cells["finding"].unique(), "slope": best.x})
+
+    def loss(slope: float) -> float:
+        return float(
+            np.sum(np.logaddexp(0, slope * logits) - expert * slope * logits) + strength / 2 * np.log(slope) ** 2
+        )
+
+    return pd.DataFrame({"finding": cells["finding"].unique(), "slope": minimize_scalar(loss, bounds=(0.05, 4)).x})
 
 
-def _shift_to(values: Any, mean: float) -> float:
-    """The shift of the logits that brings the mean of `values` to `mean`."""
-    logits, mean = _logit(values), float(np.clip(mean, 1e-3, 1 - 1e-3))
-    return float(brentq(lambda shift: expit(logits + shift).mean() - mean, -20, 20))
-
-
-def _fit_prevalence(cells: pd.DataFrame) -> pd.DataFrame:
-    rows = []
-    for finding, own in cells.dropna().groupby("finding", sort=False):
-        rate = (own["expert"].sum() + own["value"].mean()) / (len(own) + 1)
-        rows.append({"finding": finding, "cases": len(own), "rate": rate, "shift": _shift_to(own["value"], rate)})
-    return pd.DataFrame(rows)
+def _fit_prevalence(cells: pd.DataFrame, strength: float) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"finding": finding, "cases": len(own), "shift": _shift(_logit(own["value"]), own["expert"], strength)}
+        for finding, own in cells.dropna().groupby("finding", sort=False)
+    )
 
 
 # %% [markdown]
 # ## Report groups
 #
 # Neither map can tell a hedged tear from a small effusion that happened to get the same value. Their *states* can. But nine expert cases cannot say
-# how often "small effusion" means effusion. So the rate of finding $c$ in group $g$ is pulled toward the group's rate over all findings, as if
-# $\kappa = 15$ more cases had been read:
+# how often "small effusion" means effusion. So each state $g$ first gets one shift from all findings together, and each finding $c$ adds its own on top
+# of that:
 #
-# $$\hat\pi_{c,g} = \frac{k_{c,g} + \kappa\,\pi_g}{n_{c,g} + \kappa}$$
+# $$\operatorname{logit} q' = \operatorname{logit} q + \delta_g + \delta_{c,g}$$
 #
-# The group's logits are then shifted until their mean is that rate, and no value may move by more than a cap. A shift keeps the order within the
-# group, which setting them all to $\hat\pi$ would lose. A group with under five expert cells over all findings has no pooled rate worth the name, and
-# is left alone.
-
-
-# %%
-#| export
-def shrunk_rate(positives: float, cases: float, pooled: float, strength: float = 15) -> float:
-    """The expert-positive rate of one finding in one report group, pulled toward the group's pooled rate."""
-    return (positives + strength * pooled) / (cases + strength) if cases + strength else pooled
+# A finding that no expert has read thus follows the others. A shift keeps the order within its group, which setting the whole group to one rate would
+# lose. And no value may move by more than a cap.
 
 
 # %%
 #| exporti
 def _fit_groups(cells: pd.DataFrame, strength: float) -> pd.DataFrame:
-    answers = cells.groupby("state")["expert"]
-    pooled, rows = answers.mean()[answers.count() >= 5], []
-    for (finding, state), own in cells[cells["state"].isin(pooled.index)].groupby(["finding", "state"], sort=False):
-        positives, cases = own["expert"].sum(), own["expert"].count()
-        rate = shrunk_rate(positives, cases, pooled[state], strength)
-        counts = {"finding": finding, "state": state, "positives": positives, "cases": cases}
-        rows.append(counts | {"before": own["value"].mean(), "rate": rate, "shift": _shift_to(own["value"], rate)})
-    return pd.DataFrame(rows, columns=["finding", "state", "positives", "cases", "before", "rate", "shift"])
+    rows = []
+    for state, group in cells.groupby("state", sort=False):
+        pooled = _shift(_logit(group.dropna()["value"]), group["expert"], strength)
+        for finding, own in group.groupby("finding", sort=False):
+            shift = pooled + _shift(_logit(own.dropna()["value"]) + pooled, own["expert"], strength)
+            counts = {"positives": own["expert"].sum(), "cases": own["expert"].count()}
+            rows.append({"finding": finding, "state": state, **counts, "shift": shift})
+    return pd.DataFrame(rows)
 
-
-# %%
-assert shrunk_rate(0, 0, pooled=0.25) == 0.25
-assert round(shrunk_rate(900, 1000, pooled=0.25), 2) == 0.89
 
 # %% [markdown]
 # ## Isotonic
 #
-# With hundreds of expert cases, each finding can have the best rising curve there is. With dozens it overfits, and its flat steps tie values that
-# differed. A finding whose expert cases are all of one class is left alone.
+# With hundreds of expert cases, each finding can have the best rising curve there is. With dozens that curve overfits, and its flat steps tie values that
+# differed. So it is averaged with the values as they were, and counts for half once there are $4\kappa$ cases. A finding whose expert cases are all of
+# one class is left alone.
 
 
 # %%
 #| exporti
-def _fit_isotonic(cells: pd.DataFrame) -> pd.DataFrame:
-    curves = [pd.DataFrame(columns=["finding", "value", "rate"])]
+def _fit_isotonic(cells: pd.DataFrame, strength: float) -> pd.DataFrame:
+    curves = [pd.DataFrame(columns=["finding", "value", "rate", "share"])]
     for finding, own in cells.dropna().groupby("finding", sort=False):
         if own["expert"].nunique() > 1:
             steps = own.groupby("value")["expert"].agg(["mean", "size"])
-            rate = np.clip(isotonic_regression(steps["mean"], weights=steps["size"]).x, 0.01, 0.99)
-            curves.append(pd.DataFrame({"finding": finding, "value": steps.index, "rate": rate}))
+            rate = np.clip(isotonic_regression(steps["mean"], weights=steps["size"]).x, 0.001, 0.999)
+            share = len(own) / (len(own) + 4 * strength)
+            curves.append(pd.DataFrame({"finding": finding, "value": steps.index, "rate": rate, "share": share}))
     return pd.concat(curves[1:] or curves, ignore_index=True)
 
 
@@ -171,9 +186,9 @@ class Calibration:
         )
 
     def _move(self, values: Floats, fitted: pd.DataFrame) -> Floats:
-        if self.method == "isotonic":
-            return np.asarray(np.interp(values, fitted["value"], fitted["rate"]))
         row = fitted.iloc[0]
+        if self.method == "isotonic":
+            return np.asarray(values + row["share"] * (np.interp(values, fitted["value"], fitted["rate"]) - values))
         moved = expit(row.get("slope", 1) * _logit(values) + row.get("shift", 0))
         return np.asarray(np.clip(moved, values - self.cap, values + self.cap) if self.method == "groups" else moved)
 
@@ -188,10 +203,10 @@ def fit_calibration(
     dataset: str = "",
 ) -> Calibration:
     """Fit on the expert labels of the studies in `targets`. `cases` gives each `study` its patient, for the provenance."""
-    fits: Mapping[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
+    fits: Mapping[str, Callable[[pd.DataFrame, float], pd.DataFrame]] = {
         "temperature": _fit_temperature,
         "prevalence": _fit_prevalence,
-        "groups": lambda cells: _fit_groups(cells, strength),
+        "groups": _fit_groups,
         "isotonic": _fit_isotonic,
     }
     if method not in fits:
@@ -203,7 +218,7 @@ def fit_calibration(
         )
     exposed = pd.DataFrame({"study": seen}) if cases is None else cases[cases["study"].isin(seen)]
     provenance = Provenance(f"{method} calibration", (Exposure.to(exposed, "calibration", dataset, "expert"),))
-    return Calibration(method, fits[method](cells), cap, provenance)
+    return Calibration(method, fits[method](cells, strength), cap, provenance)
 
 
 # %% [markdown]

@@ -17,7 +17,11 @@ unseen: >-
   ausentes?,
   no (se )?(logra |consigue |puede )?(observ|visualiz|identific|apreci|evidenci|detect|reconoc|objetiv|demuestr|delimit|defin|distingu)*,
   no se ven?, no (es |son )?visibles?, falta de visualización, (ausencia de|no) visualización
-pseudo: sin embargo, no obstante, no s[oó]lo, sin contraste, sin cambios (en|del?|respecto)
+pseudo: >-
+  sin embargo, no obstante, no s[oó]lo, sin contraste, sin cambios (en|del?|respecto),
+  si no(?=\s(total|complet|grave|sever|gran)),
+  no (se )?(ha|han) (resuelto|desaparecido|consolidado|disminuido|mejorado|cambiado),
+  sin (resolución|mejoría|disminución) del?, no resuelt[oa]s?
 hedge: >-
   posibles?, posiblemente, posibilidad, sospech*, dudos[oa]s?, dudas?, podrían?, pudiera,
   puede(n)? (corresponder|representar|tratarse), sugestiv*, sugerente*, sugier*,
@@ -49,7 +53,8 @@ mcl: >-
   ligamento (medial|interno)
 ligaments: ligamentos, estructuras ligament*, ligamentos[oa]s?, ligamentari*
 meniscus: >-
-  meniscos?, meniscal(es)?, meniscopatía, mi(?=\s?[:/]), (?<=del\s)mi, me(?=\s?[:/]), (?<=del\s)me, (?<=/)me, meniscosis
+  meniscos?, meniscal(es)?, meniscopatía, mi(?=\s?[:/]), (?<=del\s)mi, me(?=\s?[:/]), (?<=del\s)me, (?<=/)me,
+  meniscosis, raíz (posterior |anterior )?(interna|externa|medial|lateral)
 cartilage: cartílagos?, cartilagin*, (osteo)?condral(es)?, espacios? articular(es)?, interlínea
 marrow: médula( ósea)?, medular, subcondral(es)?, trabecular, esponjosa
 bone: óse[oa]s?, huesos?
@@ -68,12 +73,12 @@ place: >-
 effusion: >-
   derrames?, (lipo)?hemartros*, hidrartros*, líquido (libre )?((intra)? ?articular|sinovial), efusión,
   líquido ~ ~ (articulación|articular|supra ?(r?rotulian|patelar)*|subcuadricipital), (abundante|escaso) líquido,
-  ^líquido(?=\s?:\s?\w+(\s\w+)?\W?$),
-  ^(articulación|cavidad articular)\s?: ~ ~ líquido(?!\s(en|alrededor)\b),
-  distensión líquida ~ (articular|articulación|supra ?(r?rotulian|patelar)*|subcuadricipital)
+  ^líquido(?=\s?:\s?\w+(\s\w+)?\W?$), ^(articulación|cavidad articular)\s?: ~ ~ líquido(?!\s(en|alrededor)\b),
+  distensión líquida ~ (articular|articulación|supra ?(r?rotulian|patelar)*|subcuadricipital),
+  (volumen|cantidad) de líquido(?!\s(en|alrededor|peri))
 synovitis: sinovitis, pannus, sinoviti*
 baker: quistes? de baker, quistes? (sinovial )?poplíteos?, bursa (del )?gastrocnemio ~ semimembranos*
-contusion: contusi(ón|ones), contusiv*, contusional*, microfracturas?( trabecular*)?
+contusion: contusi(ón|ones), contusiv*, contusional*, microfracturas?( trabecular*)?, post? ?contusi*
 fracture: >-
   fracturas?, fracturad*, fracturari*, (disrupción|interrupción|rotura) (de la )?cortical, avulsión ósea, segond,
   trazo fracturario, hundimiento, arrancamiento óseo, fisura ósea
@@ -96,7 +101,7 @@ degeneration: >-
   degenera*, mucoide, mixoide, meniscosis, hiperintens*, hiperseñal,
   (aumento|alteración|alteraciones|cambios?|incremento) (de|en) (la )?(intensidad de )?señal,
   señal (aumentada|intrasustancia|intrameniscal|heterogénea|alterada|lineal), extru*, cicatri*, mixoide*, mucoide*,
-  señal (intra|lineal|globular)*, ^señal(?=\sen\b), heterogéne*
+  señal (intra|lineal|globular)*, ^señal(?=\sen\b), heterogéne*, cambios? intrasustancia*
 loss: >-
   pérdida, adelgaza*, defectos?, fisur*, [uú]lcera*, erosi*, desgaste, irregular*, fibrilación, reblandecimiento,
   pinzamiento, disminución, estrechamiento, cambios degenerativos, adelgazad*, reducci*, reducid*, disminuid*,
@@ -141,9 +146,29 @@ common: >-
   el, la, los, las, un, una, de, del, en, a, al, por, para, su, sus, se, que, rodilla, derech[oa], izquierd[oa], rm,
   resonancia, articular, articulación, ligamento, fibras, cuerno, asta, cuerpo, raíz, anterior, posterior, femoral,
   tibial, señal, signos, evidencia, imagen, imágenes, ambos, resto, morfología, grosor, espesor, cantidad, cuantía,
-  dolor, estudio, nivel, horizontal, trazo, línea, dos
+  dolor, estudio, nivel, horizontal, trazo, línea, dos, porci(ón|ones), tercio, segmento, zona, regi(ón|ones),
+  bordes?, m[aá]rgen*, superficies?, inserci(ón|ones), origen, uni(ón|ones), haz, fascículos?, pared*, tamaño, forma,
+  proximal, distal, medio, superior, inferior, radial, vertical, oblicu[oa], longitudinal, complej[oa], aspecto,
+  cuernos, sustancia, mismo
 anterior: anterior
 posterior: posterior
 complaint: >-
   dolor*, gonalgia, traumatismo, caída, torsión, accidente, bloqueos?, inestabilidad, años, paciente, golpe, fútbol
 fibres: fibras
+advice: >-
+  (se )?(recomienda|aconseja)*, se sugiere (realizar|complet|control|correl|tc|rm)*,
+  ^si(?=\s(persist|exist|hay|se\s|la\s|el\s|contin)), en caso de, riesgo de, para (descartar|excluir|valorar|evaluar)
+disclaimer: pueden? (pasar (desapercibid|inadvertid)*|no ser visibles?)
+relative: madre, padre, herman[oa]s?, abuel[oa]s?, antecedentes familiares
+history: >-
+  antecedentes? de, (rotura|desgarro) ~ ~ (reparad|suturad|intervenid)*,
+  (sutura|reparación|plastia) (de|por) ~ (rotura|desgarro)
+former: (el|la) primer[oa](?=\s(est|es\b|pres|mues|con\b))
+latter: (el|la) segund[oa](?=\s(est|es\b|pres|mues|con\b|íntegr|normal|rot)), est[ea] últim[oa]
+answer: sí, no, ninguno, ninguna, negativo, positivo, ausente, presente
+of: de, del, en
+grammar: el, la, los, las, un, una, a, al, por, para, se, su, que
+anaphor: su, sus, este, esta, es, mide
+anatomy: >-
+  pulm(ón|ones|onar*), pleura*, corazón, cardíac*, mediastin*, tórax, hígado, hepátic*, bazo, riñ(ón|ones), renal*,
+  cerebr*, columna, vertebra*, discos?, hombro, cadera

@@ -15,7 +15,10 @@ unseen: >-
   absente?s?,
   (non|pas|plus) (clairement |bien |été )?(visibles?|visualis*|vue?s?|individualis*|identifi*|retrouv*|objectiv*|décel*),
   absence de visualisation
-pseudo: sans injection, non seulement, pas de (modification|changement) (du|de la), non déplacée?s?
+pseudo: >-
+  sans injection, non seulement, pas de (modification|changement) (du|de la), non déplacée?s?, si ce n est,
+  (pas|non) (encore )?(résorbée?|régressé|disparu|consolidée?),
+  (pas|absence) de (régression|résorption|diminution) (du|de la|de l)
 hedge: >-
   possibles?, possiblement, suspect*, suspicion, douteu*, doute, pourrai(t|ent), pouvant, évoqu*, évocat*, éventuel*,
   équivoque, suggér*, incertain*,
@@ -127,9 +130,25 @@ grade: grades?, stades?, degré, type
 common: >-
   le, la, les, l, un, une, de, des, du, d, en, à, au, aux, dans, sur, par, pour, son, sa, ses, il, n, ne, qui, que,
   genou, droite?, gauche, irm, articulaire, ligament, fibres, corne, segment, antérieure?, postérieure?, fémorale?,
-  tibiale?, signal, signes?, aspect, deux, épaisseur, abondance, douleurs?, trait, intra, niveau, examen
+  tibiale?, signal, signes?, aspect, deux, épaisseur, abondance, douleurs?, trait, intra, niveau, examen, portion,
+  tiers, partie, zone, région, bords?, surfaces?, insertions?, jonction, faisceaux?, paroi, taille, forme, corps,
+  racine, cornes, moyen(ne)?, proximale?, distale?, supérieure?, inférieure?, radiaire, verticale?, horizontale?,
+  oblique, complexe, type
 anterior: antérieur
 posterior: postérieur
 complaint: >-
   douleurs?, gonalgies?, traumatisme, chute, torsion, accident, blocages?, instabilité, ans, patiente?, choc, ski
 fibres: fibres
+advice: (recommand|conseill)*, ^si(?!\sce), en cas d[e']?, risque d[e']?, (pour|afin d) (éliminer|exclure|rechercher)
+disclaimer: (peut|peuvent) (passer inaperçu*|être occultes?|ne pas être visibles?)
+relative: mère, père, frère, sœur, antécédents? familia*
+history: antécédents? d[e']?(?=\s?\w), (rupture|fissure|déchirure) ~ ~ (suturée|réparée|opérée)
+former: le premier(?=\s(est|présente))
+latter: ce dernier, cette dernière, le second(?=\s(est|présente|intact|normal))
+answer: oui, non, aucune?, négatif, positif, absente?, présente?
+of: de, du, des, d, dans
+grammar: le, la, les, l, un, une, à, au, aux, en, sur, par, pour, ne
+anaphor: il(?!\s(y|existe|n)), elle, son, sa, ses, celle ci, celui ci
+anatomy: >-
+  poumons?, pulmonaires?, pleura*, cœur, cardiaques?, médiastin*, thora*, foie, rate, reins?, cérébr*, rachis,
+  disques?, épaule, hanche

@@ -15,7 +15,9 @@ unseen: >-
   (nije|nisu) (jasno )?(vidljiv|prikazan|uočen|nađen|vizualiziran|detektiran)*,
   (se )?ne (se )?(može|mogu) (se )?(pratiti|prikazati|vidjeti|diferencirati|identificirati|razlučiti),
   (se )?ne (se )?(identificir|opaža|zamjećuj|bilježi|razluč|verificir|evidentir)*( se)?
-pseudo: bez kontrasta, ne samo, bez (pomaka|dislokacije)
+pseudo: >-
+  bez kontrasta, ne samo, bez (pomaka|dislokacije), ako ne( i)?, nije (se )?(regredira|povuka|nesta|zacijeli|sras)*,
+  bez (regresije|dinamike)
 hedge: >-
   moguć*, sumnj*, suspekt*, susp, možda, (mogl[aoi]|mogao) bi, može odgovarati, upit(an|na|no|ne), dvojben*,
   eventualn*, nejas*, sugerira*
@@ -125,3 +127,9 @@ complaint: >-
   bol(ovi|ova|nost)?, traum[ae], pad*, udar(ac|ca), nezgod*, nesreć*, blokad*, nestabilnost*, pacijent*, bolesni*,
   oticanje
 fibres: vlak*
+advice: preporuč*, savjetuj*, ^(ako(?!\sne)|ukoliko), u slučaju, radi isključenja, rizik (od|za)
+relative: majka, otac, brat, sestra, obiteljsk* anamnez*
+answer: da, ne, nema, negativno, pozitivno
+latter: potonj*
+grammar: u, na, od, do, za, po, iz
+anatomy: pluć*, pleur*, src[ea], medijastin*, jetr*, slezen*, bubre*, moz(ak|ga), kralje*, disk*, rame*, kuk*

@@ -13,7 +13,9 @@ tear: bucket handle, flap, ramp
 grade: >-
   grade, gr, icrs, outerbridge, stoller, kellgren lawrence, kl, noyes, modified outerbridge, lotysch, reicher, crues,
   ahlbäck
-abbreviation: lig, ligg, gr, st, dr, med, lat, ant, post, ca, cca, vs, approx, max, incl, dg, sy
+abbreviation: >-
+  lig, ligg, gr, st, dr, med, lat, ant, post, ca, cca, vs, approx, max, incl, dg, sy, mod(?<!:\smod),
+  neg(?=\.\s(for|f[uü]r|para|pour|voor)\b), ^neg
 meniscus: (?<![\d.])(?<!\d\s)mm(?!\)), lm
 medial: (?<![\d.])(?<!\d\s)mm(?!\)), med(?=\.?\s\w)
 lateral: lm, lat(?=\.?\s\w)
@@ -22,3 +24,6 @@ oedema: bme
 arthritis: kellgren( lawrence)?
 moderate: mod
 artefact: art[ei]fa[ck]t*, артефакт*
+negation: nil, neg, ø
+answer: nil
+common: xx+, _+

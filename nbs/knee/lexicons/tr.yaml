@@ -13,7 +13,10 @@ negation_after: >-
 unseen: >-
   (izlen|görül|seçil|gözlen|saptan|vizüalize edil|ayırt edil|takip edil)[ae]?m[ae](di|miş*|mekte*|makta*|z),
   (izlen|görül|seçil)e?m[iu]yor*
-pseudo: deplase olmayan, ayrışma göstermeyen, yer değiştirmemiş, kontrastsız
+pseudo: >-
+  deplase olmayan, ayrışma göstermeyen, yer değiştirmemiş, kontrastsız,
+  (gerileme|düzelme|iyileşme|kaybolma|kayna)m[ae](di|miş*|mekte*|makta*),
+  (değişiklik|gerileme) (izlenme|saptanma|görülme|yok)*
 hedge: şüpheli, kuşkulu, olası, belirsiz, kesin olmayan, tartışmalı
 hedge_after: >-
   şüphe*, kuşku*, olabil*, olasılı*, düşündür(en|mekte*|ür|dü|müştür|üyor),
@@ -112,3 +115,11 @@ anterior: ön
 posterior: arka
 complaint: ağrı*, travma*, düşme*, kaza*, kilitlenme*, şişli*, yaşında*, hasta(da|nın)?, şikayet*, darbe*
 fibres: lif*
+disclaimer: gözden kaç*
+advice: ^eğer
+relative: anne(si|sinde)?, baba(si|sinda)?, kardeş*, aile öykü*
+answer: evet, hayır, var, yok, negatif, pozitif
+latter: ikincisi
+former: ilki, birincisi
+anatomy: >-
+  akciğer*, plevra*, kalp, mediasten*, toraks*, karaciğer*, dalak*, böbrek*, beyin*, vertebra*, disk*, omuz*, kalça*

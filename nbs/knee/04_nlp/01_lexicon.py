@@ -2,8 +2,8 @@
 # # The words of a report
 #
 # Most knee studies come with no labels, only a report, in one of nine languages. Reading it starts with vocabulary. A *lexicon* is a
-# YAML file that lists, for each *concept* (`tear`, `medial`, `negation`), the *terms* that express it in one language. No other
-# code in the reader knows a word of any language.
+# YAML file that lists, for each *concept* (`tear`, `medial`, `negation`), the *terms* that express it in one language. The rules
+# that follow see only concepts.
 
 # %%
 #| default_exp knee.nlp.lexicon
@@ -12,8 +12,8 @@
 #| exporti
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from typing import NamedTuple
 import yaml
 
 from cellmri.base.errors import InputError, did_you_mean
+from cellmri.knee.nlp.markup import plain_text
 
 LANGUAGES = ("en", "es", "tr", "hr", "el", "de", "bg", "nl", "fr")
 
@@ -36,7 +37,9 @@ LANGUAGES = ("en", "es", "tr", "hr", "el", "de", "bg", "nl", "fr")
 #| exporti
 def fold(text: str) -> str:
     """Lower case without accents, so that every spelling of a word is the same."""
-    parts = re.split(r"(?<!\S)ή(?!\S)", unicodedata.normalize("NFC", text))
+    if text.isascii():
+        return text.lower().replace("`", "'")
+    parts = re.split(r"(?<!\S)[ήΉ](?!\S)", unicodedata.normalize("NFC", text))
     bare = (re.sub("[\u0300-\u036f\u00ad]", "", unicodedata.normalize("NFKD", part)) for part in parts)
     return "ή".join(part.casefold().translate(str.maketrans("ıđ’‘`–—‐", "id'''---")) for part in bare)
 
@@ -86,32 +89,24 @@ assert not _pattern(["tear"]).search("teardrop")
 
 # %%
 #| exporti
+_ALONE = (
+    "place internal degenerative fibres artefact grade complaint history bearing anatomy "  # of medicine
+    "verb of grammar opener anaphor answer modifier participle standing located likewise abbreviation common"  # of grammar
+)
 FAMILIES = {
     "heading": "referral findings impression",
-    "cue": "negation without negation_after unseen pseudo hedge hedge_after likely question",
+    "cue": "negation without negation_after unseen pseudo hedge hedge_after likely question advice disclaimer relative",
     "joint": "and or with but beside link",
     "subject": "acl pcl mcl lcl ligaments meniscus cartilage marrow bone synovium popliteal soft_tissue other "
-    "effusion synovitis baker contusion fracture arthritis chondropathy",
+    "effusion synovitis baker contusion fracture arthritis chondropathy lookalike",
     "lesion": "tear surface sprain injury degeneration loss thickening oedema cyst abnormality normal",
     "side": "medial lateral patellofemoral both everywhere",
     "severity": "trace mild moderate marked severe partial",
     "age": "old recent",
     "direction": "anterior posterior",
-} | {
-    alone: alone
-    for alone in (
-        "place",
-        "internal",
-        "degenerative",
-        "verb",
-        "fibres",
-        "artefact",
-        "grade",
-        "complaint",
-        "abbreviation",
-        "common",
-    )
-}
+    "pointer": "former latter",
+} | {alone: alone for alone in _ALONE.split()}
+SIGNS = frozenset({"effusion", "synovitis", "baker", "contusion", "fracture", "arthritis", "chondropathy"})
 _FAMILY_OF = {concept: family for family, concepts in FAMILIES.items() for concept in concepts.split()}
 
 
@@ -130,40 +125,83 @@ class Tag(NamedTuple):
         return self.start <= other.start and other.end <= self.end and self[:2] != other[:2]
 
 
-def _beats(longer: Tag, shorter: Tag) -> bool:
-    """The bone in "worn down to bone" is a measure of depth, not the subject."""
-    return longer.family == shorter.family or (longer.family == "severity" and shorter.concept in ("bone", "marrow"))
-
-
 # %% [markdown]
-# A lexicon is a YAML file of terms for each concept. It is compiled once, together with the terms that all languages share, so the rules that follow
-# see concepts and never words of one language.
-
+# A few concepts hide words of another family: "medial edge" names no compartment, and "not healed" nothing old. A user's own concepts, which are named
+# `finding.role`, are never hidden by the knee's vocabulary, and one finding's name does not hide another's: a calcified granuloma is still a granuloma.
+# They give way only to a longer structure, and to a *lookalike* such as "mass effect".
 
 # %%
 #| exporti
-@dataclass(frozen=True)
+_ACROSS = {"bearing": ("side",), "pseudo": ("age",), "pointer": ("age",), "severity": ("bone", "marrow")}
+
+
+def _beats(longer: Tag, shorter: Tag) -> bool:
+    if "." in shorter.concept:
+        roles = [tag.concept.rpartition(".")[2] if "." in tag.concept else "" for tag in (longer, shorter)]
+        excludes = shorter.family == "subject" and (longer.concept == "lookalike" or roles[0] == "not_in")
+        return excludes or longer.concept == shorter.concept or roles == ["structure"] * 2
+    if longer.concept.endswith(".terms") and shorter.family == "cue":  # The "absent" of "absent kidney".
+        return longer.start == shorter.start
+    hidden = _ACROSS.get(longer.concept) or _ACROSS.get(longer.family, ())
+    return longer.family == shorter.family or shorter.family in hidden or shorter.concept in hidden
+
+
+# %% [markdown]
+# A lexicon is compiled once, together with the terms that all languages share. Searching each sentence for every term would be slow. But most terms can
+# only begin with certain words, so each word remembers the few patterns that are worth trying where it stands.
+
+# %%
+#| exporti
+_HEAD = re.compile(r"(?:[\w*]|\[[^\] ]+\]|\([\w*|?\[\]]+\)(?<!\(\?\))|\?)+(?![?{+])")
+
+
+class _Rule(NamedTuple):
+    concept: str
+    family: str
+    terms: re.Pattern[str]
+    heads: re.Pattern[str] | None  # how its terms begin, if that is plain
+
+
+def _head(term: str) -> str:
+    """The pattern of a term's first word or of a part of it, or "" if the term may begin otherwise."""
+    head = _HEAD.match(term)
+    plain = head and "(?" not in head[0] and "|" not in re.sub(r"\([^()]*\)", "", re.sub(r"\([^()]*\)", "", term))
+    return _expression(head[0]) + "$" * (head[0] == term) if head and plain else ""
+
+
+@dataclass(frozen=True, eq=False)
 class Lexicon:
-    """For each concept and its family, patterns that each match some of its terms."""
+    """The patterns of every concept in one language. `own` holds the terms that a findings file added."""
 
     language: str
-    patterns: tuple[tuple[str, str, re.Pattern[str]], ...]
+    rules: tuple[_Rule, ...] = ()
+    own: tuple[str, ...] = ()
+    _seen: dict[str, list[_Rule]] = field(default_factory=dict, repr=False)
+
+    def _rules_at(self, word: str) -> list[_Rule]:
+        if word not in self._seen:
+            self._seen[word] = [rule for rule in self.rules if rule.heads and rule.heads.match(word)]
+        return self._seen[word]
 
     def tags(self, folded: str) -> list[Tag]:
         found = {
-            Tag(*match.span(), concept, family)
-            for concept, family, pattern in self.patterns
-            for match in pattern.finditer(folded)
+            Tag(*at.span(), *rule[:2]) for rule in self.rules if not rule.heads for at in rule.terms.finditer(folded)
         }
-        return sorted(tag for tag in found if not any(rival.hides(tag) and _beats(rival, tag) for rival in found))
+        for word in re.finditer(r"\w+", folded):
+            matches = ((rule, rule.terms.match(folded, word.start())) for rule in self._rules_at(word[0]))
+            found.update(Tag(*at.span(), *rule[:2]) for rule, at in matches if at)
+        long = [tag for tag in found if not folded[tag.start : tag.end].isalnum()]
+        return sorted(tag for tag in found if not any(rival.hides(tag) and _beats(rival, tag) for rival in long))
 
     def with_concept(self, concept: str, family: str, terms: Iterable[str]) -> "Lexicon":
         """Terms with equally many spaces share a pattern, so that a short one cannot shadow a longer one."""
-        lengths: dict[int, list[str]] = {}
-        for term in terms:
-            lengths.setdefault(min(term.count(" "), 2), []).append(term)
-        added = [(concept, family, _pattern(sorted(group, key=len, reverse=True))) for group in lengths.values()]
-        return Lexicon(self.language, (*self.patterns, *added))
+        terms, groups, rules = tuple(terms), dict[tuple[int, bool], list[str]](), list(self.rules)
+        for term in sorted(terms, key=len, reverse=True):
+            groups.setdefault((min(term.count(" "), 2), bool(_head(term))), []).append(term)
+        for (_, plain), group in groups.items():
+            heads = re.compile("|".join(map(_head, group))) if plain else None
+            rules.append(_Rule(concept, family, _pattern(group), heads))
+        return Lexicon(self.language, tuple(rules), self.own + terms * ("." in concept))
 
 
 @cache
@@ -172,15 +210,18 @@ def _entries(name: str) -> Mapping[str, list[str]]:
     return {concept: split_terms(terms) for concept, terms in yaml.load(text, yaml.BaseLoader).items()}
 
 
+def terms_of(concept: str, language: str) -> list[str]:
+    return [term for name in (language, "shared") for term in _entries(name).get(concept, [])]
+
+
 @cache
 def load_lexicon(language: str) -> Lexicon:
     """One language's terms, with the Latin and the abbreviations that all languages share."""
     if language not in LANGUAGES:
         raise InputError(f"There is no lexicon for the language '{language}'. {did_you_mean(language, LANGUAGES)}")
-    lexicon = Lexicon(language, ())
+    lexicon = Lexicon(language)
     for concept, family in _FAMILY_OF.items():
-        terms = [term for name in (language, "shared") for term in _entries(name).get(concept, [])]
-        lexicon = lexicon.with_concept(concept, family, terms)
+        lexicon = lexicon.with_concept(concept, family, terms_of(concept, language))
     return lexicon
 
 
@@ -198,22 +239,23 @@ assert "negation_after" in concepts("izlenmemektedir", "tr") - concepts("izlenme
 #
 # The lexicon that knows the most words of a report is its language. But the closest lexicon may not be close enough, and a Portuguese
 # report read as Spanish would turn every *sem rotura* into a tear. So a report is refused if too few of its words are known, or if it
-# holds the everyday words of a neighbouring language, which `foreign.yaml` lists.
+# holds the everyday words of a neighbouring language, which `foreign.yaml` lists. The terms of a user's own findings count as known, or a terse report of
+# another body part would be refused.
 
 
 # %%
 #| exporti
 @cache
-def _vocabulary(language: str) -> re.Pattern[str]:
-    terms = [term for name in (language, "shared") for terms in _entries(name).values() for term in terms]
+def _vocabulary(language: str, own: tuple[str, ...]) -> re.Pattern[str]:
+    terms = [*own, *(term for concept in _FAMILY_OF for term in terms_of(concept, language))]
     words = {term for term in terms if " " not in term and not re.match(r"\*(.{0,3}$|\W|m\[)", term)}
     words |= {word for term in terms for word in re.findall(r"[^\W\d]{4,}\*?", term)}
     return _pattern(words)
 
 
 @lru_cache(maxsize=100_000)
-def _known_to(word: str) -> frozenset[str]:
-    return frozenset(language for language in LANGUAGES if _vocabulary(language).fullmatch(word))
+def is_known(word: str, language: str, own: tuple[str, ...] = ()) -> bool:
+    return bool(_vocabulary(language, own).fullmatch(word))
 
 
 @cache
@@ -222,15 +264,16 @@ def _foreign() -> list[set[str]]:
 
 
 # %%
-#| export
-@lru_cache(maxsize=10_000)
-def detect_language(report: str) -> str:
-    """The two-letter code of a report's language, or "" if it is none of the nine."""
-    words = re.findall(r"[^\W\d_]+", folded := fold(report))
-    known = {language: sum(language in _known_to(word) for word in words) for language in LANGUAGES}
+#| exporti
+def detect_language(report: str, own: Mapping[str, Sequence[str]] | None = None) -> str:
+    """The two-letter code of a report's language, or "" if it is none of the nine. `own` has more terms, by language."""
+    folded = fold(plain_text(report[:5000]))
+    words = [word for word in re.findall(r"[^\W\d_]+", folded) if word.strip("x")]  # XXXX stands for a removed name.
+    added = {language: tuple((own or {}).get(language, ())) for language in LANGUAGES}
+    known = {language: sum(is_known(word, language, added[language]) for word in words) for language in LANGUAGES}
     tied = [language for language in LANGUAGES if known[language] == max(known.values())]
     best = max(tied, key=lambda one: len(load_lexicon(one).tags(folded))) if tied[1:] and known[tied[0]] else tied[0]
-    unknown = [word for word in words if best not in _known_to(word)]
+    unknown = [word for word in words if not is_known(word, best, added[best])]
     foreign = max(sum(word in markers for word in unknown) for markers in _foreign())
     return "" if len(unknown) >= 0.7 * len(words) or foreign > 0.06 * len(words) else best
 

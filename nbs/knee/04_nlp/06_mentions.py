@@ -14,9 +14,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from cellmri.knee.nlp.layout import Sentence
 from cellmri.knee.nlp.lexicon import Tag
-from cellmri.knee.nlp.negation import Phrase, phrases, scopes
-from cellmri.knee.nlp.sentences import Sentence
+from cellmri.knee.nlp.negation import Phrase, asides, phrases, scopes
+from cellmri.knee.nlp.structures import has_unknown_words, with_unknown_structures
 
 
 # %%
@@ -26,6 +27,7 @@ class Mention:
     """`what` is said (a lesion, a sign, `normal` or `unseen`) of some `subjects`, or else of some `places`.
 
     `qualifiers` are the phrases that may grade it, and `affirmed` the concepts that its sentence does not deny.
+    It is `past` if it is history or was repaired. `doubt` says why its parse may be wrong.
     """
 
     what: str
@@ -37,6 +39,8 @@ class Mention:
     qualifiers: tuple[Phrase, ...]
     affirmed: frozenset[str]
     sentence: Sentence
+    past: bool = False
+    doubt: str = ""
 
 
 # %% [markdown]
@@ -91,17 +95,25 @@ def _nonzero_grades(phrase: Phrase) -> list[Tag]:
     return [] if re.search(r"\b0(?![.,]?\d)", phrase.text) else phrase.find("grade")
 
 
+def _describes(phrase: Phrase, word: Tag) -> bool:
+    return any(tag[:2] == word[:2] for tag in phrase.find("modifier")) and phrase.words(word.end) > 0
+
+
 def _said(phrase: Phrase, signs: Collection[str]) -> list[Tag]:
     """Lesions, and subjects that are abnormal in themselves. A grade with neither ("MCL: grade 2") implies an injury."""
     said = phrase.find("lesion", *signs)
+    if phrase.find(*signs):  # A smooth nodule is still a nodule.
+        said = [tag for tag in said if tag.concept != "normal" or not _describes(phrase, tag)]
     if (grades := _nonzero_grades(phrase)) and phrase.find("subject", "place", "side", "normal"):
         said = [tag for tag in said if tag.concept != "normal"]
         return [tag for tag in said if tag.concept != "abnormality"] or [grades[0]._replace(concept="injury")]
     return said
 
 
-def _anchored(phrase: Phrase) -> bool:
-    return bool(phrase.find("subject", "place"))
+def _anchored(phrase: Phrase, lesion: Tag | None = None) -> bool:
+    """A fracture is a subject in itself, but as the lesion of a rib it still needs its rib."""
+    own = lesion if lesion and lesion.family == "lesion" and "." in lesion.concept else None
+    return any(not (own and own.overlaps(tag)) for tag in phrase.find("subject", "place"))
 
 
 def _owners(cut: list[Phrase], at: int, signs: Collection[str]) -> list[Phrase]:
@@ -143,8 +155,18 @@ def _donor(cut: list[Phrase], at: int, signs: Collection[str]) -> Phrase | None:
                 outward = not anchors or (said[-1].end >= anchors[0].end if step == 1 else said[0] <= anchors[-1])
                 label = step == 1 and anchors and any(phrase.joint == "colon" for phrase in cut[at + 1 : n + 1])
                 foreign = cut[at].find("subject") and all(tag.concept in signs for tag in said)
+                loose = (
+                    step == 1
+                    and cut[n].joint in ("comma", "with")
+                    and bool(cut[n].find("subject"))
+                    and said[-1].concept != "normal"
+                )
+                acts = step == -1 and cut[at].kinds()[0] == {"participle"} and cut[n].words(said[-1].end) > 0
                 if (
                     slack < 9
+                    and not (loose and cut[at].find("subject"))
+                    and not acts
+                    and not cut[n].find("pointer")
                     and not label
                     and not foreign
                     and (outward or (step == -1 and (slack < 2 or not cut[at].find("subject"))))
@@ -166,7 +188,7 @@ def _donor(cut: list[Phrase], at: int, signs: Collection[str]) -> Phrase | None:
 #| exporti
 def _qualifiers(cut: list[Phrase], at: int, signs: Collection[str]) -> tuple[Phrase, ...]:
     def bare(phrase: Phrase) -> bool:
-        return not _said(phrase, signs) and not phrase.find("subject", "side")
+        return not _said(phrase, signs) and not phrase.find("subject", "side", "pointer")
 
     first = last = at
     while last + 1 < len(cut) and bare(cut[last + 1]) and cut[last + 1].joint != "beside":
@@ -206,6 +228,9 @@ def _subjects(phrase: Phrase, said: Tag, signs: Collection[str]) -> list[Tag]:
         return [said, *(tag for tag in subjects if tag.concept not in signs)]
     if said.concept != "normal" or not phrase.find(*signs):
         subjects = [tag for tag in subjects if tag.concept not in signs] or subjects
+    subjects = [tag for tag in subjects if tag.concept != "lookalike"] or subjects
+    if said.concept == "tear":  # Bone is not torn, though a fragment of it may come along.
+        subjects = [tag for tag in subjects if tag.concept != "bone"] or subjects
     if said.concept == "loss" and phrase.find("cartilage"):  # However close the bone below it is mentioned.
         subjects = phrase.find("cartilage")
     nearest = min((_gap(tag, said) for tag in subjects), default=0)
@@ -233,8 +258,7 @@ def _verdict(
 
 
 # %% [markdown]
-# A sentence is then read phrase by phrase. Each thing said becomes one mention for each of its owners, denied or hedged if a cue's scope covers it. Its
-# side comes from its own phrase, or its owner's, or failing both the nearest one before.
+# Three smaller matters come before the whole sentence: a label that only announces, "the former" and "the latter", and the commas whose reading is a guess.
 
 
 # %%
@@ -248,19 +272,61 @@ def _heading_length(cut: list[Phrase], signs: Collection[str]) -> int:
     return colon if label & rest and not any(phrase.find("cue", "severity") for phrase in cut[:colon]) else 0
 
 
-def _sentence_mentions(sentence: Sentence, signs: Collection[str]) -> Iterator[Mention]:
-    cut = phrases(sentence)
+def _pointed_at(own: Phrase, earlier: list[Phrase]) -> tuple[frozenset[str], frozenset[str]] | None:
+    """The subject and side that "the former" or "the latter" stands for."""
+    if not (pointer := own.find("pointer")) or own.find("subject"):
+        return None
+    if not (named := [(tag, phrase) for phrase in earlier for tag in phrase.find("subject")]):
+        return None
+    which = -2 if pointer[0].concept == "former" else -1
+    subject, phrase = named[-1]
+    if len(sides := phrase.find("medial", "lateral")) == 2:
+        return frozenset([subject.concept]), frozenset([sides[which].concept])
+    subject, phrase = named[-2:][0] if which == -2 else named[-1]
+    return frozenset([subject.concept]), _sides(phrase, subject)
+
+
+def _list_doubt(cut: list[Phrase], at: int, negated: bool, denials: Sequence[Tag]) -> str:
+    """A comma after a denial may continue its list or start a statement. Only an "or" or a verb settles which."""
+    own = cut[at]
+    if own.joint not in ("comma", "and") or own.find(
+        "negation", "negation_after", "unseen", "verb", "normal", "standing"
+    ):
+        return ""
+    before = Tag(cut[at - 1].start + len(cut[at - 1].text) - 1, own.start, "", "")
+    follows = any(scope.overlaps(before) and scope.concept != "negation_after" for scope in denials)
+    closed = negated and any(phrase.joint == "or" for phrase in cut[at:])
+    return "A denial may or may not reach it." if follows and not closed else ""
+
+
+# %% [markdown]
+# A sentence is then read phrase by phrase. Each thing said becomes one mention for each of its owners, denied or hedged if a cue's scope covers it, and
+# dropped if it is set aside. Its side comes from its own phrase, or its owner's, or failing both the nearest one before. A sign that explains something
+# ("signal in the meniscus, in keeping with a contusion") lies where that thing does.
+
+
+# %%
+#| exporti
+def _sentence_mentions(
+    sentence: Sentence, cut: list[Phrase], earlier: list[Phrase], signs: Collection[str]
+) -> Iterator[Mention]:
     cut = cut[_heading_length(cut, signs) :]
-    denials, hedges = scopes(cut), scopes(cut, hedges=True)
+    denials, hedges, aside = scopes(cut), scopes(cut, hedges=True), asides(cut)
     affirmed = frozenset(tag.concept for tag in sentence.tags if not any(scope.overlaps(tag) for scope in denials))
     for at, own in enumerate(cut):
         said, source, qualifiers = _verdict(cut, at, signs, denials)
-        for tag in said:
+        pointed = (
+            (phrase, _pointed_at(phrase, cut[:n])) for n, phrase in enumerate(cut) if n > at and own.find(*signs)
+        )
+        qualifiers += tuple(phrase for phrase, at_what in pointed if at_what and own.find(*at_what[0]))
+        for tag in (tag for tag in said if not any(scope.overlaps(tag) for scope in aside)):
             negated = any(scope.overlaps(tag) for scope in denials)
             hedge = next((scope.concept for scope in hedges if scope.overlaps(tag)), "")
             hedge = hedge or ("hedge" if any("?" in phrase.text for phrase in qualifiers) else "")
             lent = source != at and not own.find("subject") and bool(cut[source].find("subject"))
-            owners = [cut[source]] if lent else [own] if _anchored(own) else _owners(cut, source, signs) or [own]
+            owners = [cut[source]] if lent else [own] if _anchored(own, tag) else _owners(cut, source, signs) or [own]
+            past = any(word.start <= tag.start for word in cut[source].find("history")) and not own.find("recent")
+            doubt = _list_doubt(cut, source, negated, denials) or "A word was misspelt." * sentence.misspelt
             for owner in owners:
                 subjects = _subjects(owner, tag, signs)
                 near = subjects[0] if subjects else tag
@@ -268,12 +334,66 @@ def _sentence_mentions(sentence: Sentence, signs: Collection[str]) -> Iterator[M
                 sides = _sides(own, near) or _sides(owner, near) or next(filter(None, before), frozenset())
                 concepts = frozenset(_twin(subject.concept, own) for subject in subjects)
                 places = frozenset(place.concept for place in owner.find("place"))
-                yield Mention(tag.concept, concepts, places, sides, negated, hedge, qualifiers, affirmed, sentence)
+                if tag.concept in signs and own.find("link") and len(concepts) == 1 and not places:
+                    explained = next((p for p in reversed(cut[:at]) if _anchored(p) and p.joint != "beside"), own)
+                    concepts |= {subject.concept for subject in explained.find("subject")}
+                    places = frozenset(place.concept for place in explained.find("place"))
+                concepts, sides = _pointed_at(own, [*earlier, *cut[:at]]) or (concepts, sides)
+                yield Mention(
+                    tag.concept, concepts, places, sides, negated, hedge, qualifiers, affirmed, sentence, past, doubt
+                )
 
 
 # %% [markdown]
-# Context also runs between sentences. One that names no anatomy goes on about the last subject of its line, or of the label above it. And a
-# heading such as "Medial compartment:" lends its side to what follows, until the next heading.
+# ## Across sentences
+#
+# The *topic* is the last structure named, or the label above. A sentence that names no anatomy goes on about it, unless the topic was called normal and
+# the new sentence has words that we do not know: those probably name what is meant. A sentence that holds only a grade ("It is small") lends it to what
+# was said last. One that holds only a place and a grade ("The lateral compartment is less affected") borrows the lesion. And a heading such as "Medial
+# compartment:" lends its side until the next heading.
+
+
+# %%
+#| exporti
+@dataclass(frozen=True)
+class _Topic:
+    subjects: frozenset[str]
+    sides: frozenset[str]
+    labelled: bool
+    normal: bool
+
+
+def _in_context(mention: Mention, cut: list[Phrase], topic: _Topic | None, last: Mention | None) -> Mention:
+    graded = any(phrase.find("severity") for phrase in mention.qualifiers)
+    compares = graded or mention.qualifiers[0].find("likewise")
+    if mention.what == "abnormality" and compares and mention.sides and not mention.subjects and last:
+        like = replace(mention, what=last.what, subjects=last.subjects, doubt="Its lesion is in another sentence.")
+        return like if graded else replace(like, qualifiers=last.qualifiers)
+    if not topic or any(phrase.find("pointer") for phrase in cut):
+        return mention
+    if any(map(_anchored, cut)):
+        same = mention.subjects == topic.subjects and not any(phrase.find("place") for phrase in cut)
+        goes_on = same and not mention.negated and mention.what != "normal" and not topic.normal
+        return replace(mention, sides=mention.sides or topic.sides) if goes_on else mention
+    strange = any(map(has_unknown_words, cut)) and not mention.sentence.has("anaphor")
+    if strange and topic.normal:
+        return mention
+    sure = (topic.labelled or mention.sentence.has("anaphor") or mention.negated) and not strange
+    doubt = mention.doubt or "Its structure is in another sentence." * (not sure)
+    return replace(mention, subjects=topic.subjects, sides=mention.sides or topic.sides, doubt=doubt)
+
+
+def _last_affirmed(said: list[Mention]) -> Mention | None:
+    return next((mention for mention in reversed(said) if not mention.negated and mention.what != "normal"), None)
+
+
+def _only_grades(sentence: Sentence, cut: list[Phrase]) -> bool:
+    graded = sentence.has("severity", "grade") or bool(re.search(r"\d ?([cm]m|%)", sentence.folded))
+    return graded and not any(map(_anchored, cut)) and not sentence.has("side", "negation", "advice")
+
+
+# %% [markdown]
+# The whole report is then one pass over its statements, which carries the topic, the heading and the last thing said from each to the next.
 
 
 # %%
@@ -281,26 +401,38 @@ def _sentence_mentions(sentence: Sentence, signs: Collection[str]) -> Iterator[M
 def mentions(sentences: Sequence[Sentence], signs: Collection[str]) -> list[Mention]:
     """Everything said in a report's statements. `signs` are the subjects that are abnormal in themselves."""
     found: list[Mention] = []
-    topic: Mention | None = None
-    heading, labelled = frozenset[str](), False
+    topic, heading, earlier, recent = None, frozenset[str](), list[Phrase](), 0
     for sentence in sentences:
-        label, *rest = phrases(sentence) or [Phrase("", 0, "", ())]
-        is_label = rest[0].joint == "colon" if rest else not sentence.has("lesion", "cue", *signs)
-        if is_label and not label.find("meniscus", "cartilage", "marrow", "bone"):
+        if not (cut := with_unknown_structures(phrases(sentence), sentence.language)):
+            continue
+        label, *rest = cut
+        is_label = rest[0].joint == "colon" if rest else not sentence.has("lesion", "cue", "verb", *signs)
+        if is_label and not label.find("meniscus", "cartilage", "marrow", "bone") and _anchored(label):
             heading = _sides(label, Tag(0, 0, "", "")) if label.find("place") else frozenset()
-        for mention in _sentence_mentions(sentence, signs):
-            follows = topic and sentence.line <= topic.sentence.line + labelled
-            if topic and follows and not sentence.has("subject", "place"):
-                mention = replace(
-                    mention, subjects=topic.subjects, places=topic.places, sides=mention.sides or topic.sides
-                )
-            found.append(replace(mention, sides=mention.sides or heading))
-        if anchors := [phrase for phrase in (label, *rest) if phrase.find("subject")]:
-            subject, labelled = anchors[-1].find("subject")[0], is_label
-            sides = _sides(anchors[-1], subject) or heading
-            topic = Mention("", frozenset([subject.concept]), frozenset(), sides, False, "", (), frozenset(), sentence)
-        elif topic and labelled and is_label and sentence.line == topic.sentence.line + 1:
-            topic = replace(topic, sentence=sentence)  # "Cartilage:" goes on over "Medial: …" and "Lateral: …".
+        last = _last_affirmed(found[recent:])
+        own = list[Mention]()
+        for mention in _sentence_mentions(sentence, cut, earlier, signs):
+            mention = _in_context(mention, cut, topic, _last_affirmed(own) or last)
+            own.append(replace(mention, sides=mention.sides or heading))
+        if last and not own and _only_grades(sentence, cut):
+            graded = (*last.qualifiers, *cut)
+            found[recent:] = [
+                replace(m, qualifiers=graded) if m.qualifiers == last.qualifiers else m for m in found[recent:]
+            ]
+        else:
+            recent = len(found)
+        found += own
+        if anchors := [phrase for phrase in cut if phrase.find("subject") and phrase.joint != "beside"]:
+            anchor = label if is_label and label.find("subject") else anchors[-1]
+            subject = next(
+                (tag for tag in anchor.find("subject") if tag.concept not in signs), anchor.find("subject")[0]
+            )
+            subjects = frozenset(tag.concept for tag in anchor.find("subject") if tag.overlaps(subject))
+            about = [mention for mention in own if mention.subjects & subjects]
+            normal = bool(about) and all(mention.negated != (mention.what == "normal") for mention in about)
+            sides = _sides(anchor, subject) or (about[-1].sides if about else heading)
+            topic = _Topic(subjects, sides, is_label, normal and not is_label)
+        earlier = cut
     return found
 
 
