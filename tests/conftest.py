@@ -27,6 +27,7 @@ def _own_ledger(tmp_path_factory):
     os.environ["CELLMRI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["CELLMRI_LEDGER"] = str(tmp_path_factory.mktemp("ledger"))
     os.environ["CELLMRI_CODE"] = str(tmp_path_factory.mktemp("code"))
+    os.environ["CELLMRI_KEY"] = str(tmp_path_factory.mktemp("config") / "key")
     os.environ["CELLMRI_PROGRESS"] = "0"
 
 

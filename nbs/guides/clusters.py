@@ -27,14 +27,14 @@
 # ## A grid of recipes and seeds
 #
 # ```sh
-# cellmri sweep knee DATA --out bank --recipe knee,knee-pretrained --vary train.epochs=12,20 --seeds 0,1,2
+# cellmri sweep knee DATA --out bank --vary train.epochs=12,20 --seeds 0,1,2
 # cellmri compare bank/runs/knee_train.epochs-12_seed0 bank/runs/knee_train.epochs-20_seed0
 # cellmri blend bank --truth bank/runs/knee_train.epochs-12_seed0 --out runs/blend
 # ```
 #
-# That is twelve runs on the same folds. The sweep prints each arm's mean score and its spread over seeds, and `bank/sweep.csv` has a row for each run.
-# Run it again with more seeds or values, and only the new runs train. Part values with `;` if they have commas of their own:
-# `--vary "repair.steps=prune; prune, gaps"`. `sweep cells` works alike; its runs are for `cellmri compare` and `cellmri cells blend`.
+# That is six runs on the same folds, and `--recipe A,B` would double them. The sweep prints each arm's mean score and its spread over seeds, and
+# `bank/sweep.csv` has a row for each run. Run it again with more seeds or values, and only the new runs train. Part values with `;` if they have commas
+# of their own: `--vary "repair.steps=prune; prune, gaps"`. `sweep cells` works alike; its runs are for `cellmri compare` and `cellmri cells blend`.
 #
 # ## A cluster
 #
@@ -57,7 +57,8 @@
 # In Python, put the same calls inside `with cellmri.base.workers.cluster(address):`.
 #
 # Tasks carry paths and not data, so **every machine must see these at the same path**: the data, the output folder, the folder that you work
-# in, and the cache of knee views (`CELLMRI_CACHE`, by default under your home). The file system must support `flock`, as NFSv4 does, and Lustre
+# in, the cache (`CELLMRI_CACHE`) and the [key to patients' pseudonyms](inside_a_hospital.ipynb) (`CELLMRI_KEY`). Both are under your home by default.
+# The file system must support `flock`, as NFSv4 does, and Lustre
 # when mounted with `flock`. The scheduler and the workers need the same cellmri as you have. Your `CELLMRI_` variables travel with each task.
 # Anyone who can reach a Dask scheduler can run code on its workers, so keep it on a private network.
 #

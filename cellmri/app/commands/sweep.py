@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/09_sweep.ipynb #17146fcb
+# %% ../../../nbs/app/09_commands/09_sweep.ipynb #13786387
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import click
 
 from cellmri.app.commands.cells_track import dense_option
 from cellmri.app.commands.knee import label_options
-from cellmri.app.commands.movie_options import channel_option, tag_option, voxel_option
+from cellmri.app.commands.movie_options import movie_options, tag_option
 from cellmri.app.commands.options import EXISTING, NEW, folding_options, options, settings_options
 
 # %% ../../../nbs/app/09_commands/09_sweep.ipynb #09dc3adb
@@ -52,7 +52,7 @@ _grid_options = options(
     folding_options,
 )
 
-# %% ../../../nbs/app/09_commands/09_sweep.ipynb #badad666
+# %% ../../../nbs/app/09_commands/09_sweep.ipynb #f6ca6230
 @click.group("sweep")
 def sweep() -> None:
     """Run a grid of recipes, settings and seeds into a bank."""
@@ -73,8 +73,7 @@ def _run(task: Any, out: Path, **given: Any) -> None:
 @sweep.command("cells")
 @_grid_options
 @dense_option
-@voxel_option
-@channel_option
+@movie_options
 @tag_option
 def _cells(**given: Any) -> None:
     """Run `cells oof` at every point of a grid."""

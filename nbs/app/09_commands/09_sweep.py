@@ -15,7 +15,7 @@ import click
 
 from cellmri.app.commands.cells_track import dense_option
 from cellmri.app.commands.knee import label_options
-from cellmri.app.commands.movie_options import channel_option, tag_option, voxel_option
+from cellmri.app.commands.movie_options import movie_options, tag_option
 from cellmri.app.commands.options import EXISTING, NEW, folding_options, options, settings_options
 
 
@@ -85,8 +85,7 @@ def _run(task: Any, out: Path, **given: Any) -> None:
 @sweep.command("cells")
 @_grid_options
 @dense_option
-@voxel_option
-@channel_option
+@movie_options
 @tag_option
 def _cells(**given: Any) -> None:
     """Run `cells oof` at every point of a grid."""
