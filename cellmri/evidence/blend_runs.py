@@ -3,16 +3,15 @@
 # %% auto #0
 __all__ = ['apply_blend', 'plot_blend']
 
-# %% ../../nbs/evidence/17_blend_runs.ipynb #f93b4371
+# %% ../../nbs/evidence/17_blend_runs.ipynb #a3f3f1fe
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from seaborn import heatmap
 
 from cellmri.base.figures import PALETTE, figure
 from cellmri.base.files import read_record, write_record, write_text
@@ -20,13 +19,17 @@ from cellmri.base.runs import Run, open_run
 from cellmri.base.tables import numbers, read_table, write_table
 from cellmri.evidence.bank import Cost, Member, write_member_record
 from cellmri.evidence.blending import Blend
+from cellmri.evidence.cases.groups import with_pseudonyms
 from cellmri.evidence.crossfit import cases_of, parts_by
 from cellmri.evidence.predictions import Predictions, write_predictions
 from cellmri.evidence.provenance import Origin, from_json, to_json
 from cellmri.evidence.reference import Reference, write_reference
 from cellmri.evidence.selection import read_composition, write_composition
 
-# %% ../../nbs/evidence/17_blend_runs.ipynb #c70c37f2
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# %% ../../nbs/evidence/17_blend_runs.ipynb #1761b6c6
 def write_blend(found: Blend, members: Sequence[Member], reference: Reference, run: Run) -> None:
     sources = dict(found.composition.sources)
     for member in members:
@@ -43,7 +46,7 @@ def write_blend(found: Blend, members: Sequence[Member], reference: Reference, r
     write_reference(reference, run.path / "oof" / "truth.csv")
     seconds = found.composition.seconds
     write_member_record(run.path / "oof", found.composition.scale, Cost(seconds) if np.isfinite(seconds) else None)
-    write_table(cases_of(reference).assign(fold=found.folds), run.path / "folds.csv")
+    write_table(with_pseudonyms(cases_of(reference).assign(fold=found.folds)), run.path / "folds.csv")
 
     fits = {f"fold {fold}": composition for fold, composition in found.by_fold.items()} | {"final": found.composition}
     shares = pd.concat({fit: composition.coefficients for fit, composition in fits.items()}, names=["fit"])
@@ -67,9 +70,11 @@ def apply_blend(
     first = tables[next(iter(composition.sources))]
     return Predictions(values.rename_axis(first.values.index.name), Path(run).name, origin)
 
-# %% ../../nbs/evidence/17_blend_runs.ipynb #06aa69da
-def plot_blend(run: str | Path) -> Figure:
+# %% ../../nbs/evidence/17_blend_runs.ipynb #5d8389c3
+def plot_blend(run: str | Path) -> "Figure":
     """The scores of a blend run, and each fit's direct coefficients, averaged over findings."""
+    from seaborn import heatmap
+
     folder = open_run(run, "blend").path
     scores, shares = read_table(folder / "scores.csv").iloc[::-1], read_table(folder / "coefficients.csv")
     auc, gain, low, high = (numbers(scores, name, blank=True) for name in ("auc", "gain", "gain_low", "gain_high"))

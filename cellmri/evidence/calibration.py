@@ -3,18 +3,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/evidence/10_calibration.ipynb #98e21e89
+# %% ../../nbs/evidence/10_calibration.ipynb #8157c112
 import numpy as np
 import pandas as pd
 from scipy.special import logit, ndtri
-from sklearn.linear_model import LogisticRegression
 
 from cellmri.evidence.auc import soft_auc
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.readers import is_reader
 from cellmri.evidence.reference import Reference, scores_for
 
-# %% ../../nbs/evidence/10_calibration.ipynb #e74c84e8
+# %% ../../nbs/evidence/10_calibration.ipynb #8d82d625
 def _with_interval(name: str, estimate: float, terms: pd.Series, groups: pd.Series) -> dict[str, float]:
     sums = terms.groupby(groups).sum()
     margin = ndtri(0.975) * np.sqrt(len(sums) * sums.var())
@@ -22,6 +21,8 @@ def _with_interval(name: str, estimate: float, terms: pd.Series, groups: pd.Seri
 
 
 def _slope(labels: pd.Series, chances: pd.Series, groups: pd.Series) -> dict[str, float]:
+    from sklearn.linear_model import LogisticRegression
+
     if not 0 < soft_auc(labels, chances) < 1 or chances.clip(1e-7, 1 - 1e-7).nunique() < 3:
         return _with_interval("slope", np.nan, labels, groups)
     design = np.column_stack([np.ones(len(labels)), logit(chances.clip(1e-7, 1 - 1e-7))])

@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = ['Correction', 'RankMapping', 'PriorSubtraction', 'Decoupling']
 
-# %% ../../nbs/evidence/12_corrections.ipynb #89591566
+# %% ../../nbs/evidence/12_corrections.ipynb #d2cbfd22
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.linear_model import Ridge
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.tables import name_key
@@ -72,9 +71,11 @@ class RankMapping:
     def __str__(self) -> str:
         return f"{'trans' if self.transductive else 'in'}ductive rank mapping by {self.column}, at {self.strength:g}"
 
-# %% ../../nbs/evidence/12_corrections.ipynb #b9743d2f
+# %% ../../nbs/evidence/12_corrections.ipynb #485498a6
 def fit_effects(labels: pd.Series, columns: pd.DataFrame) -> Effects:
     """What each tag adds to the rate of one finding, shrunk as if by ten average cases."""
+    from sklearn.linear_model import Ridge
+
     known, effects = labels.dropna(), {str(column): dict[str, float]() for column in columns}
     dummies = pd.concat({name: pd.get_dummies(columns.loc[known.index, name]) for name in columns}, axis=1)
     if len(known):

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/evidence/10_crossfit.ipynb #6c337c50
+# %% ../../nbs/evidence/10_crossfit.ipynb #e633d7a4
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from cellmri.base.workers import progress
+from cellmri.evidence.cases.groups import Groups, groups_of
 from cellmri.evidence.folds import Round, assign_folds
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.provenance import Exposure, Groups, Origin, Provenance, groups_of
+from cellmri.evidence.provenance import Exposure, Origin, Provenance
 from cellmri.evidence.reference import Reference
 from cellmri.evidence.scores import split_groups
 

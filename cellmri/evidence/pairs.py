@@ -3,12 +3,12 @@
 # %% auto #0
 __all__ = ['Contribution', 'contribution']
 
-# %% ../../nbs/evidence/14_pairs.ipynb #20d29782
+# %% ../../nbs/evidence/14_pairs.ipynb #0d8624c8
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from cellmri.base.errors import InputError
 from cellmri.base.figures import PALETTE, figure
@@ -18,6 +18,9 @@ from cellmri.evidence.reference import Reference
 from cellmri.evidence.scores import Summary, as_text, cautions, context, metric_of
 from cellmri.evidence.trees import Mean, Operator, evaluate
 from cellmri.evidence.verdict import interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/evidence/14_pairs.ipynb #59247616
 def _changes(
@@ -39,7 +42,7 @@ def _changes(
                 examples.append(pair | {"before": was[other], "after": now[other], "pairs": amount.sum()})
     return totals, examples
 
-# %% ../../nbs/evidence/14_pairs.ipynb #5474dece
+# %% ../../nbs/evidence/14_pairs.ipynb #407e663c
 @dataclass(frozen=True, eq=False, repr=False)
 class Contribution:
     """`summary` counts pairs by finding, `examples` names some (with their margins), and `curve` follows the weight."""
@@ -54,7 +57,7 @@ class Contribution:
         along = f"Change in the macro along the weight:\n{as_text(self.curve.iloc[::2]).to_string()}"
         return "\n\n".join([str(self.summary), named if len(most) else "No pair changes.", along])
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """Repaired and broken pairs by finding, and the change along the weight."""
         counts = self.summary.table.drop(index=MACRO).iloc[::-1]
         with figure(1, 2, size=(9, max(3.2, 1 + 0.28 * len(counts)))) as (drawn, (left, right)):

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['seed_difference', 'interaction', 'leave_one_out', 'half_splits', 'rank_agreement']
 
-# %% ../../nbs/evidence/09_repeats.ipynb #58d973be
+# %% ../../nbs/evidence/09_repeats.ipynb #a6d13537
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
@@ -17,12 +17,10 @@ from cellmri.evidence.ledger import consult, looks_note
 from cellmri.evidence.predictions import Predictions, counted
 from cellmri.evidence.provenance import worst
 from cellmri.evidence.reference import Reference, scores_for
-from cellmri.evidence.scores import Summary, cautions, context, grade_note, metric_of
+from cellmri.evidence.scores import Seeds, Summary, cautions, context, grade_note, metric_of, seeds_of
 from cellmri.evidence.verdict import Statistic
 
-Arm = Predictions | Sequence[Predictions]
-
-# %% ../../nbs/evidence/09_repeats.ipynb #3bf49c23
+# %% ../../nbs/evidence/09_repeats.ipynb #0fa3606a
 def _recipe_margin(case_variance: Floats, groups: int, seed_variance: Floats, seeds: int) -> Floats:
     total = case_variance + seed_variance / seeds
     doubt = case_variance**2 / max(groups - 1, 1) + (seed_variance / seeds) ** 2 / (seeds - 1)
@@ -30,8 +28,8 @@ def _recipe_margin(case_variance: Floats, groups: int, seed_variance: Floats, se
     return np.asarray(stdtrit(freedom, 0.975) * np.sqrt(total))
 
 
-def _contrast(title: str, arms: Sequence[Arm], signs: Sequence[int], reference: Reference, resamples: int) -> Summary:
-    repeats = [[arm] if isinstance(arm, Predictions) else list(arm) for arm in arms]
+def _contrast(title: str, arms: Sequence[Seeds], signs: Sequence[int], reference: Reference, resamples: int) -> Summary:
+    repeats = [seeds_of(arm) for arm in arms]
     seeds, findings = len(repeats[0]), list(reference.labels)
     if not seeds or any(len(arm) != seeds for arm in repeats):
         sizes = ", ".join(str(len(arm)) for arm in repeats)
@@ -58,15 +56,15 @@ def _contrast(title: str, arms: Sequence[Arm], signs: Sequence[int], reference: 
     notes += cautions(pd.Series(found.max(axis=0), [*findings, MACRO]), table["lost"], reference, resamples)
     return Summary(table.drop(columns="lost"), context(title, reference, *tables), tuple(notes))
 
-# %% ../../nbs/evidence/09_repeats.ipynb #7003ca13
-def seed_difference(control: Arm, candidate: Arm, reference: Reference, *, resamples: int = 2000) -> Summary:
+# %% ../../nbs/evidence/09_repeats.ipynb #dd5da508
+def seed_difference(control: Seeds, candidate: Seeds, reference: Reference, *, resamples: int = 2000) -> Summary:
     """Candidate minus control, paired seed by seed: the mean `estimate`, `case_sd` apart from `seed_sd`, and both intervals."""
     title = f"{metric_of(reference)} of the candidate minus the control"
     return _contrast(title, [control, candidate], [-1, 1], reference, resamples)
 
-# %% ../../nbs/evidence/09_repeats.ipynb #f9cdc080
+# %% ../../nbs/evidence/09_repeats.ipynb #2f08a71a
 def interaction(
-    *, neither: Arm, first: Arm, second: Arm, both: Arm, reference: Reference, resamples: int = 2000
+    *, neither: Seeds, first: Seeds, second: Seeds, both: Seeds, reference: Reference, resamples: int = 2000
 ) -> Summary:
     """The two-by-two contrast of two changes. Each cell is one table, or one for each seed."""
     title = f"Interaction in {metric_of(reference)}: (both - first) - (second - neither)"

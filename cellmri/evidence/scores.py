@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Summary', 'AucScore', 'score_predictions', 'site_pairs', 'within_site_auc']
 
-# %% ../../nbs/evidence/08_scores.ipynb #6f10a539
+# %% ../../nbs/evidence/08_scores.ipynb #fb7e85f7
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -21,7 +21,7 @@ from cellmri.evidence.mistakes import mistakes
 from cellmri.evidence.predictions import Predictions, counted
 from cellmri.evidence.provenance import Grade, worst
 from cellmri.evidence.readers import is_reader, matched_sensitivity, reader_points
-from cellmri.evidence.reference import Reference, scores_for, unscored
+from cellmri.evidence.reference import Reference, graded, scores_for, unscored
 from cellmri.evidence.verdict import Statistic, Verdict, judge
 
 # %% ../../nbs/evidence/08_scores.ipynb #0a87e28a
@@ -88,26 +88,26 @@ class Summary:
         first, last = ("<br>".join(map(escape, lines)) for lines in (self.context, self.notes))
         return f"<p>{first}</p>{as_text(self.table).to_html(border=0)}<p>{last}</p>"
 
-# %% ../../nbs/evidence/08_scores.ipynb #4efa75ae
+# %% ../../nbs/evidence/08_scores.ipynb #d05434a6
 def grade_note(grade: Grade) -> str:
     return f"Grade: {grade}" + ("" if grade.held_out else "; final-only, so not a held-out score")
 
 
 def context(title: str, reference: Reference, *scored: Predictions) -> tuple[str, ...]:
     """The lines above a result. Of several tables' grades, the worst is the result's."""
-    grade = worst(table.grade for table in scored)
+    grade = worst(graded(table, reference).grade for table in scored)
     return title, f"Reference: {reference}", grade_note(grade), looks_note(consult(reference, *scored))
 
 
 def split_groups(predictions: Predictions, reference: Reference) -> list[str]:
-    """A warning if a table's folds put one of the reference's groups on both sides of a split."""
+    """A warning if a table's folds divide a group of the reference, such as a site. A divided patient also changes the grade."""
     folds, groups = predictions.folds, reference.grouping
     if folds is None:
         return []
     spread = folds.reindex(groups.index).groupby(groups).nunique()
     if not (spread > 1).any():
         return []
-    divided = counted(spread.index[spread > 1], str(groups.name))
+    divided = f"{(spread > 1).sum():,} of {len(spread):,} groups"
     return [f"Warning: the folds of {predictions.name} divide {divided}, so it is not held out by {groups.name}."]
 
 # %% ../../nbs/evidence/08_scores.ipynb #49ef0fed
@@ -125,7 +125,7 @@ def tags(column: pd.Series) -> pd.Series:
 
     return column.astype(object).fillna("").astype(str).str.normalize("NFKC").str.strip().map(tag)
 
-# %% ../../nbs/evidence/08_scores.ipynb #2bb2fa12
+# %% ../../nbs/evidence/08_scores.ipynb #c658ab63
 @dataclass(frozen=True, eq=False, repr=False)
 class AucScore:
     """The AUCs of one prediction table, with all that is needed to read them. `looks` is the ledger's count; `more` holds analyses that were asked for."""
@@ -165,7 +165,7 @@ def score_predictions(
     predictions: Predictions, reference: Reference, rng: np.random.Generator | None = None, resamples: int = 5000
 ) -> AucScore:
     """AUC by finding and macro, with intervals over the reference's groups; SoftAUC if its labels are soft."""
-    groups = reference.grouping
+    predictions, groups = graded(predictions, reference), reference.grouping
     table = auc_table(scores_for(predictions, reference), reference.labels, groups, rng, resamples)
     method = f"95% intervals from {resamples:,} resamples by {groups.name} (n = {groups.nunique():,})."
     left_out, doubts = unscored(predictions, reference), cautions(table["auc"], table["lost"], reference, resamples)
@@ -214,7 +214,7 @@ def _metric(a: Predictions, b: Predictions, reference: Reference) -> tuple[str, 
     said = "Both sides are single operating points. Balanced accuracy weighs sensitivity and specificity alike."
     return ("balanced accuracy", None, [said]) if readers else (metric_of(reference), None, [])
 
-# %% ../../nbs/evidence/08_scores.ipynb #443d8c56
+# %% ../../nbs/evidence/08_scores.ipynb #0a6903aa
 def judge_tables(a: Sequence[Predictions], b: Sequence[Predictions], reference: Reference, choice: Choice) -> Verdict:
     """Whether the seeds `b` beat the seeds `a`, as one of the comparisons that `choice` counts."""
     (metric, reader, remarks), groups, tables = _metric(a[0], b[0], reference), reference.grouping, [*a, *b]
@@ -249,11 +249,15 @@ def compare_tables(
     paid_for: Sequence[Predictions] = (),
 ) -> Verdicts:
     """Each side against the first, or against the best. The choice among the tables `paid_for` was nested."""
-    arms = [seeds_of(side) for side in sides]
-    scores = [np.mean([macro_auc(scores_for(one, reference), reference.labels) for one in arm]) for arm in arms]
-    scores = [score if arm[0].grade.held_out else np.nan for score, arm in zip(scores, arms, strict=True)]
+    arms = [[graded(table, reference) for table in seeds_of(side)] for side in sides]
+    scores = [
+        float(np.mean([macro_auc(scores_for(one, reference), reference.labels) for one in arm]))
+        if arm[0].grade.held_out
+        else np.nan
+        for arm in (arms if against_best else [])
+    ]
     hashes, nested = [[table.hash for table in arm] for arm in arms], [table.hash for table in paid_for]
-    pairs = pair_up(hashes, scores if against_best else None, panel_of(reference), experiment, nested)
+    pairs = pair_up(hashes, scores, panel_of(reference), experiment, nested)
     return Verdicts([judge_tables(arms[a], arms[b], reference, choice) for a, b, choice in pairs])
 
 

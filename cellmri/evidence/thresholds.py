@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = ['operating_points']
 
-# %% ../../nbs/evidence/10_thresholds.ipynb #105f5bc6
+# %% ../../nbs/evidence/10_thresholds.ipynb #89c39c5e
 import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
-from sklearn.metrics import roc_curve
 
 from cellmri.base.errors import InputError
 from cellmri.evidence.auc import is_soft
@@ -21,9 +20,11 @@ from cellmri.evidence.readers import calls_of, is_reader
 from cellmri.evidence.reference import Reference, scores_for
 from cellmri.evidence.scores import Summary, context
 
-# %% ../../nbs/evidence/10_thresholds.ipynb #180b4ac3
+# %% ../../nbs/evidence/10_thresholds.ipynb #22a6ca5a
 def _threshold(labels: pd.Series, scores: pd.Series, rule: str) -> float:
     """Scores at or above this are called positive. NaN without both classes."""
+    from sklearn.metrics import roc_curve
+
     if labels.nunique() < 2:
         return np.nan
     false_alarms, sensitivity, cuts = roc_curve(labels, scores, drop_intermediate=False)

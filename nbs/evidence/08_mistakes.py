@@ -11,10 +11,10 @@
 # %%
 #| exporti
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
@@ -66,6 +66,8 @@ def _gain_in_errors(scores: pd.DataFrame, columns: pd.Series, reference: Referen
 
 def mistakes(predictions: Predictions, reference: Reference) -> list[str]:
     """A line for each sign that columns of the predictions or of the labels are inverted or swapped."""
+    from scipy.optimize import linear_sum_assignment
+
     scores = scores_for(predictions, reference)
     crossed, error = crossed_aucs(scores, reference)
     if crossed.empty:
@@ -84,7 +86,7 @@ def mistakes(predictions: Predictions, reference: Reference) -> list[str]:
                 for name, one in ring.iterrows()
             ]
             found += [
-                f"Columns look swapped in {predictions.name} or in {reference.name}: {'; '.join(each)}. Check the headers."
+                f"Columns look swapped in {predictions.name} or in {Path(reference.name).name}: {'; '.join(each)}. Check the headers."
             ]
     inverted = own[(own < 0.4) & (own < 0.5 + ndtri(0.005 / len(own)) * error) & ~own.index.isin(swapped)]
     if len(inverted):
@@ -92,7 +94,7 @@ def mistakes(predictions: Predictions, reference: Reference) -> list[str]:
             [f"{finding} (AUC {auc:.3f}, or {1 - auc:.3f} if turned)" for finding, auc in inverted.items()], 12
         )
         found += [
-            f"Far below chance, so probably inverted, in {predictions.name} or in {reference.name}: {named}. "
+            f"Far below chance, so probably inverted, in {predictions.name} or in {Path(reference.name).name}: {named}. "
             "A label of 1, and a higher score, must both mean that the finding is present."
         ]
     return found

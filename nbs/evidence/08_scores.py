@@ -26,7 +26,7 @@ from cellmri.evidence.mistakes import mistakes
 from cellmri.evidence.predictions import Predictions, counted
 from cellmri.evidence.provenance import Grade, worst
 from cellmri.evidence.readers import is_reader, matched_sensitivity, reader_points
-from cellmri.evidence.reference import Reference, scores_for, unscored
+from cellmri.evidence.reference import Reference, graded, scores_for, unscored
 from cellmri.evidence.verdict import Statistic, Verdict, judge
 
 # %% [markdown]
@@ -119,19 +119,19 @@ def grade_note(grade: Grade) -> str:
 
 def context(title: str, reference: Reference, *scored: Predictions) -> tuple[str, ...]:
     """The lines above a result. Of several tables' grades, the worst is the result's."""
-    grade = worst(table.grade for table in scored)
+    grade = worst(graded(table, reference).grade for table in scored)
     return title, f"Reference: {reference}", grade_note(grade), looks_note(consult(reference, *scored))
 
 
 def split_groups(predictions: Predictions, reference: Reference) -> list[str]:
-    """A warning if a table's folds put one of the reference's groups on both sides of a split."""
+    """A warning if a table's folds divide a group of the reference, such as a site. A divided patient also changes the grade."""
     folds, groups = predictions.folds, reference.grouping
     if folds is None:
         return []
     spread = folds.reindex(groups.index).groupby(groups).nunique()
     if not (spread > 1).any():
         return []
-    divided = counted(spread.index[spread > 1], str(groups.name))
+    divided = f"{(spread > 1).sum():,} of {len(spread):,} groups"
     return [f"Warning: the folds of {predictions.name} divide {divided}, so it is not held out by {groups.name}."]
 
 
@@ -204,7 +204,7 @@ def score_predictions(
     predictions: Predictions, reference: Reference, rng: np.random.Generator | None = None, resamples: int = 5000
 ) -> AucScore:
     """AUC by finding and macro, with intervals over the reference's groups; SoftAUC if its labels are soft."""
-    groups = reference.grouping
+    predictions, groups = graded(predictions, reference), reference.grouping
     table = auc_table(scores_for(predictions, reference), reference.labels, groups, rng, resamples)
     method = f"95% intervals from {resamples:,} resamples by {groups.name} (n = {groups.nunique():,})."
     left_out, doubts = unscored(predictions, reference), cautions(table["auc"], table["lost"], reference, resamples)
@@ -323,11 +323,15 @@ def compare_tables(
     paid_for: Sequence[Predictions] = (),
 ) -> Verdicts:
     """Each side against the first, or against the best. The choice among the tables `paid_for` was nested."""
-    arms = [seeds_of(side) for side in sides]
-    scores = [np.mean([macro_auc(scores_for(one, reference), reference.labels) for one in arm]) for arm in arms]
-    scores = [score if arm[0].grade.held_out else np.nan for score, arm in zip(scores, arms, strict=True)]
+    arms = [[graded(table, reference) for table in seeds_of(side)] for side in sides]
+    scores = [
+        float(np.mean([macro_auc(scores_for(one, reference), reference.labels) for one in arm]))
+        if arm[0].grade.held_out
+        else np.nan
+        for arm in (arms if against_best else [])
+    ]
     hashes, nested = [[table.hash for table in arm] for arm in arms], [table.hash for table in paid_for]
-    pairs = pair_up(hashes, scores if against_best else None, panel_of(reference), experiment, nested)
+    pairs = pair_up(hashes, scores, panel_of(reference), experiment, nested)
     return Verdicts([judge_tables(arms[a], arms[b], reference, choice) for a, b, choice in pairs])
 
 

@@ -1,5 +1,8 @@
 # %% [markdown]
-# # Cases, seeds and interactions
+# # How firm is a result?
+#
+# A [verdict](08_comparison.ipynb) gives one interval. These analyses look inside it: how much of it is cases and how much seeds, whether two changes
+# interact, and whether a preference rests on one patient or on the choice of reference.
 #
 # A bootstrap asks what would happen with other patients and the same two models. Training again with another seed asks something else, and neither answers
 # for the other. For a difference $D$ and training randomness $U$,
@@ -28,15 +31,13 @@ from cellmri.evidence.ledger import consult, looks_note
 from cellmri.evidence.predictions import Predictions, counted
 from cellmri.evidence.provenance import worst
 from cellmri.evidence.reference import Reference, scores_for
-from cellmri.evidence.scores import Summary, cautions, context, grade_note, metric_of
+from cellmri.evidence.scores import Seeds, Summary, cautions, context, grade_note, metric_of, seeds_of
 from cellmri.evidence.verdict import Statistic
-
-Arm = Predictions | Sequence[Predictions]
 
 # %% [markdown]
 # ## The mean over seeds
 #
-# Both questions in this notebook are signed sums of AUCs, averaged over $k$ seeds, with all tables scored on the same resamples. We give that
+# A gain and an interaction are both signed sums of AUCs, averaged over $k$ seeds, with all tables scored on the same resamples. We give that
 # mean two intervals. `low` to `high` is for these trained models. `low_all` to `high_all` is for the recipe: it adds $s^2_\text{seed}/k$ to
 # the variance, and takes Student's $t$ with Welch's degrees of freedom, because three seeds say little about their own spread.
 
@@ -50,8 +51,8 @@ def _recipe_margin(case_variance: Floats, groups: int, seed_variance: Floats, se
     return np.asarray(stdtrit(freedom, 0.975) * np.sqrt(total))
 
 
-def _contrast(title: str, arms: Sequence[Arm], signs: Sequence[int], reference: Reference, resamples: int) -> Summary:
-    repeats = [[arm] if isinstance(arm, Predictions) else list(arm) for arm in arms]
+def _contrast(title: str, arms: Sequence[Seeds], signs: Sequence[int], reference: Reference, resamples: int) -> Summary:
+    repeats = [seeds_of(arm) for arm in arms]
     seeds, findings = len(repeats[0]), list(reference.labels)
     if not seeds or any(len(arm) != seeds for arm in repeats):
         sizes = ", ".join(str(len(arm)) for arm in repeats)
@@ -81,7 +82,7 @@ def _contrast(title: str, arms: Sequence[Arm], signs: Sequence[int], reference: 
 
 # %%
 #| export
-def seed_difference(control: Arm, candidate: Arm, reference: Reference, *, resamples: int = 2000) -> Summary:
+def seed_difference(control: Seeds, candidate: Seeds, reference: Reference, *, resamples: int = 2000) -> Summary:
     """Candidate minus control, paired seed by seed: the mean `estimate`, `case_sd` apart from `seed_sd`, and both intervals."""
     title = f"{metric_of(reference)} of the candidate minus the control"
     return _contrast(title, [control, candidate], [-1, 1], reference, resamples)
@@ -125,7 +126,7 @@ found
 # %%
 #| export
 def interaction(
-    *, neither: Arm, first: Arm, second: Arm, both: Arm, reference: Reference, resamples: int = 2000
+    *, neither: Seeds, first: Seeds, second: Seeds, both: Seeds, reference: Reference, resamples: int = 2000
 ) -> Summary:
     """The two-by-two contrast of two changes. Each cell is one table, or one for each seed."""
     title = f"Interaction in {metric_of(reference)}: (both - first) - (second - neither)"
@@ -142,11 +143,8 @@ found
 #
 # With nine positives, one doubtful study can decide between two models. Three quick checks show whether a preference rests on a single group, on a lucky
 # half of the panel, or on the choice of reference. None of them adds cases, and none undoes earlier tuning on the same panel.
-
-# %% [markdown]
-# ## Leaving out one group, or half of them
 #
-# Both are resamples whose counts are 0 or 1, so the bootstrap's statistic serves as it is.
+# Leaving out one group, or half of them, gives resamples whose counts are 0 or 1, so the bootstrap's statistic serves as it is.
 
 
 # %%
@@ -212,11 +210,7 @@ def half_splits(
 # On this simulated panel of 58, the candidate is slightly worse everywhere, but rescues one positive that the baseline missed badly.
 
 # %%
-import os
-from tempfile import TemporaryDirectory
-
-scratch = TemporaryDirectory()
-os.environ["CELLMRI_LEDGER"] = scratch.name
+from cellmri.base.figures import figure
 
 rng = np.random.default_rng(0)
 labels = pd.DataFrame({"MCL": np.arange(58) < 9}, index=pd.Index([f"s{at:02}" for at in range(58)], name="study"))
@@ -229,6 +223,14 @@ without, halves = leave_one_out(baseline, candidate, panel), half_splits(baselin
 assert without.table.index[0] == "s03" and without.table["delta"].iloc[0] < 0 < without.table["delta"].iloc[1:].min()
 assert not (halves.table.prod(axis=1, skipna=False) > 0).any()
 print(*without.notes, *halves.notes, sep="\n")
+with figure(1, 2, size=(8, 2.8)) as (drawn, (left, right)):
+    left.bar(range(58), without.table["delta"].sort_index())
+    left.set(xlabel="study left out", ylabel="gain in AUC")
+    right.scatter(halves.table["first"], halves.table["second"], s=4)
+    right.set(xlabel="gain on one half", ylabel="gain on the other")
+    right.axhline(0, color="black", linewidth=0.8)
+    right.axvline(0, color="black", linewidth=0.8)
+drawn
 
 # %% [markdown]
 # ## Would another reference choose differently?

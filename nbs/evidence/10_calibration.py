@@ -17,7 +17,6 @@
 import numpy as np
 import pandas as pd
 from scipy.special import logit, ndtri
-from sklearn.linear_model import LogisticRegression
 
 from cellmri.evidence.auc import soft_auc
 from cellmri.evidence.predictions import Predictions
@@ -41,6 +40,8 @@ def _with_interval(name: str, estimate: float, terms: pd.Series, groups: pd.Seri
 
 
 def _slope(labels: pd.Series, chances: pd.Series, groups: pd.Series) -> dict[str, float]:
+    from sklearn.linear_model import LogisticRegression
+
     if not 0 < soft_auc(labels, chances) < 1 or chances.clip(1e-7, 1 - 1e-7).nunique() < 3:
         return _with_interval("slope", np.nan, labels, groups)
     design = np.column_stack([np.ones(len(labels)), logit(chances.clip(1e-7, 1 - 1e-7))])

@@ -19,9 +19,10 @@ import numpy as np
 import pandas as pd
 
 from cellmri.base.workers import progress
+from cellmri.evidence.cases.groups import Groups, groups_of
 from cellmri.evidence.folds import Round, assign_folds
 from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.provenance import Exposure, Groups, Origin, Provenance, groups_of
+from cellmri.evidence.provenance import Exposure, Origin, Provenance
 from cellmri.evidence.reference import Reference
 from cellmri.evidence.scores import split_groups
 

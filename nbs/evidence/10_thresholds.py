@@ -15,7 +15,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
-from sklearn.metrics import roc_curve
 
 from cellmri.base.errors import InputError
 from cellmri.evidence.auc import is_soft
@@ -37,6 +36,8 @@ from cellmri.evidence.scores import Summary, context
 #| exporti
 def _threshold(labels: pd.Series, scores: pd.Series, rule: str) -> float:
     """Scores at or above this are called positive. NaN without both classes."""
+    from sklearn.metrics import roc_curve
+
     if labels.nunique() < 2:
         return np.nan
     false_alarms, sensitivity, cuts = roc_curve(labels, scores, drop_intermediate=False)

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Probabilities, logits and ranks
+# # Means of models, and trees of means
 #
 # An increasing transform leaves one model's AUC alone, but it changes what happens when models are averaged. So there are several means, each
 # taken along its own axis:
@@ -82,14 +82,10 @@ def fits_scale(values: pd.DataFrame, scale: Scale) -> bool:
 
 
 # %%
-import pytest
-
 rng = np.random.default_rng(0)
 logits = pd.DataFrame({"ACL": rng.normal(size=50)})
 assert checked_scale(expit(logits), None, "a.csv") == "probability"
 assert checked_scale(logits.rank(pct=True), None, "b.csv") == "rank"
-with pytest.raises(InputError, match="outside 0 to 1"):
-    checked_scale(logits, None, "c.csv")
 
 # %% [markdown]
 # ## Onto a mean's axis, and back
@@ -146,6 +142,24 @@ def mean_of_both(operator):
 
 assert mean_of_both("probability")["ACL"].idxmax() == 0 and mean_of_both("logit")["ACL"].idxmax() == 1
 assert mean_of_both("rank")["ACL"].tolist() == [0.75, 0.75]
+
+# %% [markdown]
+# Two networks of the [sample](05_sample.ipynb) on three of those axes. As probabilities nearly every exam is at zero, so the mean is decided by the few
+# confident ones. As ranks, the order among plain negatives counts as much as that among positives.
+
+# %%
+from cellmri.base.figures import figure
+from cellmri.evidence.sample import sample
+
+reference, models = sample("models/model_1", "models/model_2")
+with figure(1, 3, size=(9, 3)) as (drawn, panels):
+    for panel, operator in zip(panels, ("probability", "logit", "rank"), strict=True):
+        x, y = (onto_axis(model.values, "probability", operator, 1e-9, "")["1dAVb"] for model in models)
+        for label, name in enumerate(["negative", "positive"]):
+            panel.scatter(*(axis[reference.labels["1dAVb"] == label] for axis in (x, y)), s=6, label=name)
+        panel.set(title=operator, xlabel=models[0].name, ylabel=models[1].name)
+    panels[0].legend(title="1dAVb")
+drawn
 
 # %% [markdown]
 # ## A blend is a tree

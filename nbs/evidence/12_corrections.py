@@ -17,7 +17,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.linear_model import Ridge
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.tables import name_key
@@ -100,6 +99,8 @@ class RankMapping:
 # In this simulation the model adds an offset for the field strength, which has nothing to do with the disease.
 
 # %%
+from cellmri.base.figures import figure
+
 rng = np.random.default_rng(0)
 disease, tesla = rng.normal(size=1500), rng.choice(["1.5", "3", ""], 1500)
 cases, habit = pd.DataFrame({"field": tesla}), 1.5 * (tesla == "3")
@@ -109,6 +110,16 @@ scores = pd.DataFrame({"OA": expit(disease + rng.normal(0, 0.6, 1500) + habit)})
 mapping = RankMapping("field", 0.5).fit(scores, experts)
 assert macro_auc(mapping.apply(scores, cases), experts.labels) > macro_auc(scores, experts.labels) + 0.02
 assert mapping.apply(scores[:3], cases).equals(mapping.apply(scores, cases)[:3])
+
+with figure(1, 2, size=(8, 2.6), sharey=True) as (drawn, panels):
+    for panel, (name, table) in zip(
+        panels, {"as predicted": scores, "mapped half way": mapping.apply(scores, cases)}.items(), strict=True
+    ):
+        panel.hist([table["OA"][tesla == field] for field in ("1.5", "3")], 20, histtype="step", label=["1.5 T", "3 T"])
+        panel.set(title=name, xlabel="score")
+    panels[0].set(ylabel="studies")
+    panels[0].legend(loc="upper left")
+drawn
 
 # %% [markdown]
 # ## Subtracting a metadata prior
@@ -126,6 +137,8 @@ assert mapping.apply(scores[:3], cases).equals(mapping.apply(scores, cases)[:3])
 #| exporti
 def fit_effects(labels: pd.Series, columns: pd.DataFrame) -> Effects:
     """What each tag adds to the rate of one finding, shrunk as if by ten average cases."""
+    from sklearn.linear_model import Ridge
+
     known, effects = labels.dropna(), {str(column): dict[str, float]() for column in columns}
     dummies = pd.concat({name: pd.get_dummies(columns.loc[known.index, name]) for name in columns}, axis=1)
     if len(known):

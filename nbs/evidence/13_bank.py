@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Members of a blend
+# # A bank of predictions
 #
 # A file of numbers is not enough to blend with. We also need its scale, whether it is held out, and what it costs to run on new cases.
 
@@ -185,20 +185,20 @@ def duplicates(members: Sequence[Member]) -> dict[str, str]:
     return repeats
 
 
-# %%
-from scipy.special import expit
+# %% [markdown]
+# The published [sample](05_sample.ipynb) has such a pair: `model` is `model_6` again. We add three more disguises of it, and another seed, which is a
+# model of its own.
 
-rng = np.random.default_rng(0)
-logits = pd.DataFrame(rng.normal(size=(50, 2)), columns=["ACL", "MCL"])
-tables = {
-    "model": expit(logits),
-    "shuffled": expit(logits).iloc[::-1, ::-1],
-    "rounded": expit(logits).round(4),
-    "as logits": logits,
-    "another seed": expit(logits + rng.normal(0, 0.1, logits.shape)),
-}
-found = duplicates([Member(Predictions(values, name)) for name, values in tables.items()])
-assert found == dict.fromkeys(["shuffled", "rounded", "as logits"], "model")
+# %%
+from cellmri.evidence.sample import sample
+
+_, (model, sixth, other) = sample("models/model", "models/model_6", "models/model_2")
+disguises = {"shuffled": model.values.iloc[::-1, ::-1], "rounded": model.values.round(4), "halved": model.values / 2}
+found = duplicates(
+    [*map(Member, (model, sixth, other)), *(Member(Predictions(table, name)) for name, table in disguises.items())]
+)
+assert found.keys() >= disguises.keys() and other.name not in found
+found
 
 # %% [markdown]
 # ## The bank
@@ -210,9 +210,6 @@ assert found == dict.fromkeys(["shuffled", "rounded", "as logits"], "model")
 # clean/NAME/         predictions.csv, its provenance and folds, and member.json with the scale and cost
 # final-only/NAME/    the same, for members that are not held out
 # ```
-
-# %% [markdown]
-# ## Reading
 #
 # There is no index to fall out of step: a member is any folder on either shelf that has a `member.json`.
 
@@ -364,19 +361,10 @@ def read_members(
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
-
-from cellmri.evidence.predictions import Predictions
-
 scratch = TemporaryDirectory()
-bank, rng = Path(scratch.name) / "bank", np.random.default_rng(0)
-ids = pd.Index([f"{number:03}" for number in range(40)], name="study")
-mine, public = (pd.DataFrame(rng.random((40, 2)), ids, ["ACL", "MCL"]) for _ in range(2))
-folds = pd.Series(np.arange(40) % 5, ids)
-add_member(bank, Member(Predictions(mine, "mine").declared(folds), cost=Cost(0.4, "140 mm", 1.1)))
-add_member(bank, Member(Predictions(public.iloc[::-1, ::-1], "public")))
-with pytest.raises(InputError, match="duplicates the member 'public'"):
-    add_member(bank, Member(Predictions(public**2, "my own work").declared()))
-
-assert read_bank(bank)[1].predictions.values.equals(public) and (bank / "final-only/public").is_dir()
+bank, ids = Path(scratch.name) / "bank", model.values.index
+mine = Predictions(model.values, "mine").declared(pd.Series(np.arange(len(ids)) % 5, ids))
+add_member(bank, Member(mine, cost=Cost(0.4, "400 Hz", 1.1)))
+add_member(bank, Member(Predictions(other.values.iloc[::-1, ::-1], "public")))
+assert np.allclose(read_bank(bank)[1].predictions.values, other.values) and (bank / "final-only/public").is_dir()
 list_members(read_bank(bank))

@@ -15,10 +15,10 @@
 # %%
 #| exporti
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from cellmri.base.errors import InputError
 from cellmri.base.figures import PALETTE, figure
@@ -28,6 +28,9 @@ from cellmri.evidence.reference import Reference
 from cellmri.evidence.scores import Summary, as_text, cautions, context, metric_of
 from cellmri.evidence.trees import Mean, Operator, evaluate
 from cellmri.evidence.verdict import interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% [markdown]
 # ## Counting and naming the pairs
@@ -81,7 +84,7 @@ class Contribution:
         along = f"Change in the macro along the weight:\n{as_text(self.curve.iloc[::2]).to_string()}"
         return "\n\n".join([str(self.summary), named if len(most) else "No pair changes.", along])
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """Repaired and broken pairs by finding, and the change along the weight."""
         counts = self.summary.table.drop(index=MACRO).iloc[::-1]
         with figure(1, 2, size=(9, max(3.2, 1 + 0.28 * len(counts)))) as (drawn, (left, right)):
@@ -143,30 +146,25 @@ def contribution(
 
 
 # %% [markdown]
-# A simulated candidate that is clearly the weaker model still helps at a moderate weight, because its errors are its own.
+# Two networks of the [sample](05_sample.ipynb). Each repairs some of the other's pairs and breaks others, and what is left over is the whole change in AUC.
 
 # %%
 import os
 from tempfile import TemporaryDirectory
 
-from scipy.special import expit
-
-from cellmri.evidence.predictions import Predictions
+from cellmri.evidence.sample import sample
 
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_LEDGER"] = scratch.name
 
-rng = np.random.default_rng(0)
-labels = pd.DataFrame(rng.random((400, 3)) < 0.3, columns=["ACL", "Effusion", "Fracture"])
-strong, weak = (
-    Member(Predictions(expit(skill * (labels - 0.5) + rng.normal(size=labels.shape)), name).declared())
-    for name, skill in (("strong", 1.4), ("weak", 0.9))
-)
-added = contribution(strong, weak, Reference(labels, "expert", "panel"), weight=0.35)
+reference, (base, candidate) = sample("models/model_1", "models/model_2")
+added = contribution(Member(base), Member(candidate), reference)
 counts = added.summary.table.drop(index="macro")
 assert np.allclose((counts["repaired"] - counts["broken"]) / counts["pairs"], counts["delta"])
-assert added.curve.loc[1, "high"] < 0 < added.curve.loc[0.35, "low"]
 added.plot()
+
+# %% [markdown]
+# The positives that are in the most changed pairs, which are the exams to look at:
 
 # %%
 added.examples.head().round(3)

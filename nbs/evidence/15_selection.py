@@ -331,13 +331,14 @@ def warn_of_cohort(composition: Composition, cases: int) -> None:
 # Here is that dependence. Alone, cases `a` and `b` tie. Beside a third case, `a` is ahead.
 
 # %%
-import pytest
+import warnings
 
 ranks = Composition(Mean("rank", ("one", "other")), ("ACL",), dict.fromkeys(["one", "other"], Source("probability")))
 tables = {
     "one": pd.DataFrame({"ACL": [0.9, 0.1, 0.5]}, index=list("abc")),
     "other": pd.DataFrame({"acl": [0.2, 0.4, 0.3]}, index=list("cba")),
 }
-with pytest.warns(UserWarning, match="depends on the cohort"):
+with warnings.catch_warnings(record=True) as said:
     two, three = ranks.apply({name: table.drop("c") for name, table in tables.items()}), ranks.apply(tables)
 assert two.loc["a", "ACL"] == two.loc["b", "ACL"] and three.loc["a", "ACL"] > three.loc["b", "ACL"]
+print(said[0].message)

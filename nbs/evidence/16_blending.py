@@ -29,7 +29,7 @@ from cellmri.evidence.folds import Round
 from cellmri.evidence.ledger import consult
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.evidence.reference import Reference, scores_for
+from cellmri.evidence.reference import Reference, graded, scores_for
 from cellmri.evidence.scores import Summary, compare_tables, context, metric_of, split_groups
 from cellmri.evidence.selection import Composition, Search, Searcher, Source, warn_of_cohort
 from cellmri.evidence.trees import Mean, evaluate, means_in
@@ -227,7 +227,7 @@ def blend(
     `reports` are the labels that a `PriorSubtraction` is fitted to. `final_only` lets such members into the search.
     """
     _check_inputs(members, reference)
-    how = how or Search()
+    how, members = how or Search(), [replace(one, predictions=graded(one.predictions, reference)) for one in members]
     members, notes = _named_in(how, members, reference) if isinstance(how, Mean) else _eligible(members, final_only)
     fold_of = outer_folds(reference, [member.predictions for member in members], folds)
     choose: Callable[[pd.DataFrame], Mean] | Mean

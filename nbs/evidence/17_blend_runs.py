@@ -19,11 +19,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from seaborn import heatmap
 
 from cellmri.base.figures import PALETTE, figure
 from cellmri.base.files import read_record, write_record, write_text
@@ -31,11 +30,15 @@ from cellmri.base.runs import Run, open_run
 from cellmri.base.tables import numbers, read_table, write_table
 from cellmri.evidence.bank import Cost, Member, write_member_record
 from cellmri.evidence.blending import Blend
+from cellmri.evidence.cases.groups import with_pseudonyms
 from cellmri.evidence.crossfit import cases_of, parts_by
 from cellmri.evidence.predictions import Predictions, write_predictions
 from cellmri.evidence.provenance import Origin, from_json, to_json
 from cellmri.evidence.reference import Reference, write_reference
 from cellmri.evidence.selection import read_composition, write_composition
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% [markdown]
 # ## Writing
@@ -61,7 +64,7 @@ def write_blend(found: Blend, members: Sequence[Member], reference: Reference, r
     write_reference(reference, run.path / "oof" / "truth.csv")
     seconds = found.composition.seconds
     write_member_record(run.path / "oof", found.composition.scale, Cost(seconds) if np.isfinite(seconds) else None)
-    write_table(cases_of(reference).assign(fold=found.folds), run.path / "folds.csv")
+    write_table(with_pseudonyms(cases_of(reference).assign(fold=found.folds)), run.path / "folds.csv")
 
     fits = {f"fold {fold}": composition for fold, composition in found.by_fold.items()} | {"final": found.composition}
     shares = pd.concat({fit: composition.coefficients for fit, composition in fits.items()}, names=["fit"])
@@ -102,8 +105,10 @@ def apply_blend(
 
 # %%
 #| export
-def plot_blend(run: str | Path) -> Figure:
+def plot_blend(run: str | Path) -> "Figure":
     """The scores of a blend run, and each fit's direct coefficients, averaged over findings."""
+    from seaborn import heatmap
+
     folder = open_run(run, "blend").path
     scores, shares = read_table(folder / "scores.csv").iloc[::-1], read_table(folder / "coefficients.csv")
     auc, gain, low, high = (numbers(scores, name, blank=True) for name in ("auc", "gain", "gain_low", "gain_high"))
@@ -124,33 +129,28 @@ def plot_blend(run: str | Path) -> Figure:
 
 
 # %% [markdown]
-# Three simulated models of different skill, blended, saved, and applied to new cases whose rows and columns come in another order.
+# Four networks of the [sample](05_sample.ipynb), blended on 600 exams, saved, and applied to the rest with their rows and columns in another order. The
+# folds do not agree on the weights, and the nested score is within noise of the plain mean's.
 
 # %%
 from tempfile import TemporaryDirectory
 
-from scipy.special import expit
-
 from cellmri.base.runs import claim_run
 from cellmri.evidence.blending import blend
+from cellmri.evidence.sample import sample
 
 scratch = TemporaryDirectory()
 os.environ["CELLMRI_LEDGER"] = scratch.name
-rng = np.random.default_rng(0)
-labels = pd.DataFrame(rng.random((500, 2)) < 0.3, [f"s{at:03}" for at in range(500)], ["ACL", "MCL"]).rename_axis(
-    "study"
-)
-skills = {"strong": 1.5, "fair": 1.0, "poor": 0.1}
-tables = {name: expit(skill * (labels - 0.5) + rng.normal(size=labels.shape)) for name, skill in skills.items()}
+reference, models = sample(*(f"models/model_{number}" for number in range(1, 5)))
+tables, panel = {model.name: model.values for model in models}, replace(reference, labels=reference.labels[:600])
 
-members = [Member(Predictions(table[:400], name).declared()) for name, table in tables.items()]
-panel = Reference(labels[:400], "expert", "panel")
+members = [Member(Predictions(table[:600], name).declared()) for name, table in tables.items()]
 found = blend(members, panel)
 with claim_run(Path(scratch.name) / "run", "blend", "blend", "[blend]\n", "panel", {}) as run:
     write_blend(found, members, panel, run)
 
-new = apply_blend(run.path, {name: Predictions(table.iloc[:399:-1, ::-1]).declared() for name, table in tables.items()})
-by_hand = sum(tables[name][400:] * weight for name, weight in found.composition.coefficients.iterrows())
+new = apply_blend(run.path, {name: Predictions(table.iloc[:599:-1, ::-1]).declared() for name, table in tables.items()})
+by_hand = sum(tables[name][600:] * weight for name, weight in found.composition.coefficients.iterrows())
 assert np.allclose(new.values.sort_index(), by_hand) and new.grade.held_out
 assert apply_blend(run.path, {member.name: member.predictions for member in members}).grade.level == "seen"
 plot_blend(run.path)

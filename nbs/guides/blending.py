@@ -1,51 +1,44 @@
 # %% [markdown]
 # # Blend several models
 #
-# `cellmri blend` searches your models' out-of-fold predictions for a blend, and says whether it beats their plain mean on cases that the
+# `cellmri.blend` searches your models' out-of-fold predictions for a blend, and says whether it beats their plain mean on cases that the
 # search did not see. This page does that twice, on **real** data: once where there is nothing to gain, and once where there is.
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
 
-from cellmri.app.cli import main
+import cellmri
 from cellmri.base.datasets import fetch_dataset
 from cellmri.evidence.blend_runs import plot_blend
 
 ecg, xray = fetch_dataset("ecg-bank"), fetch_dataset("knee-xray")
 os.chdir(mkdtemp())
 os.environ["CELLMRI_LEDGER"] = "ledger"  # This page keeps out of your own ledger.
-Path("ecg").symlink_to(ecg)
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
 
 # %% [markdown]
 # ## A saturated bank
 #
 # Ribeiro et al. (2020) published 14 models' predictions for 827 held-out ECGs, labelled by their cardiologists. Tables from elsewhere have no
-# record of what their models saw, so we vouch for them with `--held-out`. (`--no-report` skips `report.html`, which holds the same text and
-# picture as this page.)
+# record of what their models saw, so we vouch for them with `held_out=True`. Members may be paths, runs, a bank, or a dict of DataFrames. Given a folder,
+# the blend is kept there as a run, with a `report.html` unless told not to.
 
 # %%
-models = " ".join(sorted(map(str, Path("ecg/models").glob("*.csv"))))
-cellmri(f"blend {models} --truth ecg/truth.csv --reference expert --held-out --out ecg-blend --no-report")
+models = sorted(ecg.glob("models/*.csv"))
+found = cellmri.blend(models, ecg / "truth.csv", "ecg-blend", reference="expert", held_out=True, report=False)
+assert found.verdict.outcome == "unresolved"
+found.to_frame().round(4)
 
 # %%
-assert Path("ecg-blend/summary.txt").read_text(encoding="utf-8").endswith("Verdict: unresolved\n")
 plot_blend("ecg-blend")
 
 # %% [markdown]
 # One file was a copy of another, and was left out. Every model is above 0.99, the gains are in the fourth decimal, and the verdict is
-# `unresolved`: use the plain mean (`--no-search`). Quote the `nested` score, never the `in-sample` one, which is [optimistic even on
+# `unresolved`: use the plain mean (`search=False`). Quote the `nested` score, never the `in-sample` one, which is [optimistic even on
 # noise](../benchmarks/blend_search.ipynb).
 #
 # ## Models that differ
@@ -104,20 +97,21 @@ for name, values in features.items():
 # %% [markdown]
 # ### Keep them in a bank
 #
-# A bank stores each member with its scale, folds, provenance and cost. `knee oof` runs go in the same way, and need no `--held-out`. Members
-# that are not held out are shelved as *final-only*, and stay out of the search. The costs here are made up, to show `--budget` below: seconds
-# a case for the model, and for a decoding that members share.
+# A bank stores each member with its scale, folds, provenance and cost. `knee oof` runs go in the same way, and need no `held_out`. Members
+# that are not held out are shelved as *final-only*, and stay out of the search. The costs here are made up, to show `budget` below: seconds
+# a case for the model, and for a decoding that members share. Compared alone, a bank shows which members can be told from its best.
 
 # %%
+from cellmri.app.blend import add_to_bank
+
 for name in features:
-    cellmri(f"bank add bank oof/{name}.csv --held-out --seconds 1 --decoding png 2")
-cellmri("bank list bank --truth expert oof-truth.csv")
+    add_to_bank("bank", f"oof/{name}.csv", held_out=True, seconds=1, decoding=("png", 2))
+cellmri.compare("bank", truth="oof-truth.csv")
 
 # %% [markdown]
 # ### What does one model add to another?
 #
 # A weaker model helps if it repairs more positive–negative pairs than it breaks.
-# `cellmri bank pairs bank/clean/edges bank/clean/thumbnail --truth oof-truth.csv --plot pairs.png` names the pairs and draws this:
 
 # %%
 from cellmri.evidence.bank import read_members
@@ -133,7 +127,7 @@ contribution(base, candidate, read_reference("oof-truth.csv", "expert"), weight=
 # Five seconds leave room for three members, since their decoding is paid for once.
 
 # %%
-cellmri("blend bank --truth oof-truth.csv --reference expert --budget 5 --out blend --no-report")
+cellmri.blend("bank", "oof-truth.csv", "blend", reference="expert", budget=5, report=False)
 
 # %%
 plot_blend("blend")
@@ -141,11 +135,14 @@ plot_blend("blend")
 # %% [markdown]
 # ### Apply it to the test set
 #
-# `cellmri apply` finds each member's table by its name. The test patients give one more verdict, of the blend against its best member.
+# `apply_blend` finds each member's table by its name. The test patients give one more verdict, of the blend against its best member.
 
 # %%
-cellmri("apply blend test --out submission.csv")
-cellmri("compare test/edges.csv submission.csv --truth test-truth.csv --reference expert --held-out")
+from cellmri.evidence.blend_runs import apply_blend
+from cellmri.evidence.predictions import read_predictions
+
+blended = apply_blend("blend", {name: read_predictions(f"test/{name}.csv") for name in features})
+cellmri.compare("test/edges.csv", blended, "test-truth.csv", reference="expert", held_out=True)
 
 # %% [markdown]
 # When every member is a knee run, `cellmri knee predict DICOM_DIR --model blend --out submission.csv` runs the blend on images, and decodes
@@ -153,7 +150,7 @@ cellmri("compare test/edges.csv submission.csv --truth test-truth.csv --referenc
 #
 # ## Your own tree
 #
-# `--tree` takes a blend that you wrote, in place of a search. A weight is a number, a number for each finding, or `rest`. The direct
+# `tree` takes a blend that you wrote, in place of a search. A weight is a number, a number for each finding, or `rest`. The direct
 # coefficients show what each member really gets.
 
 # %%
@@ -170,7 +167,17 @@ from cellmri.evidence.trees import read_tree
 read_tree("tree.yaml").coefficients(["OA", "Advanced OA"])
 
 # %% [markdown]
-# ## Options of `cellmri blend`
+# ## From the command line
+#
+# ```sh
+# cellmri bank add bank oof/edges.csv --held-out --seconds 1 --decoding png 2
+# cellmri bank list bank --truth expert oof-truth.csv
+# cellmri bank pairs bank/clean/edges bank/clean/thumbnail --truth oof-truth.csv --plot pairs.png
+# cellmri blend bank --truth oof-truth.csv --reference expert --budget 5 --out blend
+# cellmri apply blend test --out submission.csv
+# ```
+#
+# These options of `blend` are keywords in Python, where the last three go in `corrections`.
 #
 # | Option | Effect |
 # |---|---|

@@ -1,117 +1,190 @@
 # %% [markdown]
 # # Did my change help?
 #
-# You have predictions from before and after a change. `cellmri compare` scores both on the same resamples of your patients, and ends in one word.
+# You have predictions from before and after a change. `cellmri.compare` scores both on the same resamples of your patients, and ends in one word.
 #
 # | Verdict | Meaning |
 # |---|---|
 # | `better`, `worse` | The 95% interval of the difference in macro AUC excludes zero. |
-# | `unresolved` | It does not, or there are fewer than six groups. This is no proof that the two are equal. |
-# | `invalid` | One side is not held out, or the two were scored on different labels. |
+# | `unresolved` | It does not, or there are fewer than six groups. This is no proof that the two are equal, so it says what the data could have shown. |
+# | `invalid` | One side is not held out, the two were scored on different labels, or a column is inverted or swapped. |
 #
-# Two runs need nothing else: `cellmri compare runs/old runs/new`. This page uses plain tables, which may come from any code.
+# Two runs need nothing else: `cellmri.compare("runs/old", "runs/new")`. This page uses DataFrames, which may come from any code; paths of CSV or Excel
+# files do as well.
 #
-# ## The files
-#
-# | File | Holds |
+# | Table | Holds |
 # |---|---|
-# | Predictions | An id, then a column of scores for each finding. A `fold` column is optional. |
-# | Truth | An id, then a column for each finding: 0, 1, a probability (for SoftAUC), or empty. A `patient` or `group` column keeps cases together. |
+# | Predictions | An id, and a column of scores for each finding. If they are out of fold, add the `fold` column. |
+# | Truth | An id, and a column for each finding: 0, 1, a probability or empty. A patient column keeps cases together. Age, sex and site go into the report. |
 #
-# Rows are matched by id and columns by name, so their order is free. Here are three seeds each of two **simulated** models, on both knees of 150 patients.
+# Rows are matched by id and columns by name, so their order is free. Here are both knees of 150 **simulated** patients, and a recipe that can be trained
+# again and again.
 
 # %%
 import os
-import shlex
 from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from cellmri.app.cli import main
+import cellmri
 
 os.chdir(mkdtemp())
 os.environ["CELLMRI_LEDGER"] = "ledger"  # This page keeps out of your own ledger.
 
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
-
-rng = np.random.default_rng(0)
+rng, patient = np.random.default_rng(0), np.arange(300) // 2
 ids = pd.Index([f"knee{number:03}" for number in range(300)], name="study")
-labels = pd.DataFrame(rng.random((300, 3)) < [0.25, 0.4, 0.05], ids, ["ACL", "Effusion", "Fracture"]).astype(int)
-labels.assign(patient=[f"p{number // 2}" for number in range(300)], site=np.repeat(["north", "south"], 150)).to_csv(
-    "truth.csv"
+labels = pd.DataFrame(rng.random((300, 3)) < [0.25, 0.4, 0.15], ids, ["ACL", "Effusion", "Fracture"]).astype(int)
+about = {
+    "age": rng.integers(18, 80, 150),
+    "sex": rng.choice(["F", "M"], 150),
+    "site": rng.choice(["north", "south"], 150),
+}
+truth = labels.assign(
+    patient=[f"p{number}" for number in patient], **{name: values[patient] for name, values in about.items()}
 )
 difficulty = rng.normal(size=labels.shape)
 
-# %% [markdown]
-# ## 1. Write down what you will do
-#
-# Before the run, enter the plan in the ledger. Deciding now what `unresolved` leads to is what stops it from becoming "carry on".
 
-# %%
-cellmri("""ledger open wider-crop
-    --bottleneck "Effusions above the patella fall outside the crop"
-    --change "160 mm crop" --control "140 mm crop, same folds and seeds"
-    --evaluation "Macro AUC on the expert panel" --price "A day of GPU"
-    --if-better "Adopt it" --if-worse "Drop it" --if-unresolved "Two more seeds, then drop it"
-""")
+def train(skill):
+    """Out-of-fold predictions from five models, each with luck of its own."""
+    fold = patient % 5
+    logits = (
+        (labels - 0.5).mul(skill + rng.normal(0, 0.1, 5)[fold], axis=0) + difficulty + rng.normal(0, 0.3, labels.shape)
+    )
+    return expit(logits).assign(fold=fold)
 
-for name, skill in {"old": 1.3, "new": np.array([1.3, 2.0, 1.5])}.items():
-    for seed in range(3):
-        (skill * labels + difficulty + rng.normal(0, 0.3, labels.shape)).to_csv(f"{name}{seed}.csv")
 
 # %% [markdown]
-# ## 2. Compare
+# ## Compare
 #
-# A run records what its models have seen, and is graded from that. A table from elsewhere has no record, so its verdict is `invalid` until
-# you vouch with `--held-out` that its model never saw these patients. `--reference` says what kind of labels these are: `expert`,
-# `report-derived` or `external`. `--sensitivity` checks whether the result rests on one patient, or on a lucky half of them.
+# A run records what its models have seen, and is graded from that. A table from elsewhere has no record, so its verdict is `invalid` until you vouch with
+# `held_out=True` that its model never saw these patients.
 
 # %%
-cellmri(
-    "compare old0.csv new0.csv --truth truth.csv --reference expert --held-out --sensitivity --experiment wider-crop"
+old, new = train(1.3), train(1.45)
+verdict = cellmri.compare(old, new, truth, held_out=True)
+assert verdict.outcome == "unresolved"
+verdict
+
+# %% [markdown]
+# ## Was it the seed?
+#
+# Training the same recipe twice gives two different models, so the interval covers training noise wherever the inputs show it. The verdict says which.
+#
+# | Given | The interval covers |
+# |---|---|
+# | Tables with no folds | Cases only. It speaks of these predictions, not of the recipe. |
+# | Runs, or tables with a `fold` column | Also the spread of the folds' separately trained models. The fewer the folds, the wider the interval. |
+# | Runs made with `oof --seeds N`, or two lists of tables | Also the spread between seeds, most of which their mean has averaged away. |
+#
+# If you train the folds yourself, give each its own seed: luck that they all share cannot be seen. More seeds are the usual cure for `unresolved`, and
+# `oof --seeds 3` adds two to a finished run.
+
+# %%
+verdict = cellmri.compare([old, train(1.3), train(1.3)], [new, train(1.45), train(1.45)], truth, held_out=True)
+assert verdict.outcome == "better"
+verdict
+
+# %% [markdown]
+# ## Choosing is paid for
+#
+# The best of twenty equal models [often looks better](../benchmarks/verdicts.ipynb). So the *ledger* remembers every set of predictions that has been
+# scored on these labels, by `auc`, `compare` or a run's report, and a comparison is widened for all the others. Repeating one changes nothing. Give
+# several candidates at once, and their intervals hold together. A bank or a sweep, given alone, has each member compared with its best.
+
+# %%
+candidates = {"wider": train(1.3), "deeper": train(1.35), "pretrained": train(2.2)}
+verdicts = cellmri.compare(old, candidates, truth, held_out=True)
+assert [one.outcome for one in verdicts] == ["unresolved", "unresolved", "better"]
+verdicts
+
+# %% [markdown]
+# ## A plan is not a choice
+#
+# Write an experiment down before its candidate is scored, and its comparison owes nothing for earlier looks. Deciding now what `unresolved` leads to is
+# also what stops it from becoming "carry on". The ledger is in your user data folder, or in `CELLMRI_LEDGER`.
+
+# %%
+from cellmri.evidence.ledger import Experiment, open_experiment
+
+open_experiment(
+    Experiment(
+        "wider-crop",
+        bottleneck="Effusions above the patella fall outside the crop",
+        change="160 mm crop",
+        control="140 mm crop, same folds",
+        evaluation="Macro AUC on the expert panel",
+        price="A day of GPU",
+        actions={
+            "better": "Adopt it",
+            "worse": "Drop it",
+            "unresolved": "Two more seeds, then drop it",
+            "invalid": "Rerun",
+        },
+    )
 )
+wider = train(1.8)
+verdict = cellmri.compare(old, wider, truth, held_out=True, experiment="wider-crop")
+assert verdict.difference.candidates == 1
+verdict.to_frame().round(3)
 
 # %% [markdown]
-# Read the warnings. With few positives, few groups or an AUC near 1, an interval is [narrower than it should
-# be](../benchmarks/auc_intervals.ipynb). And the more often a reference has been consulted, the more of your choices it has shaped;
-# `cellmri ledger show` lists the counts and the experiments. The ledger is in your user data folder, or in `CELLMRI_LEDGER`.
+# ## Against a reader
 #
-# ## 3. Was it the seed?
-#
-# That interval is over patients, for these two trained models. With several seeds of each, `seed_difference` keeps the two kinds of noise
-# apart. `low_all` to `high_all` covers both.
+# A table of yes and no is one operating point, and by AUC would lose even to the model whose calls it holds. So the model is given [as many positive
+# calls as the reader made](../evidence/08_readers.ipynb), and their sensitivities are compared. This reader is exactly as skilled as the model.
 
 # %%
-from cellmri.evidence.predictions import read_predictions
-from cellmri.evidence.reference import read_reference
-from cellmri.evidence.repeats import seed_difference
-
-old, new = ([read_predictions(f"{name}{seed}.csv").declared() for seed in range(3)] for name in ("old", "new"))
-found = seed_difference(old, new, read_reference("truth.csv", "expert"))
-assert found.table.loc["macro", "low_all"] > 0
-found
+resident = train(1.8).drop(columns="fold").round()
+verdict = cellmri.compare(resident, wider, truth, held_out=True)
+assert verdict.outcome == "unresolved"
+verdict
 
 # %% [markdown]
-# ## 4. Report it
+# ## Report it
 #
-# `cellmri auc` scores one table, and `--table` saves the result. `--site` puts the AUC within sites beside the pooled one. `--threshold` adds
-# sensitivity, specificity and predictive values, at thresholds chosen on other folds by `youden`, `sensitivity=X` or `specificity=X`.
+# `cellmri.auc` scores one table. `reference` says what kind of labels these are: `expert`, `report-derived` or `external`. With `report`, it and
+# `compare` write the page that a knee run gets:
+#
+# | Section | Holds |
+# |---|---|
+# | The answer | The verdict, and each finding with its interval |
+# | Cohort | A flow diagram; age, sex and other columns in aggregate. No case is named. |
+# | Discrimination | ROC curves with `readers` as points; DeLong's intervals and test beside the bootstrap's |
+# | Sensitivity and specificity | At thresholds from other folds, by the rule `threshold`: `youden`, `sensitivity=X` or `specificity=X` |
+# | Calibration | The curve, its slope and the Brier score |
+# | Subgroups | AUC with intervals by age, sex, site and any other column of a few categories |
+# | Methods | A paragraph written from what was computed |
+#
+# Every figure is SVG, with a link that saves it. With few positives, few groups or an AUC near 1, an interval is [narrower than it should
+# be](../benchmarks/auc_intervals.ipynb), and the score says so.
 
 # %%
-cellmri("auc new0.csv truth.csv --reference expert --held-out --site site --threshold sensitivity=0.9 --table auc.csv")
+cellmri.auc(wider, truth, held_out=True, reference="expert", readers={"resident": resident}, report="report.html")
 
 # %% [markdown]
+# ## From the command line
+#
+# ```sh
+# cellmri ledger open wider-crop --bottleneck ... --change ... --control ... --evaluation ... --price ... \
+#     --if-better "Adopt it" --if-worse "Drop it" --if-unresolved "Two more seeds, then drop it"
+# cellmri compare old.csv new.csv --truth truth.csv --held-out --experiment wider-crop --report comparison.html
+# cellmri compare runs/base runs/wider runs/deeper --table verdicts.csv
+# cellmri compare sweeps/crops
+# cellmri auc new.csv truth.csv --held-out --reference expert --reader resident.csv --report report.html --table auc.csv
+# cellmri ledger show
+# ```
+#
 # ## Other questions
 #
-# | Question | Function |
+# | Question | Ask |
 # |---|---|
+# | Does the result rest on one patient, or on a lucky half? | `compare(..., sensitivity=True)` |
+# | Does the model gain by recognising the site? | `auc(..., site="site")`, and [`site_pairs`](../evidence/08_sites.ipynb) |
+# | How much of the noise is cases, and how much seeds? | [`seed_difference`](../evidence/09_repeats.ipynb) |
 # | Does one change need the other? | [`interaction`](../evidence/09_repeats.ipynb) |
 # | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/09_repeats.ipynb), or `cellmri bank list --truth ...` |
-# | Which pairs of sites make up the pooled AUC? | [`site_pairs`](../evidence/08_scores.ipynb) |
 # | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/08_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
 # | Is the weaker model still worth keeping? | [Blend several models](blending.ipynb) |

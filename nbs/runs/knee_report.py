@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Knee MRI: out-of-fold report
 #
-# Every study was predicted by a model of the other folds. For research, not for patient care.
+# For research, not for patient care.
 
 # %% tags=["parameters"]
 run = "run"
@@ -12,26 +12,30 @@ from IPython.display import Markdown, display
 
 from cellmri.evidence.scores import score_predictions
 from cellmri.knee.analysis.checks import evidence_retained, lesion_boxes, site_checks
+from cellmri.knee.analysis.report import knee_report
 from cellmri.knee.diagnostics import compare_targets, gradient_changes, plot_reliability
-from cellmri.knee.labeller import state_counts
-from cellmri.knee.plots import coverage, plot_attention, plot_calibration, plot_roc
+from cellmri.knee.plots import coverage, plot_attention
+from cellmri.knee.reports.readings import state_counts
 from cellmri.knee.runs import KneeRun
 
 knee = KneeRun(run)
-predictions, references = knee.out_of_fold(), list(knee.cohort.references.values())
-print(knee.cohort)
-print(f"Recipe {knee.run.recipe}, encoder {knee.recipe.model.encoder}, {len(knee.folds)} folds.")
+predictions = knee.out_of_fold()
 if knee.cohort._simulated:
-    print("SIMULATED data: every figure below is of the phantom, and says nothing about patients.")
-
-# %% [markdown]
-# ## AUC by finding
-#
-# Expert labels are the real target, but few. Labels read from reports are many, but agreeing with them also rewards copying their habits.
+    display(Markdown("**SIMULATED data:** every figure below is of the phantom, and says nothing about patients."))
 
 # %%
-for reference in references:
-    display(score_predictions(predictions, reference))
+knee_report(knee)
+
+# %% [markdown]
+# # Checks for the author
+#
+# What follows is for improving the model, not for the paper. It may name studies.
+
+# %%
+if reported := knee.cohort.references.get("reported"):
+    display(Markdown("## Against the reports"))
+    display(Markdown("Labels read from reports are many, but agreeing with them also rewards copying their habits."))
+    display(score_predictions(predictions, reported))
 
 # %% [markdown]
 # ## Sites
@@ -42,20 +46,6 @@ for reference in references:
 # %%
 for check in site_checks(knee) or [Markdown("All studies are from one site.")]:
     display(check)
-
-# %% [markdown]
-# ## ROC curves
-
-# %%
-plot_roc(predictions, references)
-
-# %% [markdown]
-# ## Calibration
-#
-# On the diagonal, a probability means what it says. Bars are 95% intervals.
-
-# %%
-plot_calibration(predictions, references)
 
 # %% [markdown]
 # ## Where the model looked

@@ -3,14 +3,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #928ff6d9
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #3e6941ec
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cellmri.app.commands.evidence import folds_option, reference_options
-from cellmri.app.commands.options import EXISTING, NEW, check_picture, options, refuse_overwriting, save_picture
+from cellmri.app.commands.options import EXISTING, NEW, check_picture, options, save_picture
 
 _SCALES = click.Choice(["probability", "logit", "rank"])
 _truth = click.option(
@@ -46,7 +46,7 @@ _mixing_options = options(
     ),
 )
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #d467d861
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #29c5d1a2
 _correction_options = options(
     click.option("--decouple", type=(str, float), multiple=True, metavar="A,B STRENGTH", help="Decouple findings."),
     click.option(
@@ -60,28 +60,24 @@ _correction_options = options(
 )
 
 
-def _corrections(given: dict[str, Any]) -> dict[str, Any]:
-    """Takes the correction options out of `given`, and returns them as keywords of `blend`."""
+def _corrections(given: dict[str, Any]) -> list[Any]:
+    """Takes the correction options out of `given`, and returns the corrections that they name."""
     from cellmri.evidence.corrections import Correction, Decoupling, PriorSubtraction, RankMapping
-    from cellmri.evidence.reference import read_reference
 
     def names(text: str) -> tuple[str, ...]:
         return tuple(name.strip() for name in text.split(","))
 
-    decouple, ranks, transductive, prior, labels = (
-        given.pop(key) for key in ("decouple", "map_ranks", "transductive", "subtract_prior", "prior_labels")
-    )
-    if (transductive and not ranks) or (labels and not prior):
+    decouple, ranks, transductive, prior = map(given.pop, ("decouple", "map_ranks", "transductive", "subtract_prior"))
+    if (transductive and not ranks) or (given["prior_labels"] and not prior):
         raise click.UsageError("--transductive goes with --map-ranks, and --prior-labels with --subtract-prior.")
     steps: list[Correction] = [Decoupling(names(findings), strength) for findings, strength in decouple]
     steps += [RankMapping(column, strength, transductive) for column, strength in ranks]
     steps += [PriorSubtraction(names(prior[0]), prior[1])] if prior else []
-    reports = read_reference(labels, "report-derived", metadata=given["metadata"]) if labels else None
-    return {"corrections": steps, "reports": reports}
+    return steps
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #b8fae4c4
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #7778a365
 @click.command("blend")
-@click.argument("paths", metavar="MEMBER...", type=EXISTING, nargs=-1, required=True)
+@click.argument("members", metavar="MEMBER...", type=EXISTING, nargs=-1, required=True)
 @_truth
 @click.option("--out", type=NEW, required=True, metavar="NEW_RUN", help="The run folder.")
 @_mixing_options
@@ -94,26 +90,14 @@ def _corrections(given: dict[str, Any]) -> dict[str, Any]:
 @folds_option
 @reference_options
 @click.option("--report/--no-report", default=True, help="Write report.html.")
-def _blend(paths: tuple[Path, ...], truth: Path, out: Path, tree: Path | None, search: bool, **given: Any) -> None:
+def _blend(**given: Any) -> None:
     """Blend tables, runs or whole banks. Prints the nested score beside the in-sample one and the plain mean."""
-    from cellmri.app.compare import blend_run
-    from cellmri.evidence.bank import read_members
-    from cellmri.evidence.blending import plain_mean
-    from cellmri.evidence.reference import read_reference
-    from cellmri.evidence.selection import Search
-    from cellmri.evidence.trees import read_tree
+    from cellmri.app.compare import blend
 
-    asked = Search(**{key: given.pop(key) for key in ("mean", "clip", "budget", "per_finding")})
-    if (tree and asked != Search()) or (not search and asked != Search(asked.mean, asked.clip)):
-        raise click.UsageError("--budget and --per-finding steer a search, and a --tree names its own means and clips.")
-    scales = ({"": "rank"} if asked.mean == "rank" else {}) | given.pop("scales")
-    members = read_members(paths, scales=scales, held_out=given.pop("held_out"))
-    keywords = _corrections(given) | {key: given.pop(key) for key in ("folds", "final_only", "report")}
-    how = read_tree(tree) if tree else asked if search else plain_mean(members, asked, keywords["final_only"])
-    run = blend_run(members, read_reference(truth, **given), out, how, **keywords)
-    click.echo((run.path / "summary.txt").read_text(encoding="utf-8"), nl=False)
+    corrections = _corrections(given)
+    click.echo(blend(corrections=corrections, **given))
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #f3e96cca
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #2629c26f
 @click.command("apply")
 @click.argument("run", type=EXISTING)
 @click.argument("tables", metavar="[NAME=]TABLE...", nargs=-1, required=True)
@@ -121,18 +105,11 @@ def _blend(paths: tuple[Path, ...], truth: Path, out: Path, tree: Path | None, s
 @click.option("--metadata", type=EXISTING, metavar="FILE.csv", help="The columns that the corrections need, by id.")
 def _apply(run: Path, tables: tuple[str, ...], out: Path, metadata: Path | None) -> None:
     """Apply a blend to its members' test tables. A table, alone or in a folder, is known by its file's name."""
-    from cellmri.app.compare import tables_for
-    from cellmri.evidence.blend_runs import apply_blend
-    from cellmri.evidence.predictions import read_by_id, write_predictions
+    from cellmri.app.blend import apply_to_tables
 
-    found = tables_for(run, tables)
-    refuse_overwriting(out, metadata, *(Path(table.name) for table in found.values()))
-    columns, ids = read_by_id(metadata) if metadata else (None, None)
-    blended = apply_blend(run, found, None if columns is None else columns.set_axis(ids))
-    write_predictions(blended, out)
-    click.echo(f"Wrote {len(blended.values):,} cases to {out}.")
+    click.echo(f"Wrote {len(apply_to_tables(run, tables, out, metadata).values):,} cases to {out}.")
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #c923a200
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #88b304a8
 @click.group("bank")
 def _bank() -> None:
     """A folder of out-of-fold predictions, to blend from."""
@@ -147,16 +124,11 @@ def _bank() -> None:
 @click.option("--folds", type=EXISTING, metavar="FILE.csv", help="Its folds (id, fold). Implies --held-out.")
 @click.option("--seconds", type=float, help="The model's time for one case.")
 @click.option("--decoding", type=(str, float), metavar="NAME SECONDS", help="Preparation that members can share.")
-def _add(
-    bank: Path, source: Path, held_out: bool, folds: Path | None, seconds: float | None, decoding: Any, **given: Any
-) -> None:
+def _add(**given: Any) -> None:
     """Import a table or a run, aligned by id and by finding name. Starts the bank if there is none."""
-    from cellmri.evidence.bank import Cost, add_member, read_member
+    from cellmri.app.blend import add_to_bank
 
-    if decoding and seconds is None:
-        raise click.UsageError("--decoding goes with --seconds.")
-    member = read_member(source, cost=None if seconds is None else Cost(seconds, *decoding or ()), **given)
-    member = add_member(bank, member.declared(folds) if held_out or folds else member)
+    member = add_to_bank(**given)
     shelf = "clean" if member.clean else "final-only"
     click.echo(f"Added {member.name}: {shelf}, {member.scale} scale, grade {member.predictions.grade}.")
 
@@ -170,7 +142,7 @@ def _remove(bank: Path, name: str) -> None:
 
     remove_member(bank, name)
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #67d0c986
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #6f6453c8
 @_bank.command("list")
 @click.argument("bank", type=EXISTING)
 @click.option(
@@ -183,20 +155,11 @@ def _remove(bank: Path, name: str) -> None:
 )
 def _list(bank: Path, truths: tuple[tuple[str, Path], ...]) -> None:
     """The members, with their grades, scales and costs. Clean and final-only members are scored apart."""
-    from cellmri.evidence.bank import list_members, read_bank
-    from cellmri.evidence.reference import read_reference
-    from cellmri.evidence.repeats import rank_agreement
+    from cellmri.app.blend import describe_bank
 
-    members = read_bank(bank)
-    click.echo(
-        list_members(members).reset_index().to_string(index=False, na_rep="") if members else "The bank is empty."
-    )
-    references = {f"{at} {kind}": read_reference(path, kind) for at, (kind, path) in enumerate(truths, 1)}
-    for clean in (True, False):
-        if references and (shelf := [member.predictions for member in members if member.clean == clean]):
-            click.echo(f"\n{rank_agreement(shelf, references)}")
+    click.echo(describe_bank(bank, truths))
 
-# %% ../../../nbs/app/09_commands/08_blend.ipynb #52378b7d
+# %% ../../../nbs/app/09_commands/08_blend.ipynb #0e745081
 @_bank.command("pairs")
 @click.argument("base", type=EXISTING)
 @click.argument("candidate", type=EXISTING)
@@ -205,21 +168,12 @@ def _list(bank: Path, truths: tuple[tuple[str, Path], ...]) -> None:
 @_mixing_options
 @click.option("--plot", type=NEW, metavar="FILE.png", help="Draw the pairs, and the change along the weight.")
 @reference_options
-def _pairs(
-    base: Path, candidate: Path, truth: Path, plot: Path | None, held_out: bool, scales: Any, **given: Any
-) -> None:
+def _pairs(plot: Path | None, **given: Any) -> None:
     """The pairs that a candidate repairs and breaks in a base. Each is a table, a run, or a member's folder in a bank."""
-    from cellmri.evidence.bank import read_members
-    from cellmri.evidence.pairs import contribution
-    from cellmri.evidence.reference import read_reference
+    from cellmri.app.blend import changed_pairs
 
     check_picture(plot)
-    mixing = {key: given.pop(key) for key in ("weight", "mean", "clip")}
-    scales = ({"": "rank"} if mixing["mean"] == "rank" else {}) | scales
-    members = read_members([base, candidate], scales=scales, held_out=held_out)
-    if len(members) != 2:
-        raise click.UsageError("Give two different members, such as BANK/clean/NAME.")
-    found = contribution(members[0], members[1], read_reference(truth, **given), **mixing)
+    found = changed_pairs(**given)
     click.echo(found)
     if plot:
         save_picture(found.plot(), plot)

@@ -3,21 +3,19 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/07_evidence.ipynb #09609371
+# %% ../../../nbs/app/09_commands/07_evidence.ipynb #cde671d8
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.options import EXISTING, NEW, options, refuse_overwriting
+from cellmri.app.commands.options import EXISTING, NEW, options
 
 reference_options = options(
     click.option(
-        "--reference", "kind", type=click.Choice(["expert", "report-derived", "external"]), help="The kind of labels."
+        "--reference", type=click.Choice(["expert", "report-derived", "external"]), help="The kind of labels."
     ),
-    click.option(
-        "--group-by", metavar="COLUMN", help="Keep these groups whole. Default: a `group` or `patient` column."
-    ),
+    click.option("--group-by", metavar="COLUMN", help="Keep these groups whole. Default: the patient's column."),
     click.option("--finding", "findings", multiple=True, metavar="NAME", help="Use only this finding. Repeatable."),
     click.option("--metadata", type=EXISTING, metavar="FILE.csv", help="More columns, such as patient or site, by id."),
     click.option("--held-out", is_flag=True, help="Vouch that files with no record are held out (grade `declared`)."),
@@ -25,11 +23,22 @@ reference_options = options(
 folds_option = click.option(
     "--folds", metavar="K|FILE.csv", help="Folds for what is fitted. Default: the tables' own, or 5."
 )
+_report_options = options(
+    click.option("--report", type=NEW, metavar="FILE.html", help="Write a report fit for a paper."),
+    click.option(
+        "--reader",
+        "readers",
+        type=EXISTING,
+        multiple=True,
+        metavar="FILE.csv",
+        help="A reader's yes and no, as points on the report's ROC curves. Repeatable.",
+    ),
+)
 
-# %% ../../../nbs/app/09_commands/07_evidence.ipynb #a653272a
+# %% ../../../nbs/app/09_commands/07_evidence.ipynb #dde24e22
 @click.command("auc")
 @click.argument("pred", type=EXISTING)
-@click.argument("truth", type=EXISTING)
+@click.argument("truth", type=EXISTING, required=False)
 @click.option("--table", type=NEW, metavar="FILE.csv", help="Write a row for each finding, and one for the macro.")
 @click.option("--site", metavar="COLUMN", help="Also give the AUC within and across the groups of this column.")
 @click.option(
@@ -39,61 +48,33 @@ folds_option = click.option(
 )
 @folds_option
 @reference_options
-def _auc(
-    pred: Path,
-    truth: Path,
-    table: Path | None,
-    site: str | None,
-    threshold: str | None,
-    folds: str | None,
-    held_out: bool,
-    **reading: Any,
-) -> None:
-    """AUC by finding and macro, with 95% intervals. Rows are matched by id, and columns by name."""
-    from cellmri.base.tables import write_table
-    from cellmri.evidence.predictions import read_predictions
-    from cellmri.evidence.reference import read_reference
-    from cellmri.evidence.scores import score_predictions
-    from cellmri.evidence.sites import within_site_auc
+@_report_options
+def _auc(**given: Any) -> None:
+    """AUC by finding and macro, with 95% intervals. Rows are matched by id, and columns by name. A run brings its TRUTH."""
+    from cellmri.app.compare import auc
 
-    refuse_overwriting(table, pred, truth, reading["metadata"])
-    predictions, reference = read_predictions(pred), read_reference(truth, **reading)
-    predictions = predictions.declared() if held_out else predictions
-    score = score_predictions(predictions, reference)
-    click.echo(score)
-    if table:
-        write_table(score.to_frame(), table)
-    if site:
-        click.echo(f"\n{within_site_auc(predictions, reference, site)}")
-    if threshold:
-        from cellmri.evidence.thresholds import operating_points
+    click.echo(auc(**given))
 
-        click.echo(f"\n{operating_points(predictions, reference, threshold, folds=folds)}")
-
-# %% ../../../nbs/app/09_commands/07_evidence.ipynb #4c45569a
+# %% ../../../nbs/app/09_commands/07_evidence.ipynb #bcdc0045
 @click.command("compare")
-@click.argument("a", type=EXISTING)
-@click.argument("b", type=EXISTING)
+@click.argument("a", metavar="BASE", type=EXISTING)
+@click.argument("b", metavar="[CANDIDATE]...", type=EXISTING, nargs=-1)
 @click.option("--truth", type=EXISTING, metavar="TRUTH.csv", help="The labels. Runs bring their own.")
 @reference_options
 @click.option("--sensitivity", is_flag=True, help="Also leave out each group, and split the groups in halves.")
 @click.option("--experiment", metavar="NAME", help="Close this experiment of the ledger with the verdict.")
 @click.option("--gates", is_flag=True, help="For tracking: also give the promotion table.")
-def _compare(a: Path, b: Path, experiment: str | None, gates: bool, **given: Any) -> None:
-    """Is B better than A? Runs, prediction tables or lineages, paired: better, worse, unresolved or invalid."""
+@click.option("--table", type=NEW, metavar="FILE.csv", help="Write a row for each candidate.")
+@_report_options
+def _compare(a: Path, b: tuple[Path, ...], **given: Any) -> None:
+    """Is each candidate better than BASE? Runs, tables or lineages, paired: better, worse, unresolved or invalid.
+
+    The interval covers the noise of training where the runs show it, and the choice among all that was scored on these
+    labels. Given only a bank or a sweep, compares each member with the best.
+    """
     from cellmri.app.compare import compare
-    from cellmri.evidence.ledger import close_experiment, pending
 
-    plan = pending(experiment) if experiment else None
-    if gates:
-        from cellmri.cells.outside import promotion_table
-
-        click.echo(f"{promotion_table(a, b, held_out=given['held_out'])}\n")
-    verdict = compare(a, b, **given)
-    click.echo(verdict)
-    if plan:
-        close_experiment(plan.name, verdict, candidate=b)
-        click.echo(f"Next, as planned: {plan.actions[verdict.outcome]}")
+    click.echo(compare(a, b or None, **given))
 
 # %% ../../../nbs/app/09_commands/07_evidence.ipynb #4ae5a53e
 @click.group("ledger")

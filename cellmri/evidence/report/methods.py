@@ -3,17 +3,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/18_report/01_methods.ipynb #4a2bb670
+# %% ../../../nbs/evidence/18_report/01_methods.ipynb #aa96f50d
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from cellmri.evidence.auc import is_soft
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import worst
-from cellmri.evidence.reference import Reference
+from cellmri.evidence.reference import Reference, graded
 from cellmri.evidence.verdict import Verdict
 
-# %% ../../../nbs/evidence/18_report/01_methods.ipynb #479c3d58
+# %% ../../../nbs/evidence/18_report/01_methods.ipynb #cffa9663
 _LABELS = {"expert": "expert labels", "report-derived": "labels derived from reports", "external": "external labels"}
 _SEPARATION = {
     "sealed": "No model, target or calibration behind a prediction had seen its {unit}, as the recorded provenance shows.",
@@ -25,7 +25,11 @@ _SEPARATION = {
 
 
 def data_methods(tables: Sequence[Predictions], reference: Reference) -> str:
-    labels, groups, grade = reference.labels, reference.grouping, worst(table.grade for table in tables)
+    labels, groups, grade = (
+        reference.labels,
+        reference.grouping,
+        worst(graded(table, reference).grade for table in tables),
+    )
     grouped = f" in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(labels))
     kind = _LABELS.get(reference.kind or "", "the reference labels")
     said = [

@@ -3,16 +3,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #91b91b21
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #68eeb898
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
+from scipy.special import ndtri
 
 from cellmri.evidence.auc import MACRO, auc_difference, auc_table, is_soft
 from cellmri.evidence.calibration import are_probabilities, calibration_table
@@ -31,13 +32,16 @@ from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, subgroup_aucs
 from cellmri.evidence.thresholds import operating_points
 from cellmri.evidence.verdict import COLOURS, FEWEST_GROUPS, Verdict
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #4e36fe7c
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #9f44f6cd
 @dataclass(frozen=True, repr=False)
 class Report:
     """A page that displays itself. `figures` holds its figures by name, and `methods` its last paragraph."""
 
     blocks: list[str] = field(default_factory=list)
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, "Figure"] = field(default_factory=dict)
     methods: list[str] = field(default_factory=list)
 
     def heading(self, title: str) -> None:
@@ -58,9 +62,11 @@ class Report:
         rows = table.rename_axis(index=[None] * table.index.nlevels).to_html(border=0, classes="paper", na_rep="")
         self.blocks.append(f"<details><summary>{escape(folded)}</summary>{rows}</details>" if folded else rows)
 
-    def figure(self, name: str, drawn: Figure, caption: str) -> None:
+    def figure(self, name: str, drawn: "Figure", caption: str) -> None:
+        from matplotlib import rc_context
+
         self.figures[name], file = drawn, StringIO()
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}):
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}):
             drawn.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
         svg = file.getvalue()[file.getvalue().index("<svg") :]
         link = f'<a download="{name}.svg" href="data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}">SVG</a>'
@@ -77,9 +83,15 @@ def _cells(table: pd.DataFrame, estimate: str, ends: str = "", form: str = ".3f"
     return pd.Series([with_interval(value, low, high, form) for value, low, high in rows], table.index)
 
 
+def _signed(table: pd.DataFrame) -> str:
+    """The format for differences: a decimal more where they are very small."""
+    return "+.4f" if (table["high"] - table["low"]).median() < 0.02 else "+.3f"
+
+
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Several models' tables as one, with a finding's rows together."""
     first, *others = tables.values()
+    tables = {name[0] if name[:3] in ("A: ", "B: ") else name: table for name, table in tables.items()}
     return pd.concat(tables).swaplevel().loc[list(first.index)] if others else first
 
 
@@ -87,7 +99,7 @@ def _findings(table: pd.DataFrame) -> pd.DataFrame:
     """The mean of one finding is that finding, so it is not shown twice."""
     return table.drop(index=MACRO) if len(table) == 2 else table
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #c29fa581
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #d65411c4
 def _cohort(page: Report, table: Predictions, reference: Reference, earlier: Sequence[Stage]) -> None:
     groups, unlabelled = reference.grouping, len(table.values) - len(reference.labels)
     grouped = f", in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(groups))
@@ -126,9 +138,9 @@ def _discrimination(
             auc_difference(a, b, reference.labels, reference.grouping),
             delong(models[0], models[1], reference),
         )
-        columns = {"B − A (bootstrap)": _cells(found, "delta", form="+.3f")}
+        columns = {"B − A (bootstrap)": _cells(found, "delta", form=_signed(found))}
         if hard:
-            columns["B − A (DeLong)"] = _cells(test, "delta", form="+.3f")
+            columns["B − A (DeLong)"] = _cells(test, "delta", form=_signed(found))
             columns["DeLong's p"] = test["p"].map(lambda p: "< 0.001" if p < 0.001 else f"{p:.3f}", "ignore")
         page.table(_findings(pd.DataFrame(columns).loc[found.index]))
     page.note(
@@ -230,7 +242,7 @@ def _results(
     _calibration(page, models, reference)
     _subgroups(page, models, reference)
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #d88b16a2
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #6a67732a
 def _caveats(notes: Sequence[str]) -> list[str]:
     return [note for note in notes if note.startswith(("Warning: intervals", "Undefined", "A table of yes"))]
 
@@ -248,9 +260,9 @@ def auc_report(
     """The report of one score. A run gives the `earlier` stages of its cohort, and a sentence or more on its `training`."""
     page, reference, macro = Report(), score.reference, score.table.loc[MACRO]
     faults, enough = mistakes(predictions, reference), reference.grouping.nunique() >= FEWEST_GROUPS
-    outcome = (
-        "invalid" if faults or not score.grade.held_out else "better" if enough and macro["low"] > 0.5 else "unresolved"
-    )
+    widened = ndtri(0.025 / (score.looks or 1)) / ndtri(0.025)
+    lowest = macro["auc"] - widened * (macro["auc"] - macro["low"])
+    outcome = "invalid" if faults or not score.grade.held_out else "better" if enough and lowest > 0.5 else "unresolved"
     said = {
         "better": "better than chance",
         "unresolved": "not shown to be better than chance",
@@ -258,7 +270,7 @@ def auc_report(
     }
     metric = f"{'Macro ' * (reference.labels.shape[1] > 1)}{metric_of(reference)}"
     headline = f"{metric} {with_interval(macro['auc'], macro['low'], macro['high'])}: {said[outcome]}"
-    about = f"{predictions.name}, on {len(reference.labels):,} cases of {reference}."
+    about = f"{predictions.name}, on {len(reference.labels):,} cases of {replace(reference, name=Path(reference.name).name)}."
     page.answer(
         outcome, headline, [*faults, about, f"{grade_note(replace(score.grade, chain=()))}. {looks_note(score.looks)}"]
     )
@@ -270,7 +282,7 @@ def auc_report(
     _results(page, [predictions, *readers], reference, earlier, rule, folds)
     return page
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #13afff71
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #55adfd9f
 def _differences(verdicts: Verdicts) -> pd.DataFrame:
     table = verdicts.to_frame().set_index("candidate")
     if len(verdicts) == 1 and len(parts := verdicts[0].parts):
@@ -288,17 +300,18 @@ def comparison_report(
     verdicts: Verdicts, tables: Sequence[Predictions] = (), reference: Reference | None = None, rule: str = "youden"
 ) -> Report:
     """The report of some verdicts. `tables` are the baseline's, the `leader`'s and any readers'; tracking runs have none."""
-    page, best = Report(), leader(verdicts)
+    page, best, rows = Report(), leader(verdicts), _differences(verdicts)
     (first, second), grades = best.names, [replace(grade, chain=()) for grade in best.grades]
     found, among = best.difference, f", for the highest of {len(verdicts)} candidates" * (len(verdicts) > 1)
     scores = [f"{best.metric} {score:.3f}, " for score in (found.a, found.b)] if found else ["", ""]
-    lines = [f"A is {first}: {scores[0]}{grades[0]}.", f"B is {second}: {scores[1]}{grades[1]}.", best.reason]
-    gain = f". B − A is {with_interval(found.delta, found.low, found.high, '+.3f')}" if found else ""
+    lines = [f"A is {first}: {scores[0]}{grades[0]}.", f"B is {second}: {scores[1]}{grades[1]}."]
+    lines.append(best.reason if found else "The two were not scored against the same truth.")
+    gain = f". B − A is {with_interval(found.delta, found.low, found.high, _signed(rows))}" if found else ""
     page.answer(best.outcome, f"Verdict: {best.outcome}{among}{gain}", lines)
     if found:
         level = "simultaneous 95% interval" if found.candidates > 1 else "95% interval"
         label = f"{best.metric.removeprefix('macro ')} minus that of A ({level})"
-        page.figure("findings", plot_intervals({"": _differences(verdicts)}, label, 0, "+.3f"), best.notes[0])
+        page.figure("findings", plot_intervals({"": rows}, label, 0, _signed(rows)), best.notes[0])
         page.note(
             *(note for note in best.notes if note.startswith(("Adjusted", "Planned", "The candidate"))),
             *_caveats(best.notes),

@@ -14,19 +14,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from textwrap import fill, shorten
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from scipy.stats import beta
-from sklearn.metrics import roc_curve
+from scipy.special import betaincinv
 
 from cellmri.base.figures import figure
 from cellmri.evidence.auc import MACRO
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.readers import is_reader, reader_points
 from cellmri.evidence.reference import Reference, scores_for
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% [markdown]
 # ## Estimates with intervals
@@ -43,7 +44,7 @@ def with_interval(estimate: float, low: float, high: float, form: str = ".3f") -
     return f"{estimate:{form}}{ends}".replace("-", "−") if np.isfinite(estimate) else "undefined"
 
 
-def plot_intervals(tables: Mapping[str, pd.DataFrame], label: str, line: float, form: str = ".3f") -> Figure:
+def plot_intervals(tables: Mapping[str, pd.DataFrame], label: str, line: float, form: str = ".3f") -> "Figure":
     """A forest plot. Each table has the columns `estimate`, `low` and `high`, and the same rows."""
     rows, count = next(iter(tables.values())).index, len(tables)
     with figure(size=(8, 0.95 + 0.26 * len(rows) * (0.3 + 0.7 * count) + 0.3 * (count > 1))) as (drawn, axes):
@@ -102,9 +103,9 @@ class Stage:
     left_out: Mapping[str, int] = field(default_factory=dict)
 
 
-def plot_flow(stages: Sequence[Stage]) -> Figure:
+def plot_flow(stages: Sequence[Stage]) -> "Figure":
     """The stages from top to bottom, with what was left out to their right."""
-    boxes, depth = [], 0.0
+    boxes, depth = list[tuple[float, float, str, str]](), 0.0
     for stage in stages:
         reasons = [
             fill(f"{count:,}  {reason}", 52, subsequent_indent="     ") for reason, count in stage.left_out.items()
@@ -153,10 +154,10 @@ plot_flow(
 # %%
 #| exporti
 @contextmanager
-def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple[Figure, dict[str, Any]]]:
+def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple["Figure", dict[str, Any]]]:
     columns = len(findings) if len(findings) <= 4 else 3 if len(findings) in (5, 6, 9) else 4
-    rows, side = math.ceil(len(findings) / columns), 3.0 if columns < 3 else 2.15
-    size = max(5, side * columns + 0.4), side * rows + 0.8
+    rows, side = math.ceil(len(findings) / columns), 3.0 if columns < 3 else 2.35
+    size = max(5, side * columns + 0.4), side * rows + 0.9
     with figure(rows, columns, size, sharex=True, sharey=True, squeeze=False) as (drawn, grid):
         for panel in grid.flat[len(findings) :]:
             panel.set_visible(False)
@@ -164,13 +165,14 @@ def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple[Figure, d
             panel.plot([0, 1], [0, 1], color="0.85", linewidth=1)
             panel.set(title=finding, box_aspect=1, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
             panel.locator_params(nbins=3, steps=[1, 2, 5, 10])
-        yield drawn, dict(zip(findings, grid.flat, strict=False))
         drawn.supxlabel(x, fontsize="medium")
         drawn.supylabel(y, fontsize="medium")
+        yield drawn, dict(zip(findings, grid.flat, strict=False))
         lines = {
             name: line for panel in grid.flat for line, name in zip(*panel.get_legend_handles_labels(), strict=True)
         }
-        drawn.legend(lines.values(), lines, loc="outside upper center", ncols=min(len(lines), 3) or 1)
+        across = int(size[0] / (0.7 + 0.085 * max(map(len, lines), default=1)))
+        drawn.legend(lines.values(), lines, loc="outside upper center", ncols=max(across, 1))
 
 
 def _pairs(table: Predictions, reference: Reference) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -183,8 +185,10 @@ def _pairs(table: Predictions, reference: Reference) -> Iterator[tuple[str, pd.D
         )
 
 
-def plot_roc(tables: Sequence[Predictions], reference: Reference) -> Figure:
+def plot_roc(tables: Sequence[Predictions], reference: Reference) -> "Figure":
     """The ROC curve of each model, and the point of each reader, for each finding that has both classes."""
+    from sklearn.metrics import roc_curve
+
     with _panels(list(reference.labels), "1 − specificity", "sensitivity") as (drawn, panels):
         in_corner = []
         for at, table in enumerate(tables):
@@ -205,6 +209,7 @@ def plot_roc(tables: Sequence[Predictions], reference: Reference) -> Figure:
                     in_corner.append(np.interp(0.1, x, y) > 0.9)
         if in_corner and all(in_corner):
             drawn.axes[0].set_xlim(-0.004, 0.1)
+            drawn.supxlabel("1 − specificity, up to 0.1", fontsize="medium")
     return drawn
 
 
@@ -219,7 +224,7 @@ plot_roc([model, *readers], reference)
 
 # %%
 #| exporti
-def plot_calibration(tables: Sequence[Predictions], reference: Reference) -> Figure:
+def plot_calibration(tables: Sequence[Predictions], reference: Reference) -> "Figure":
     """The rate of positives against the predicted probability, in up to eight bins."""
     with _panels(list(reference.labels), "predicted probability", "share that is positive") as (drawn, panels):
         for at, table in enumerate(tables):
@@ -228,7 +233,7 @@ def plot_calibration(tables: Sequence[Predictions], reference: Reference) -> Fig
                 before = (mass.cumsum() - mass).groupby(pairs["score"]).transform("min") / mass.sum()
                 bins = pairs.groupby((before * np.clip(len(pairs) // 12, 1, 8)).astype(int))
                 positives, counts, means = bins["label"].sum(), bins.size(), bins.mean()
-                low, high = beta.interval(0.95, positives + 0.5, counts - positives + 0.5)
+                low, high = (betaincinv(positives + 0.5, counts - positives + 0.5, tail) for tail in (0.025, 0.975))
                 panels[finding].vlines(means["score"], low, high, color=f"C{at}", alpha=0.35)
                 panels[finding].plot(means["score"], means["label"], f"C{at}o-", markersize=3, label=table.name)
     return drawn

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from cellmri.evidence.auc import is_soft
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import worst
-from cellmri.evidence.reference import Reference
+from cellmri.evidence.reference import Reference, graded
 from cellmri.evidence.verdict import Verdict
 
 # %% [markdown]
@@ -36,7 +36,11 @@ _SEPARATION = {
 
 
 def data_methods(tables: Sequence[Predictions], reference: Reference) -> str:
-    labels, groups, grade = reference.labels, reference.grouping, worst(table.grade for table in tables)
+    labels, groups, grade = (
+        reference.labels,
+        reference.grouping,
+        worst(graded(table, reference).grade for table in tables),
+    )
     grouped = f" in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(labels))
     kind = _LABELS.get(reference.kind or "", "the reference labels")
     said = [

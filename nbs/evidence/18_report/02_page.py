@@ -14,10 +14,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
+from scipy.special import ndtri
 
 from cellmri.evidence.auc import MACRO, auc_difference, auc_table, is_soft
 from cellmri.evidence.calibration import are_probabilities, calibration_table
@@ -36,6 +37,9 @@ from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, subgroup_aucs
 from cellmri.evidence.thresholds import operating_points
 from cellmri.evidence.verdict import COLOURS, FEWEST_GROUPS, Verdict
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # %% [markdown]
 # ## A page of parts
 #
@@ -49,7 +53,7 @@ class Report:
     """A page that displays itself. `figures` holds its figures by name, and `methods` its last paragraph."""
 
     blocks: list[str] = field(default_factory=list)
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, "Figure"] = field(default_factory=dict)
     methods: list[str] = field(default_factory=list)
 
     def heading(self, title: str) -> None:
@@ -70,9 +74,11 @@ class Report:
         rows = table.rename_axis(index=[None] * table.index.nlevels).to_html(border=0, classes="paper", na_rep="")
         self.blocks.append(f"<details><summary>{escape(folded)}</summary>{rows}</details>" if folded else rows)
 
-    def figure(self, name: str, drawn: Figure, caption: str) -> None:
+    def figure(self, name: str, drawn: "Figure", caption: str) -> None:
+        from matplotlib import rc_context
+
         self.figures[name], file = drawn, StringIO()
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}):
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}):
             drawn.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
         svg = file.getvalue()[file.getvalue().index("<svg") :]
         link = f'<a download="{name}.svg" href="data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}">SVG</a>'
@@ -89,9 +95,15 @@ def _cells(table: pd.DataFrame, estimate: str, ends: str = "", form: str = ".3f"
     return pd.Series([with_interval(value, low, high, form) for value, low, high in rows], table.index)
 
 
+def _signed(table: pd.DataFrame) -> str:
+    """The format for differences: a decimal more where they are very small."""
+    return "+.4f" if (table["high"] - table["low"]).median() < 0.02 else "+.3f"
+
+
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Several models' tables as one, with a finding's rows together."""
     first, *others = tables.values()
+    tables = {name[0] if name[:3] in ("A: ", "B: ") else name: table for name, table in tables.items()}
     return pd.concat(tables).swaplevel().loc[list(first.index)] if others else first
 
 
@@ -146,9 +158,9 @@ def _discrimination(
             auc_difference(a, b, reference.labels, reference.grouping),
             delong(models[0], models[1], reference),
         )
-        columns = {"B − A (bootstrap)": _cells(found, "delta", form="+.3f")}
+        columns = {"B − A (bootstrap)": _cells(found, "delta", form=_signed(found))}
         if hard:
-            columns["B − A (DeLong)"] = _cells(test, "delta", form="+.3f")
+            columns["B − A (DeLong)"] = _cells(test, "delta", form=_signed(found))
             columns["DeLong's p"] = test["p"].map(lambda p: "< 0.001" if p < 0.001 else f"{p:.3f}", "ignore")
         page.table(_findings(pd.DataFrame(columns).loc[found.index]))
     page.note(
@@ -262,8 +274,8 @@ def _results(
 # %% [markdown]
 # ## The report of one table
 #
-# With nothing to compare, the question is whether the predictions beat chance. A grade's chain and some notes name cases, so the page gives the grade
-# alone, and only the warnings.
+# With nothing to compare, the question is whether the predictions beat chance, allowing for every look at the reference. A grade's chain and some notes
+# name cases, so the page gives the grade alone, and only the warnings.
 
 
 # %%
@@ -285,9 +297,9 @@ def auc_report(
     """The report of one score. A run gives the `earlier` stages of its cohort, and a sentence or more on its `training`."""
     page, reference, macro = Report(), score.reference, score.table.loc[MACRO]
     faults, enough = mistakes(predictions, reference), reference.grouping.nunique() >= FEWEST_GROUPS
-    outcome = (
-        "invalid" if faults or not score.grade.held_out else "better" if enough and macro["low"] > 0.5 else "unresolved"
-    )
+    widened = ndtri(0.025 / (score.looks or 1)) / ndtri(0.025)
+    lowest = macro["auc"] - widened * (macro["auc"] - macro["low"])
+    outcome = "invalid" if faults or not score.grade.held_out else "better" if enough and lowest > 0.5 else "unresolved"
     said = {
         "better": "better than chance",
         "unresolved": "not shown to be better than chance",
@@ -295,7 +307,7 @@ def auc_report(
     }
     metric = f"{'Macro ' * (reference.labels.shape[1] > 1)}{metric_of(reference)}"
     headline = f"{metric} {with_interval(macro['auc'], macro['low'], macro['high'])}: {said[outcome]}"
-    about = f"{predictions.name}, on {len(reference.labels):,} cases of {reference}."
+    about = f"{predictions.name}, on {len(reference.labels):,} cases of {replace(reference, name=Path(reference.name).name)}."
     page.answer(
         outcome, headline, [*faults, about, f"{grade_note(replace(score.grade, chain=()))}. {looks_note(score.looks)}"]
     )
@@ -334,17 +346,18 @@ def comparison_report(
     verdicts: Verdicts, tables: Sequence[Predictions] = (), reference: Reference | None = None, rule: str = "youden"
 ) -> Report:
     """The report of some verdicts. `tables` are the baseline's, the `leader`'s and any readers'; tracking runs have none."""
-    page, best = Report(), leader(verdicts)
+    page, best, rows = Report(), leader(verdicts), _differences(verdicts)
     (first, second), grades = best.names, [replace(grade, chain=()) for grade in best.grades]
     found, among = best.difference, f", for the highest of {len(verdicts)} candidates" * (len(verdicts) > 1)
     scores = [f"{best.metric} {score:.3f}, " for score in (found.a, found.b)] if found else ["", ""]
-    lines = [f"A is {first}: {scores[0]}{grades[0]}.", f"B is {second}: {scores[1]}{grades[1]}.", best.reason]
-    gain = f". B − A is {with_interval(found.delta, found.low, found.high, '+.3f')}" if found else ""
+    lines = [f"A is {first}: {scores[0]}{grades[0]}.", f"B is {second}: {scores[1]}{grades[1]}."]
+    lines.append(best.reason if found else "The two were not scored against the same truth.")
+    gain = f". B − A is {with_interval(found.delta, found.low, found.high, _signed(rows))}" if found else ""
     page.answer(best.outcome, f"Verdict: {best.outcome}{among}{gain}", lines)
     if found:
         level = "simultaneous 95% interval" if found.candidates > 1 else "95% interval"
         label = f"{best.metric.removeprefix('macro ')} minus that of A ({level})"
-        page.figure("findings", plot_intervals({"": _differences(verdicts)}, label, 0, "+.3f"), best.notes[0])
+        page.figure("findings", plot_intervals({"": rows}, label, 0, _signed(rows)), best.notes[0])
         page.note(
             *(note for note in best.notes if note.startswith(("Adjusted", "Planned", "The candidate"))),
             *_caveats(best.notes),
