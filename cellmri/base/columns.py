@@ -72,7 +72,7 @@ def choices() -> dict[str, Any]:
     told: dict[str, Any] = json.loads(variables().get("CELLMRI_TABLES") or "{}")
     return {"columns": {}, "sheet": {}, "encoding": {}} | told
 
-# %% ../../nbs/base/03_columns.ipynb #1c152a4a
+# %% ../../nbs/base/03_columns.ipynb #1b6d2b80
 @contextmanager
 def reading(
     columns: Mapping[str, str] | None = None,
@@ -83,7 +83,7 @@ def reading(
 
     `columns` maps a role, such as `z` or `patient`, to a column's name, or to "none" if no column has that role.
     """
-    for role in set(columns or {}) - set(ROLES):
+    for role in set(columns or {}) - {*ROLES, "video"}:
         raise InputError(f"--column {role}=...: there is no role '{role}'. {did_you_mean(role, ROLES)}")
     told, used = choices(), _used.get(set())
     for key, given in {"columns": columns, "sheet": sheet, "encoding": encoding}.items():
@@ -176,6 +176,23 @@ def find_column(table: "pd.DataFrame", role: str, others: Iterable[str] = ()) ->
                 f"If not, add --column {role}=none."
             )
     return None
+
+# %% ../../nbs/base/03_columns.ipynb #5c30f735
+_VIDEO = (
+    f"(video|movie|dataset|position|stageposition|pos|well|fov|field|scene|series|embryo|sample)(name|index|{_KEY})?"
+)
+
+
+def refuse_pooled_videos(table: "pd.DataFrame", others: Iterable[str] = ()) -> None:
+    """For a table with a column `t`. `others` are the columns that its reader makes use of."""
+    for name in [] if choices()["columns"].get("video", "").lower() == "none" else table.columns.difference([*others]):
+        if re.fullmatch(_VIDEO, "".join(_words(name)).removeprefix("metadata")):
+            videos = table[table[name] != ""].groupby("t")[name]
+            if videos.nunique().max() > 1 and table[name].nunique() <= len(table) / 4:
+                raise InputError(
+                    f"{table.attrs['path']} seems to hold several movies: its '{name}' is {first_few(table[name].unique())}. "
+                    "Save a table for each. If they are one movie, add --column video=none."
+                )
 
 # %% ../../nbs/base/03_columns.ipynb #75073261
 def id_column(table: "pd.DataFrame") -> str:

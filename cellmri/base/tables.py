@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/base/03_tables.ipynb #536fc135
+# %% ../../nbs/base/03_tables.ipynb #f74e5348
 import csv
 import gzip
 import re
@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, unit_of
+from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, refuse_pooled_videos, unit_of
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
 from cellmri.base.files import atomic, is_ours, run_above
 from cellmri.base.limits import TABLE_BYTES
@@ -186,7 +186,7 @@ def _named_columns(table: pd.DataFrame, header: list[str], path: object) -> pd.D
         raise InputError(f"{path}: the column {first_few(repeated)} appears more than once. Remove or rename one.")
     return table.loc[:, named].set_axis([name for name in header if name], axis=1)
 
-# %% ../../nbs/base/03_tables.ipynb #0e164751
+# %% ../../nbs/base/03_tables.ipynb #d8760793
 def _frame_as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows are numbered by position, from 0. A named index is a column."""
     frame = frame.reset_index(drop=not any(name and name not in frame for name in frame.index.names))
@@ -210,7 +210,10 @@ def _with_asked_names(table: pd.DataFrame, required: Sequence[str], optional: Se
         )
     table.attrs["units"] = {role: unit for column, role in roles.items() if role in "zyx" and (unit := unit_of(column))}
     displaced = [name for name in table if name in ROLES and name in asked and name not in roles]
-    return table.drop(columns=displaced).rename(columns=roles)
+    table = table.drop(columns=displaced).rename(columns=roles)
+    if {"t", "y", "x"} <= set(required):
+        refuse_pooled_videos(table, asked)
+    return table
 
 # %% ../../nbs/base/03_tables.ipynb #4f1f8310
 def read_table(

@@ -115,7 +115,7 @@ def reading(
 
     `columns` maps a role, such as `z` or `patient`, to a column's name, or to "none" if no column has that role.
     """
-    for role in set(columns or {}) - set(ROLES):
+    for role in set(columns or {}) - {*ROLES, "video"}:
         raise InputError(f"--column {role}=...: there is no role '{role}'. {did_you_mean(role, ROLES)}")
     told, used = choices(), _used.get(set())
     for key, given in {"columns": columns, "sheet": sheet, "encoding": encoding}.items():
@@ -237,6 +237,31 @@ def find_column(table: "pd.DataFrame", role: str, others: Iterable[str] = ()) ->
                 f"If not, add --column {role}=none."
             )
     return None
+
+
+# %% [markdown]
+# ## Several movies in one table
+#
+# A screen's cells are often exported as one table, with a column for the well or the stage position. Read as one movie, they would be linked from well to
+# well. The sign is a column with such a name whose values share frames.
+
+# %%
+#| exporti
+_VIDEO = (
+    f"(video|movie|dataset|position|stageposition|pos|well|fov|field|scene|series|embryo|sample)(name|index|{_KEY})?"
+)
+
+
+def refuse_pooled_videos(table: "pd.DataFrame", others: Iterable[str] = ()) -> None:
+    """For a table with a column `t`. `others` are the columns that its reader makes use of."""
+    for name in [] if choices()["columns"].get("video", "").lower() == "none" else table.columns.difference([*others]):
+        if re.fullmatch(_VIDEO, "".join(_words(name)).removeprefix("metadata")):
+            videos = table[table[name] != ""].groupby("t")[name]
+            if videos.nunique().max() > 1 and table[name].nunique() <= len(table) / 4:
+                raise InputError(
+                    f"{table.attrs['path']} seems to hold several movies: its '{name}' is {first_few(table[name].unique())}. "
+                    "Save a table for each. If they are one movie, add --column video=none."
+                )
 
 
 # %% [markdown]

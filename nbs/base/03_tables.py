@@ -29,7 +29,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, unit_of
+from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, refuse_pooled_videos, unit_of
 from cellmri.base.errors import InputError, did_you_mean, first_few, warn
 from cellmri.base.files import atomic, is_ours, run_above
 from cellmri.base.limits import TABLE_BYTES
@@ -255,7 +255,10 @@ def _with_asked_names(table: pd.DataFrame, required: Sequence[str], optional: Se
         )
     table.attrs["units"] = {role: unit for column, role in roles.items() if role in "zyx" and (unit := unit_of(column))}
     displaced = [name for name in table if name in ROLES and name in asked and name not in roles]
-    return table.drop(columns=displaced).rename(columns=roles)
+    table = table.drop(columns=displaced).rename(columns=roles)
+    if {"t", "y", "x"} <= set(required):
+        refuse_pooled_videos(table, asked)
+    return table
 
 
 # %%

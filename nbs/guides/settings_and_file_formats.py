@@ -109,6 +109,7 @@ listed(knee_recipe())
 # | A title above the header; blank rows; a saved index | Values in a column with no name |
 # | Labels as 1 and 0, `Y` and `N`, or `positive` and `negative` | Two sheets with the same columns, until you give `--sheet` |
 # | A case's id in another column than the first | A column that looks like a z, patient or site under an unknown name |
+# | Columns that cellmri has no use for | Cells of several wells, positions or videos in one table, unless `--column video=none` |
 #
 # In the tables that we write, text that a spreadsheet would run as a formula stands behind an apostrophe, which the reader takes off again.
 #

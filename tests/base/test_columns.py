@@ -61,6 +61,16 @@ def test_the_user_may_swap_columns_and_hears_of_a_misspelling(tmp_path):
         places(path)
 
 
+@pytest.mark.parametrize("name", ["video", "Position", "Metadata_Well", "FOV"])
+def test_cells_of_several_movies_are_not_pooled(tmp_path, name):
+    path = table_of(tmp_path, f"t,y,x,{name}", *(f"{t},0,0,{well}" for t in range(4) for well in ("A1", "B2")))
+    with pytest.raises(InputError, match=f"several movies: its '{name}' is A1, B2"):
+        places(path)
+    with reading({"video": "none"}):
+        assert len(places(path)) == 8
+    assert len(places(table_of(tmp_path, f"t,y,x,{name}", *(f"{t},0,0,part{t // 4}" for t in range(8))))) == 8
+
+
 def test_seconds_and_slices_are_not_taken_for_frames(tmp_path):
     for name in ("Time (s)", "Slice"):
         with pytest.raises(InputError, match=r"no column t.*--column 't="):
