@@ -70,6 +70,7 @@ drawn
 # ## Other vendors
 #
 # These small series have real headers, and pixels that are mostly noise (data: icometrix). Noise is a hard test, since the slightest shift changes every pixel.
+# One role differs: the enhanced Philips file states water-only excitation, which dcm2niix leaves out of its sidecar. A `series.csv` can say it.
 
 # %%
 names = [

@@ -88,8 +88,7 @@ def race(folder):
 race(fetch_dataset("dicom/knee-multi-echo"))
 
 # %% [markdown]
-# Ten **simulated** studies at a clinical 384 × 384 pixels, in which every slice is used. Their time is mostly pixels, and the
-# ratio depends on the processor: a 2.6 GHz Intel Xeon gave 2.7, and 3.4 on the real knee.
+# Ten **simulated** studies at a clinical 384 × 384 pixels, in which every slice is used. Their time is mostly pixels.
 
 # %%
 race(write_phantom(Path("phantom"), 10, test_studies=0, experts=1, pixels=384) / "train_series")

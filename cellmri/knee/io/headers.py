@@ -157,20 +157,24 @@ def _nested_tags(group: pydicom.Dataset) -> dict[str, Any]:
     items = [macro.value[0] for macro in macros if macro.VR == "SQ" and macro.value]
     return {keyword: value for item in items for keyword, value in _tags(item).items()}
 
-# %% ../../../nbs/knee/00_io/00_headers.ipynb #f9f6a926
+# %% ../../../nbs/knee/00_io/00_headers.ipynb #a68ff2ac
 def _values(tags: dict[str, Any], *keywords: str) -> list[Any]:
     """Every value of these tags, in order, whether a tag holds one or several."""
     found = [tags[keyword] for keyword in keywords if keyword in tags]
     return [one for value in found for one in (value if type(value) in (MultiValue, list) else [value])]
 
 
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> tuple[float, ...]:
+    parts = text.split(",") if "." in text or text.count(",") > 1 else [text.replace(",", ".")]
+    try:
+        return tuple(filter(math.isfinite, map(float, parts)))
+    except ValueError:
+        return ()
+
+
 def _numbers(tags: dict[str, Any], *keywords: str) -> tuple[float, ...]:
-    numbers = []
-    for text in map(str, _values(tags, *keywords)):
-        for part in text.split(",") if "." in text or text.count(",") > 1 else [text.replace(",", ".")]:
-            with suppress(ValueError):
-                numbers.append(float(part))
-    return tuple(filter(math.isfinite, numbers))
+    return tuple(number for value in _values(tags, *keywords) for number in _parsed(str(value)))
 
 
 def _number(tags: dict[str, Any], *keywords: str) -> float | None:

@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/00_io/05_splitting.ipynb #bc768e04
+# %% ../../../nbs/knee/00_io/05_splitting.ipynb #88f4a217
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -19,7 +20,7 @@ from cellmri.knee.io.pixels import decode
 from cellmri.knee.io.series import LABEL_MASK, not_for_reading, role_of, side_of
 from cellmri.knee.io.stacks import Stack, looks_like_mask, stack_on_grid
 
-# %% ../../../nbs/knee/00_io/05_splitting.ipynb #e2e10d39
+# %% ../../../nbs/knee/00_io/05_splitting.ipynb #2b9fb453
 _SAME_PLACE_MM = 0.05
 
 
@@ -29,9 +30,14 @@ def _contrast(header: Header) -> Header:
     )
 
 
-def _normal(one: Slice) -> NDArray[np.float64]:
-    normal = np.cross(one.orientation[:3], one.orientation[3:])
+@lru_cache(maxsize=256)
+def _normal_to(orientation: tuple[float, ...]) -> NDArray[np.float64]:
+    normal = np.cross(orientation[:3], orientation[3:])
     return np.asarray(normal / np.linalg.norm(normal))
+
+
+def _normal(one: Slice) -> NDArray[np.float64]:
+    return _normal_to(one.orientation)
 
 
 def _parallel(slices: Iterable[Slice]) -> list[list[Slice]]:
@@ -40,7 +46,7 @@ def _parallel(slices: Iterable[Slice]) -> list[list[Slice]]:
     for one in slices:
         grid = one.orientation + one.spacing_mm
         known = (seen for seen in groups if max(abs(a - b) for a, b in zip(seen, grid, strict=True)) < 0.005)
-        groups.setdefault(next(known, grid), []).append(one)
+        groups.setdefault(grid if grid in groups else next(known, grid), []).append(one)
     return list(groups.values())
 
 
@@ -56,7 +62,7 @@ def _knees(slices: list[Slice]) -> list[list[Slice]]:
     gap = min(one.origin_mm[0] for one in left) - max(one.origin_mm[0] for one in right)
     return [right, left] if gap > 30 else [slices]
 
-# %% ../../../nbs/knee/00_io/05_splitting.ipynb #8c538658
+# %% ../../../nbs/knee/00_io/05_splitting.ipynb #f1f8dc03
 def _thumbnail(one: Slice) -> NDArray[np.float32]:
     return np.asarray(Image.fromarray(decode(one)).resize((16, 16), Image.Resampling.BOX))
 
@@ -81,12 +87,14 @@ def _visits(slices: Sequence[Slice]) -> list[list[Slice]]:
     """Parallel slices in order of depth: the first visit to each position, then the second, and so on."""
     depths = np.array([one.origin_mm for one in slices]) @ _normal(slices[0])
     order = np.argsort(depths)
-    parts = np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE_MM) + 1)
+    if (apart := np.diff(depths[order]) > _SAME_PLACE_MM).all():
+        return [[slices[k] for k in order]]
+    parts = np.split(order, np.flatnonzero(apart) + 1)
     places = [sorted((slices[k] for k in part), key=_in_time) for part in parts]
     visits = [[place[visit] for place in places if visit < len(place)] for visit in range(max(map(len, places)))]
     tied = any(len({_in_time(one)[:3] for one in place}) < len(place) for place in places)
     uneven = any(len(set(np.diff([one.instance + one.frame for one in visit]))) > 1 for visit in visits)
-    if len(visits) > 1 and len(places) > 1 and (tied or uneven or len(visits[-1]) < len(places)):
+    if len(places) > 1 and (tied or uneven or len(visits[-1]) < len(places)):
         with suppress(Unreadable):  # It is reported when the stack is used.
             return _by_likeness(places)
     return visits

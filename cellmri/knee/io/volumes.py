@@ -146,7 +146,7 @@ def _picture_stack(files: tuple[Path, ...], header: Header, flagged: bool | None
         unused="in colour, so perhaps drawn on; save the scan in grey, with no marks" if coloured else stack.unused,
     )
 
-# %% ../../../nbs/knee/00_io/07_volumes.ipynb #221b2329
+# %% ../../../nbs/knee/00_io/07_volumes.ipynb #567fe487
 _TO_MM = {"meter": 1000, "micron": 0.001}
 _SIDECAR_NAMES = {
     "ManufacturersModelName": "ManufacturerModelName",
@@ -171,7 +171,7 @@ def _sidecar(file: Path) -> dict[str, Any]:
     for name in ("ScanningSequence", "SequenceVariant", "ScanOptions"):
         if isinstance(tags.get(name), str):
             tags[name] = re.findall(r"[^\W_]+(?:_GEMS)?", tags[name])
-    return tags
+    return tags | {"Spoiling": "RF"} if tags.get("SpoilingState") else tags
 
 
 def _acquired_axis(steps_mm: NDArray[np.float64], tags: dict[str, Any], plane: Plane | None) -> int:

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #54b4da70
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #ad1dcbc7
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -73,9 +74,13 @@ def _triplets(depths_mm: NDArray[np.float64], step_mm: float, settings: Sampling
     touching = np.abs(depths_mm[around] - depths_mm[centres, None]) < 1.75 * step_mm
     return np.where(touching, around, centres[:, None]).astype(np.int64)
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #bf512233
-def _resampler(size: int, centre: float, scale: float, pixels: int) -> tuple[sparse.csr_array, slice]:
-    """Weights from `size` source pixels to those output pixels that lie in the field, and which those are."""
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #fcc6db1a
+@lru_cache(maxsize=256)
+def _resampler(size: int, centre: float, scale: float, pixels: int, sign: int) -> tuple[sparse.csr_array, slice]:
+    """Weights from `size` source pixels to those output pixels that lie in the field, and which those are.
+
+    With a `sign` of -1 the source runs backward.
+    """
     at = centre + (np.arange(pixels) - (pixels - 1) / 2) * scale
     first, last = np.searchsorted(at, [-0.5 - 1e-6, size - 0.5 + 1e-6])
     at, reach = at[first:last, None], max(scale, 1)
@@ -83,7 +88,7 @@ def _resampler(size: int, centre: float, scale: float, pixels: int) -> tuple[spa
     weights = (1 - np.abs(at - taps) / reach).clip(0) * ((taps >= 0) & (taps < size))
     weights, used = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), weights > 0
     starts = np.append(0, used.sum(axis=1).cumsum())
-    return sparse.csr_array((weights[used], taps[used], starts), shape=(len(at), size)), slice(first, last)
+    return sparse.csr_array((weights[used], taps[used], starts), shape=(len(at), size))[:, ::sign], slice(first, last)
 
 
 def _resampled(
@@ -102,17 +107,18 @@ def _resampled(
 
 def _windowed(values: NDArray[np.float32]) -> NDArray[np.uint8]:
     """Overwrites `values`. The percentiles come from an even sample of about 100,000 pixels."""
-    sample = values.ravel()[:: values.size // 100_000 | 1]
+    sample = values.ravel()[:: values.size // 100_000 | 1].copy()
     ranks = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
     low, high = (np.partition(sample, rank)[rank] for rank in ranks)
-    for image in values:
+    greys = np.empty(values.shape, dtype=np.uint8)
+    for image, grey in zip(values, greys, strict=True):
         image.clip(low, high, out=image)
         image -= low
         image *= 255 / (high - low or 1)
-        np.rint(image, out=image)
-    return values.astype(np.uint8)
+        grey[:] = np.rint(image, out=image)
+    return greys
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #8e17f0b9
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #3011ac84
 class Windows(NamedTuple):
     """The windows of one stack; the fields are those of `Views`."""
 
@@ -137,11 +143,12 @@ def stack_windows(stack: Stack, settings: Sampling, centre_mm: NDArray[np.float6
     turned_centre = middle[axes] + signs * (centre - middle)[axes]
     scales = settings.mm_per_pixel / stack.spacing_mm[axes]
     (down, rows), (across, columns) = (
-        _resampler(stack.shape[axes[i]], turned_centre[i], round(scales[i], 6), settings.pixels) for i in (1, 2)
+        _resampler(stack.shape[axes[i]], turned_centre[i], round(scales[i], 6), settings.pixels, signs[i])
+        for i in (1, 2)
     )
     slabs = np.zeros((len(used), settings.pixels, settings.pixels), dtype=np.uint8)
     if down.shape[0] and across.shape[0]:
-        weights = {axes[1]: down[:, :: signs[1]], axes[2]: across[:, :: signs[2]]}
+        weights = {axes[1]: down, axes[2]: across}
         values = _windowed(_resampled(stack, [order[members[k]] for k in used], weights[1], weights[2]))
         slabs[:, rows, columns] = values.transpose(0, 2, 1) if axes[1] == 1 else values
 

@@ -204,13 +204,17 @@ def _values(tags: dict[str, Any], *keywords: str) -> list[Any]:
     return [one for value in found for one in (value if type(value) in (MultiValue, list) else [value])]
 
 
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> tuple[float, ...]:
+    parts = text.split(",") if "." in text or text.count(",") > 1 else [text.replace(",", ".")]
+    try:
+        return tuple(filter(math.isfinite, map(float, parts)))
+    except ValueError:
+        return ()
+
+
 def _numbers(tags: dict[str, Any], *keywords: str) -> tuple[float, ...]:
-    numbers = []
-    for text in map(str, _values(tags, *keywords)):
-        for part in text.split(",") if "." in text or text.count(",") > 1 else [text.replace(",", ".")]:
-            with suppress(ValueError):
-                numbers.append(float(part))
-    return tuple(filter(math.isfinite, numbers))
+    return tuple(number for value in _values(tags, *keywords) for number in _parsed(str(value)))
 
 
 def _number(tags: dict[str, Any], *keywords: str) -> float | None:

@@ -210,7 +210,7 @@ def _sidecar(file: Path) -> dict[str, Any]:
     for name in ("ScanningSequence", "SequenceVariant", "ScanOptions"):
         if isinstance(tags.get(name), str):
             tags[name] = re.findall(r"[^\W_]+(?:_GEMS)?", tags[name])
-    return tags
+    return tags | {"Spoiling": "RF"} if tags.get("SpoilingState") else tags
 
 
 def _acquired_axis(steps_mm: NDArray[np.float64], tags: dict[str, Any], plane: Plane | None) -> int:
