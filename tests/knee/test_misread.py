@@ -14,6 +14,7 @@ from cellmri.knee.dicom import read_stacks, read_studies
 from cellmri.knee.io import pixels
 from cellmri.knee.io.headers import header_from
 from cellmri.knee.io.series import role_of
+from cellmri.knee.io.splitting import split_into_stacks
 from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.simulation.scanner import Image
@@ -174,6 +175,14 @@ def test_water_and_fat_in_one_series_are_not_mixed(series, tmp_path, lost):
         water[2].unlink()
     middles = sorted((stack.pixels[:, 16, 16] > 500).tolist() for stack in read_stacks(tmp_path))
     assert middles == [[False] * 6, [True] * (6 - lost)]
+
+
+def test_two_real_echoes_with_equal_tags_are_not_mixed(shared):
+    echoes = read_stacks(shared / "data/dicom/knee-multi-echo")[1:5:3]
+    uids = iter(np.random.default_rng(3).random(48).astype(str))
+    wiped = {"header": echoes[0].header, "instance": 0, "when": (0, 0, "")}
+    stacks = split_into_stacks([one._replace(uid=next(uids), **wiped) for echo in echoes for one in echo.slices], {})
+    assert [one.file for one in stacks[0].slices] in [[one.file for one in echo.slices] for echo in echoes]
 
 
 def test_padding_is_not_read_as_pixels(series, tmp_path):

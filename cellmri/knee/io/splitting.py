@@ -62,7 +62,7 @@ def _knees(slices: list[Slice]) -> list[list[Slice]]:
     gap = min(one.origin_mm[0] for one in left) - max(one.origin_mm[0] for one in right)
     return [right, left] if gap > 30 else [slices]
 
-# %% ../../../nbs/knee/00_io/05_splitting.ipynb #f1f8dc03
+# %% ../../../nbs/knee/00_io/05_splitting.ipynb #4029ff6e
 def _thumbnail(one: Slice) -> NDArray[np.float32]:
     return np.asarray(Image.fromarray(decode(one)).resize((16, 16), Image.Resampling.BOX))
 
@@ -74,9 +74,12 @@ def _by_likeness(places: list[list[Slice]]) -> list[list[Slice]]:
     visits: list[list[Slice]] = [[] for _ in last]
     for place in places:
         seen = np.array([_thumbnail(one) for one in place])
-        distances = np.abs(seen[:, None] - last).mean(axis=(2, 3))
+        distances = ((seen[:, None] - last) ** 2).mean(
+            axis=(2, 3)
+        )  # Squared, so a change of anatomy favours no pairing.
         own, joined = linear_sum_assignment(distances)
-        joined = joined if distances[own, joined].sum() < 0.7 * distances[own, own].sum() else own
+        gain, numbered = (distances[own, own] - distances[own, joined]).sum(), len({_in_time(one)[:3] for one in place})
+        joined = own if numbered == len(last) and gain < 2 * last.var(axis=0).mean() else joined
         last[joined] = seen
         for one, visit in zip(place, joined, strict=True):
             visits[visit].append(one)

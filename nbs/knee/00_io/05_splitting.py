@@ -81,7 +81,8 @@ def _knees(slices: list[Slice]) -> list[list[Slice]]:
 
 # %% [markdown]
 # Visits to one position are told apart by their times and numbers. If the numbers do not then step evenly through each stack, they are no guide, as when the
-# water and fat images of a Dixon pair carry the same tags. Each slice then joins the stack whose last slice it resembles, if that is clearly the better fit.
+# water and fat images of a Dixon pair carry the same tags. Each slice then joins the stack whose last slice it resembles, unless its number says
+# otherwise and the pixels hardly prefer either.
 
 
 # %%
@@ -97,9 +98,12 @@ def _by_likeness(places: list[list[Slice]]) -> list[list[Slice]]:
     visits: list[list[Slice]] = [[] for _ in last]
     for place in places:
         seen = np.array([_thumbnail(one) for one in place])
-        distances = np.abs(seen[:, None] - last).mean(axis=(2, 3))
+        distances = ((seen[:, None] - last) ** 2).mean(
+            axis=(2, 3)
+        )  # Squared, so a change of anatomy favours no pairing.
         own, joined = linear_sum_assignment(distances)
-        joined = joined if distances[own, joined].sum() < 0.7 * distances[own, own].sum() else own
+        gain, numbered = (distances[own, own] - distances[own, joined]).sum(), len({_in_time(one)[:3] for one in place})
+        joined = own if numbered == len(last) and gain < 2 * last.var(axis=0).mean() else joined
         last[joined] = seen
         for one, visit in zip(place, joined, strict=True):
             visits[visit].append(one)

@@ -10,7 +10,7 @@
 
 # %%
 #| exporti
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
@@ -144,31 +144,29 @@ def _resampler(size: int, centre: float, scale: float, pixels: int, sign: int) -
 
 
 def _resampled(
-    stack: Stack, slabs: list[NDArray[np.intp]], down: sparse.csr_array, across: sparse.csr_array
+    stack: Stack, slab: NDArray[np.intp], down: sparse.csr_array, across: sparse.csr_array
 ) -> NDArray[np.float32]:
-    """(slab, column, row), in the stack's own directions. One slab at a time stays in the processor's cache."""
-    values = np.empty((len(slabs), across.shape[0], down.shape[0]), dtype=np.float32)
-    turned = np.empty((across.shape[1], down.shape[0]), dtype=np.float32)
-    for number, slab in enumerate(slabs):
-        rows = down @ (stack._slice_at(slab[0]) if len(slab) == 1 else stack.read(slab).mean(axis=0))
-        for top in range(0, len(rows), 16):  # Transposing in strips is two to three times as fast.
-            turned[:, top : top + 16] = rows[top : top + 16].T
-        values[number] = across @ turned
+    """(column, row) of one slab, in the stack's own directions. One at a time stays in the processor's cache."""
+    rows = down @ (stack._slice_at(slab[0]) if len(slab) == 1 else stack.read(slab).mean(axis=0))
+    turned, strip = np.empty(rows.shape[::-1], dtype=np.float32), 16 if rows.shape[1] % 256 == 0 else 56
+    for top in range(0, len(rows), strip):  # Transposing in strips is two to three times as fast.
+        turned[:, top : top + strip] = rows[top : top + strip].T
+    values: NDArray[np.float32] = across @ turned
     return np.negative(values, out=values) if stack.header.inverted else values
 
 
-def _windowed(values: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Overwrites `values`. The percentiles come from an even sample of about 100,000 pixels."""
-    sample = values.ravel()[:: values.size // 100_000 | 1].copy()
+def _windowed(images: list[NDArray[np.float32]]) -> Iterator[NDArray[np.uint8]]:
+    """Overwrites `images`. The percentiles come from an even sample of about 100,000 pixels."""
+    size = images[0].size
+    step = len(images) * size // 100_000 | 1
+    sample = np.concatenate([image.ravel()[-number * size % step :: step] for number, image in enumerate(images)])
     ranks = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
     low, high = (np.partition(sample, rank)[rank] for rank in ranks)
-    greys = np.empty(values.shape, dtype=np.uint8)
-    for image, grey in zip(values, greys, strict=True):
+    for image in images:
         image.clip(low, high, out=image)
         image -= low
         image *= 255 / (high - low or 1)
-        grey[:] = np.rint(image, out=image)
-    return greys
+        yield np.rint(image, out=image).astype(np.uint8)
 
 
 # %% [markdown]
@@ -209,8 +207,9 @@ def stack_windows(stack: Stack, settings: Sampling, centre_mm: NDArray[np.float6
     slabs = np.zeros((len(used), settings.pixels, settings.pixels), dtype=np.uint8)
     if down.shape[0] and across.shape[0]:
         weights = {axes[1]: down, axes[2]: across}
-        values = _windowed(_resampled(stack, [order[members[k]] for k in used], weights[1], weights[2]))
-        slabs[:, rows, columns] = values.transpose(0, 2, 1) if axes[1] == 1 else values
+        images = [_resampled(stack, order[members[k]], weights[1], weights[2]) for k in used]
+        for slab, grey in zip(slabs, _windowed(images), strict=True):
+            slab[rows, columns] = grey.T if axes[1] == 1 else grey
 
     centres = stack.to_patient([(order[members[k]].mean(), *centre[1:]) for k in triplets[:, 1]])
     edges = [signs[i] * stack.steps_mm[axes[i]] * scales[i] * settings.pixels for i in (1, 2)]
