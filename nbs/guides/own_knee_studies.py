@@ -83,9 +83,7 @@ from tempfile import mkdtemp
 
 os.chdir(mkdtemp())
 write_phantom("phantom", studies=12, test_studies=2, experts=12, pixels=32)
-run = cellmri.knee_oof(
-    "phantom", "run", recipe="knee-quick", folds=2, overrides=["knee-quick.train.epochs=2"], workers=0
-)
+run = cellmri.knee_oof("phantom", "run", recipe="knee-quick", folds=2, overrides=["knee-quick.train.epochs=2"])
 run.to_frame().head()
 
 # %% [markdown]

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #e1ad2865
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #8e50dba7
 import hashlib
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +23,8 @@ from safetensors.numpy import save_file
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
 from cellmri.base.workers import map_tasks, on_cluster
+from cellmri.evidence.cases.copies import middle, signature
+from cellmri.evidence.cases.pseudonyms import lock, unlock
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
 from cellmri.knee.io.masks import mask_boxes, parse_labels
@@ -71,7 +74,7 @@ class StoredViews(Mapping[str, Views]):
     def __len__(self) -> int:
         return len(self.digests)
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #6cd9347c
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #75b26c53
 @dataclass(frozen=True)
 class Prepared:
     """What is remembered of a study. It has either a `digest` of views or a `problem`."""
@@ -92,6 +95,7 @@ class Prepared:
     fields_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # by series, each stack's centre and three edges
     problem: str = ""
     accession: str = ""  # its digest
+    signature: str = ""  # of its pixels, by which its copies are found
     both_knees: bool = False
     has_geometry: bool = True
     masked_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # the corners of each region that label masks give
@@ -101,7 +105,7 @@ class Prepared:
     def complaint(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #813863cd
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #54016b9a
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
     stamps = []
     for file in files:
@@ -114,7 +118,8 @@ def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
 def _recall(key: str) -> list[Prepared] | None:
     """The studies stored under a key, if their views are all still there."""
     try:
-        studies = [Prepared(**entry) for entry in read_record(_path("index", key), "view index")["studies"]]
+        locked = read_record(_path("studies", key), "view index")["studies"]
+        studies = [Prepared(**entry) for entry in unlock(locked)]
     except InputError:
         return None
     return studies if all(_path("views", one.digest).exists() for one in studies if one.digest) else None
@@ -122,7 +127,7 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("index", key), "view index", {"studies": [vars(one) for one in studies]})
+        write_record(_path("studies", key), "view index", {"studies": lock([vars(one) for one in studies])})
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -133,7 +138,7 @@ def _fields(study: Study) -> dict[str, list[Any]]:
         fields[stack.header.series].append(np.round([stack.centre_mm, *edges], 2).tolist())
     return dict(fields)
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #1b9922fa
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #e3db397f
 def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepared:
     accession = next(filter(None, (stack.header.accession for stack in study.stacks)), "")
     both_knees = {"left", "right"} <= {stack.side for stack in study.stacks}
@@ -143,6 +148,8 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
             raise study.unreadable[0]
         views = study_views(study, settings) if study.stacks else None
         masked = mask_boxes(study.stacks, settings.regions.labels)
+        shown = list(choose_stacks(study.stacks, settings.roles).values())
+        hashes = signature(stack.read(middle(len(stack.slices))) for stack in shown)
     except Unreadable as error:
         return failed(problem=error.cause, where=first_few(one.file for one in study.unreadable or [error]))
     if not study.stacks:
@@ -150,7 +157,6 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
     if views is None:
         has = first_few(dict.fromkeys(stack.unused or str(stack.role) for stack in study.stacks))
         return failed(problem=f"none of its stacks ({has}) has a role in views.roles ({first_few(settings.roles, 9)}).")
-    shown = list(choose_stacks(study.stacks, settings.roles).values())
     header, notes = shown[0].header, [problem for stack in shown for problem in stack.problems]
     unmasked = parse_labels(settings.regions.of_crops).keys() - masked.keys()
     notes += [f"no mask gives the {region}, so it is placed by rule" for region in sorted(unmasked)]
@@ -159,6 +165,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         aliases,
         _store(views),
         patient=header.patient,
+        signature=hashes,
         side=views.side,
         scanner=header.scanner,
         field_tesla=header.field_tesla and round(header.field_tesla, 1),
@@ -186,7 +193,7 @@ def _prepare(root: Path, settings: ViewSettings, study: Study) -> Prepared:
     _remember(key, [prepared])
     return prepared
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #276d2937
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #b8155e01
 def _prepare_each(root: Path, settings: Sequence[ViewSettings], study: Study) -> list[Prepared]:
     reused = len(settings) > 1 or settings[0].kinds != ("whole",)
     sharing = replace(study, stacks=tuple(replace(stack, kept={} if reused else None) for stack in study.stacks))
@@ -208,6 +215,7 @@ def _survey(folder: Path, sides: Mapping[str, str] | None) -> list[Study]:
 def _prepare_all(
     folder: Path, settings: Sequence[ViewSettings], studies: Sequence[Study], contents: str
 ) -> dict[ViewSettings, list[Prepared]]:
+    shutil.rmtree(_path("index", "any").parent, ignore_errors=True)  # Version 3 kept patients' plain digests there.
     made = map_tasks(partial(_prepare_each, folder, settings), studies, "Preparing views", portable=True)
     known = {one: [study[at] for study in made] for at, one in enumerate(settings)}
     for one, prepared in known.items():
@@ -233,7 +241,7 @@ def fitted_views(folder: Path, settings: ViewSettings) -> ViewSettings:
         return settings
     folder = folder.absolute() if on_cluster() else folder
     contents = _contents(folder, None)
-    record = _path("index", fingerprint(["auto", asdict(settings), contents]))
+    record = _path("studies", fingerprint(["auto", asdict(settings), contents]))
     if not record.exists():
         studies = _survey(folder, None)
         _prepare_all(folder, [fitted := fit_to_data(settings, studies)], studies, contents)

@@ -7,6 +7,7 @@
 #
 # The cache is the folder `CELLMRI_CACHE`, or else `cellmri` in the user's cache folder, and may be deleted at any time. It holds
 # pixels and UIDs. It holds no path and no header's free text, since either may name a patient.
+# What it remembers of the headers is [encrypted](../../evidence/00_cases/00_pseudonyms.ipynb).
 
 # %%
 #| default_exp knee.preprocess.cache
@@ -15,6 +16,7 @@
 #| exporti
 import hashlib
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -31,6 +33,8 @@ from safetensors.numpy import save_file
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
 from cellmri.base.workers import map_tasks, on_cluster
+from cellmri.evidence.cases.copies import middle, signature
+from cellmri.evidence.cases.pseudonyms import lock, unlock
 from cellmri.knee.dicom import Study, list_files, read_studies, side_tables
 from cellmri.knee.io.headers import Unreadable, pseudonym
 from cellmri.knee.io.masks import mask_boxes, parse_labels
@@ -119,6 +123,7 @@ class Prepared:
     fields_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # by series, each stack's centre and three edges
     problem: str = ""
     accession: str = ""  # its digest
+    signature: str = ""  # of its pixels, by which its copies are found
     both_knees: bool = False
     has_geometry: bool = True
     masked_mm: Mapping[str, list[Any]] = field(default_factory=dict)  # the corners of each region that label masks give
@@ -149,7 +154,8 @@ def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
 def _recall(key: str) -> list[Prepared] | None:
     """The studies stored under a key, if their views are all still there."""
     try:
-        studies = [Prepared(**entry) for entry in read_record(_path("index", key), "view index")["studies"]]
+        locked = read_record(_path("studies", key), "view index")["studies"]
+        studies = [Prepared(**entry) for entry in unlock(locked)]
     except InputError:
         return None
     return studies if all(_path("views", one.digest).exists() for one in studies if one.digest) else None
@@ -157,7 +163,7 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("index", key), "view index", {"studies": [vars(one) for one in studies]})
+        write_record(_path("studies", key), "view index", {"studies": lock([vars(one) for one in studies])})
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -185,6 +191,8 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
             raise study.unreadable[0]
         views = study_views(study, settings) if study.stacks else None
         masked = mask_boxes(study.stacks, settings.regions.labels)
+        shown = list(choose_stacks(study.stacks, settings.roles).values())
+        hashes = signature(stack.read(middle(len(stack.slices))) for stack in shown)
     except Unreadable as error:
         return failed(problem=error.cause, where=first_few(one.file for one in study.unreadable or [error]))
     if not study.stacks:
@@ -192,7 +200,6 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
     if views is None:
         has = first_few(dict.fromkeys(stack.unused or str(stack.role) for stack in study.stacks))
         return failed(problem=f"none of its stacks ({has}) has a role in views.roles ({first_few(settings.roles, 9)}).")
-    shown = list(choose_stacks(study.stacks, settings.roles).values())
     header, notes = shown[0].header, [problem for stack in shown for problem in stack.problems]
     unmasked = parse_labels(settings.regions.of_crops).keys() - masked.keys()
     notes += [f"no mask gives the {region}, so it is placed by rule" for region in sorted(unmasked)]
@@ -201,6 +208,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
         aliases,
         _store(views),
         patient=header.patient,
+        signature=hashes,
         side=views.side,
         scanner=header.scanner,
         field_tesla=header.field_tesla and round(header.field_tesla, 1),
@@ -258,6 +266,7 @@ def _survey(folder: Path, sides: Mapping[str, str] | None) -> list[Study]:
 def _prepare_all(
     folder: Path, settings: Sequence[ViewSettings], studies: Sequence[Study], contents: str
 ) -> dict[ViewSettings, list[Prepared]]:
+    shutil.rmtree(_path("index", "any").parent, ignore_errors=True)  # Version 3 kept patients' plain digests there.
     made = map_tasks(partial(_prepare_each, folder, settings), studies, "Preparing views", portable=True)
     known = {one: [study[at] for study in made] for at, one in enumerate(settings)}
     for one, prepared in known.items():
@@ -283,7 +292,7 @@ def fitted_views(folder: Path, settings: ViewSettings) -> ViewSettings:
         return settings
     folder = folder.absolute() if on_cluster() else folder
     contents = _contents(folder, None)
-    record = _path("index", fingerprint(["auto", asdict(settings), contents]))
+    record = _path("studies", fingerprint(["auto", asdict(settings), contents]))
     if not record.exists():
         studies = _survey(folder, None)
         _prepare_all(folder, [fitted := fit_to_data(settings, studies)], studies, contents)
