@@ -101,25 +101,3 @@ def _measure(
 
 
 COMMANDS = (_show, _review, _measure)
-
-# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #17460b02
-@click.command("replay")
-@click.argument("run", type=EXISTING)
-@click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Change one setting.")
-@click.option("--out", type=NEW, metavar="FOLDER", help="Also write the lineages.")
-def command(run: Path, overrides: tuple[str, ...], out: Path | None) -> None:
-    """Run the graph stages of a run again with other settings, without the networks, and score each stage."""
-    from cellmri.cells.formats import output_format, write_lineages
-    from cellmri.cells.reports import replay
-    from cellmri.cells.runs import CellRun
-
-    cells = CellRun(run)
-    if out:
-        if run.resolve() in out.resolve().parents:
-            raise click.UsageError("A finished run never changes. Choose an --out outside it.")
-        refuse_overwriting(out, run, Path(cells.run.data))
-        output_format(out, len(cells.split), None)
-    replayed = replay(cells, overrides)
-    click.echo(replayed)
-    if out:
-        write_lineages(replayed.lineages, out)
