@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Detections', 'read_detections', 'detect_labels']
 
-# %% ../../nbs/cells/05_detections.ipynb #cffb9ffe
+# %% ../../nbs/cells/05_detections.ipynb #2c51e2ca
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from cellmri.base.tables import numbers
 from cellmri.base.workers import map_tasks
 from cellmri.cells.io.labels import Labels, foreground_class, measure_labels, pieces_of, whole_labels
 from cellmri.cells.io.tables import blamed_on, cell_table, places, unit_of, without_repeated_rows
-from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel, as_zyx, checked_voxel
+from cellmri.cells.lineage import Flags, Floats, Ints, Voxel, as_zyx, checked_voxel
 from cellmri.cells.movies import Movie, Region
 
 # %% ../../nbs/cells/05_detections.ipynb #6ffc1e96
@@ -153,16 +153,3 @@ def detect_labels(masks: Movie, movie: Movie | Sequence[Movie] | None = None) ->
     }
     found = Detections.from_arrays(table["t"], table[["z", "y", "x"]])
     return replace(found, voxel_um=masks.voxel_um, features=features, outlines=cells, unit=masks.unit)
-
-# %% ../../nbs/cells/05_detections.ipynb #5fcc9c86
-def label_table(masks: Movie) -> pd.DataFrame:
-    return _measured(cell_labels(masks), ())
-
-
-def table_detections(table: pd.DataFrame, movie: Movie) -> Detections:
-    return replace(Detections.from_arrays(table["t"], table[["z", "y", "x"]]), voxel_um=movie.voxel_um)
-
-
-def with_labels(lineage: Lineage, table: pd.DataFrame) -> Lineage:
-    labels = table["label"].reindex(lineage.ids, fill_value=0).to_numpy()
-    return replace(lineage, node_data={**lineage.node_data, "label": labels})

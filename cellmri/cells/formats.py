@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['read_lineages', 'read_lineage', 'write_lineages']
 
-# %% ../../nbs/cells/03_formats.ipynb #b5c1ada8
+# %% ../../nbs/cells/03_formats.ipynb #7b63dc79
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -27,7 +27,7 @@ from cellmri.cells.io.tables import (
     to_plain,
     to_submission,
 )
-from cellmri.cells.io.trackmate import SPOT_COLUMNS, read_trackmate_table, read_trackmate_xml
+from cellmri.cells.io.trackmate import SPOT_COLUMNS, read_trackmate_table, read_trackmate_xml, write_trackmate_xml
 from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts
 from cellmri.cells.lineage import Lineage, Voxel, checked_voxel
 from cellmri.cells.tracks import to_track_table, write_graphml
@@ -41,6 +41,7 @@ FORMATS = {
     "kaggle": _TABLES,
     "napari": _TABLES,
     "networkx": (".graphml",),
+    "trackmate": (".xml",),
     "ctc": ("_RES",),
 }
 
@@ -135,7 +136,7 @@ def read_lineage(source: LineageLike, voxel: Sequence[float] | None = None, *, t
     [lineage] = videos.values()
     return with_tag(lineage, tag) if tag else lineage
 
-# %% ../../nbs/cells/03_formats.ipynb #6fcc8112
+# %% ../../nbs/cells/03_formats.ipynb #54e99aae
 def output_format(path: Path, videos: int, format: str | None) -> tuple[str, bool]:
     """The format to write, and whether `path` is a folder of such files."""
     if format is not None and format not in FORMATS:
@@ -146,37 +147,41 @@ def output_format(path: Path, videos: int, format: str | None) -> tuple[str, boo
         return format, format != "ctc" or videos != 1
     if format not in fitting:
         raise InputError(
-            f"{path}: the name must end in .geff for GEFF, in .graphml for networkx, or in .csv for a table or a submission."
+            f"{path}: the name must end in .geff for GEFF, in .xml for TrackMate, in .graphml for networkx, or in .csv for a table or a submission."
         )
     if videos != 1 and format != "kaggle":
         raise InputError(f"{path} cannot hold {videos} videos. Use --format kaggle with a .csv name, or name a folder.")
     return format, False
 
 
-def _write(lineage: Lineage, path: Path, format: str, shape: tuple[int, ...] | None) -> None:
+def _write(lineage: Lineage, path: Path, format: str, shape: tuple[int, ...] | None, image: Path | None) -> None:
     with blamed_on(path.name):
         if format == "geff":
             write_geff(lineage, path)
         elif format == "networkx":
             write_graphml(lineage, path)
+        elif format == "trackmate":
+            write_trackmate_xml(lineage, path, shape, image)
         elif format == "ctc":
             write_challenge(lineage, path, shape)
         else:
             write_table(to_track_table(lineage) if format == "napari" else to_plain(lineage), path)
 
-# %% ../../nbs/cells/03_formats.ipynb #2fdd4df2
+# %% ../../nbs/cells/03_formats.ipynb #0e949d11
 def write_lineages(
     videos: Lineage | Mapping[str, Lineage],
     path: str | Path,
     format: str | None = None,
     *,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
+    images: Mapping[str, Path] | None = None,
 ) -> None:
     """Write one lineage, or several by video name; by default in the format that the name suggests.
 
-    The formats are `table`, `geff`, `kaggle`, `napari`, `networkx` and `ctc`, which takes each movie's shape from `shapes`.
+    The formats are `table`, `geff`, `kaggle`, `napari`, `networkx`, `trackmate` and `ctc`. The last two take each movie's shape from `shapes`,
+    and TrackMate its file from `images`.
     """
-    path, shapes = Path(path), shapes or {}
+    path, shapes, images = Path(path), shapes or {}, images or {}
     videos = {video_name(path): videos} if isinstance(videos, Lineage) else videos
     format, is_folder = output_format(path, len(videos), format)
     if format == "kaggle":
@@ -184,10 +189,10 @@ def write_lineages(
             return write_table(to_submission(videos), path)
     if not is_folder:
         [(name, lineage)] = videos.items()
-        return _write(lineage, path, format, shapes.get(name))
+        return _write(lineage, path, format, shapes.get(name), images.get(name))
     if unsafe := [name for name in videos if Path(name).name != name]:
         raise InputError(f"The video name {first_few(unsafe)} cannot be a file name. Rename it, or write a submission.")
     with atomic(path) as draft:
         draft.mkdir()
         for name, lineage in videos.items():
-            _write(lineage, draft / f"{name}{FORMATS[format][0]}", format, shapes.get(name))
+            _write(lineage, draft / f"{name}{FORMATS[format][0]}", format, shapes.get(name), images.get(name))

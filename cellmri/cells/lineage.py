@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Lineage']
 
-# %% ../../nbs/cells/00_lineage.ipynb #c6c44145
+# %% ../../nbs/cells/00_lineage.ipynb #a905b1e3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +11,8 @@ from html import escape
 from itertools import pairwise
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +21,9 @@ from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.figures import PALETTE
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -119,7 +121,7 @@ class Lineage:
         """A graph over node ids, with `t`, `z`, `y`, `x` and `node_data` on each node, and `edge_data` on each edge."""
         return _as_graph(self)
 
-# %% ../../nbs/cells/00_lineage.ipynb #f18926b7
+# %% ../../nbs/cells/00_lineage.ipynb #fe69b1d3
 def _as_frame(lineage: Lineage) -> pd.DataFrame:
     z, y, x = lineage.positions.T
     parents = np.where(lineage.parents < 0, -1, lineage.ids[lineage.parents])
@@ -131,6 +133,8 @@ def _as_frame(lineage: Lineage) -> pd.DataFrame:
 
 
 def _as_graph(lineage: Lineage) -> "nx.DiGraph":
+    import networkx as nx
+
     graph, ids = nx.DiGraph(unit=lineage.unit), lineage.ids.tolist()
     for node, t, (z, y, x) in zip(ids, lineage.frames.tolist(), lineage.positions.tolist(), strict=True):
         graph.add_node(node, t=t, z=z, y=y, x=x)

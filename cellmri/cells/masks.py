@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['tracked_masks', 'write_masks']
 
-# %% ../../nbs/cells/05_masks.ipynb #ac94c24c
+# %% ../../nbs/cells/05_masks.ipynb #f2b0ddc3
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -12,17 +12,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress
 from cellmri.cells.detections import Detections, cell_labels
+from cellmri.cells.formats import output_format, read_lineages, write_lineages
+from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.io.ctc import track_lines, write_layout
 from cellmri.cells.io.images import write_ome_zarr
 from cellmri.cells.io.labels import Labels
 from cellmri.cells.lineage import Ints, Lineage, rows_by_frame, tracks_of
-from cellmri.cells.movies import WHOLE, Movie, Region, Unstated, in_image, in_world, open_movie
+from cellmri.cells.movies import WHOLE, Movie, Region, Unstated, in_image, in_world, movie_paths, open_movie
 
 # %% ../../nbs/cells/05_masks.ipynb #ea610b6a
 def open_channels(
@@ -132,13 +133,15 @@ def tracked_masks(lineage: Lineage, masks: Any, tracks: Ints | None = None) -> M
 
     return replace(cells, read=read)
 
-# %% ../../nbs/cells/05_masks.ipynb #ac919bf5
+# %% ../../nbs/cells/05_masks.ipynb #104a14e0
 def check_masks_name(path: str | PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".tif", ".tiff", ".zarr"):
         raise InputError(f"{path}: the name for masks must end in .tif or .zarr.")
 
 
 def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
+    import tifffile
+
     shape, axes = (movie.shape, "TZYX") if movie.ndim == 3 else ((len(movie), *movie.shape[2:]), "TYX")
     about: dict[str, Any] = {"axes": axes} | ({"TimeIncrement": movie.interval_s} if movie.interval_s else {})
     if movie.unit != "pixel":
@@ -186,3 +189,40 @@ def write_outlined_challenge(lineage: Lineage, masks: Movie, folder: Path) -> No
     tracks, lines = track_lines(joined)
     voxel = None if masks.unit == "pixel" else masks.voxel_um
     write_layout(folder, lines, len(masks), tracked_masks(joined, cells, tracks).stored, voxel)
+
+# %% ../../nbs/cells/05_masks.ipynb #f2133739
+def convert(
+    source: Path,
+    out: Path,
+    format: str | None = None,
+    *,
+    movie: Path | None = None,
+    masks: Path | None = None,
+    masks_out: Path | None = None,
+    voxel: Sequence[float] | None = None,
+    tag: str | None = None,
+    **options: Any,
+) -> dict[str, Lineage]:
+    videos = {
+        name: with_tag(lineage, tag) if tag else lineage for name, lineage in read_lineages(source, voxel).items()
+    }
+    if (masks and len(videos) > 1) or (masks_out and not masks):
+        raise InputError("--masks-out needs --masks, and those belong to one lineage.")
+    paths, outlines, movies = movie_paths(movie) if movie else {}, None, {}
+    if len(videos) == 1 and len(paths) < 2:
+        paths = dict.fromkeys(videos, movie) if movie else {}
+    if movie and (absent := [name for name in videos if name not in paths]):
+        raise InputError(f"{movie} has no movie called {first_few(absent)}. Its movies are {first_few(paths)}.")
+    for name, lineage in videos.items():
+        image, outlines = open_images(
+            lineage, paths.get(name), masks, voxel, **options | {"channel": options.get("channel") or 0}
+        )
+        if grid := image or outlines:
+            videos[name], movies[name] = replace(in_world(in_image(lineage, grid), grid), voxel_um=grid.voxel_um), grid
+    if outlines and masks_out:
+        write_masks(next(iter(videos.values())), outlines, masks_out)
+    if outlines and output_format(out, 1, format)[0] == "ctc":
+        write_outlined_challenge(next(iter(videos.values())), outlines, out)
+    else:
+        write_lineages(videos, out, format, shapes={name: one.shape for name, one in movies.items()}, images=paths)
+    return videos

@@ -273,7 +273,7 @@ def open_movie(
         movie = replace(movie, voxel_um=voxel_um, origin_um=(z, y, x), unit=finest.unit)
     return movie
 
-# %% ../../nbs/cells/04_movies.ipynb #41370e38
+# %% ../../nbs/cells/04_movies.ipynb #3a1fbe37
 def movie_paths(path: Path) -> dict[str, Path]:
     stores = natsorted(filter(is_zarr, path.iterdir())) if path.is_dir() and not is_zarr(path) else []
     names = [video_name(store) for store in stores]
@@ -288,10 +288,6 @@ def open_movies(
     """One movie, or each Zarr store in a folder, by name. The options are those of `open_movie`."""
     sources = movie_paths(Path(source)).values() if isinstance(source, str | PathLike) else [source]
     return {movie.name: movie for movie in (open_movie(one, voxel, channel, **options) for one in sources)}
-
-
-def open_level(path: str | Path, level: int, voxel: Sequence[float] | None = None, channel: int | None = None) -> Movie:
-    return open_movie(path, voxel, channel, level=level)
 
 # %% ../../nbs/cells/04_movies.ipynb #165abea8
 def placed(lineage: Lineage, origin_um: Voxel | None) -> Lineage:

@@ -3,11 +3,10 @@
 # %% auto #0
 __all__ = ['to_napari']
 
-# %% ../../nbs/cells/02_tracks.ipynb #29a7837d
+# %% ../../nbs/cells/02_tracks.ipynb #449accc5
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -35,7 +34,9 @@ def to_track_table(lineage: Lineage) -> pd.DataFrame:
     table = plain[[*first, *plain.columns.drop(first)]].sort_values(["track_id", "t"], ignore_index=True)
     return table if table["z"].any() else table.drop(columns="z")
 
-# %% ../../nbs/cells/02_tracks.ipynb #7f2cebdf
+# %% ../../nbs/cells/02_tracks.ipynb #04bf1543
 def write_graphml(lineage: Lineage, path: Path) -> None:
+    import networkx as nx
+
     with atomic(path) as draft:
         nx.write_graphml(lineage.to_networkx(), draft)

@@ -19,9 +19,8 @@ from html import escape
 from itertools import pairwise
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +29,9 @@ from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.figures import PALETTE
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -151,6 +153,8 @@ def _as_frame(lineage: Lineage) -> pd.DataFrame:
 
 
 def _as_graph(lineage: Lineage) -> "nx.DiGraph":
+    import networkx as nx
+
     graph, ids = nx.DiGraph(unit=lineage.unit), lineage.ids.tolist()
     for node, t, (z, y, x) in zip(ids, lineage.frames.tolist(), lineage.positions.tolist(), strict=True):
         graph.add_node(node, t=t, z=z, y=y, x=x)
@@ -228,6 +232,8 @@ def sketch(*paths: str) -> Lineage:
 # A cell at x = 20 divides after frame 1, and a second cell stays at x = 60. Cutting away the first two frames leaves the two daughters, unrelated.
 
 # %%
+import networkx as nx
+
 family = sketch("0:20 1:20 2:10 3:10", "1:20 2:30 3:30", "0:60 1:60")
 assert family.child_counts.tolist() == [1, 2, 1, 0, 1, 0, 1, 0]
 assert len(set(family.components)) == 2 and nx.is_forest(family.to_networkx())

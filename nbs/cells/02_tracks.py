@@ -12,7 +12,6 @@
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -75,12 +74,16 @@ to_track_table(family)
 # %%
 #| exporti
 def write_graphml(lineage: Lineage, path: Path) -> None:
+    import networkx as nx
+
     with atomic(path) as draft:
         nx.write_graphml(lineage.to_networkx(), draft)
 
 
 # %%
 from tempfile import TemporaryDirectory
+
+import networkx as nx
 
 with TemporaryDirectory() as folder:
     write_graphml(family, Path(folder, "family.graphml"))

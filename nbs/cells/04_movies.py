@@ -335,10 +335,6 @@ def open_movies(
     return {movie.name: movie for movie in (open_movie(one, voxel, channel, **options) for one in sources)}
 
 
-def open_level(path: str | Path, level: int, voxel: Sequence[float] | None = None, channel: int | None = None) -> Movie:
-    return open_movie(path, voxel, channel, level=level)
-
-
 # %% [markdown]
 # The **real** worm embryo (Cao et al. 2019) states its axes, its voxel and its pace. Of its 95 frames we read one plane of three.
 

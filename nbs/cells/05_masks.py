@@ -17,17 +17,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress
 from cellmri.cells.detections import Detections, cell_labels
+from cellmri.cells.formats import output_format, read_lineages, write_lineages
+from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.io.ctc import track_lines, write_layout
 from cellmri.cells.io.images import write_ome_zarr
 from cellmri.cells.io.labels import Labels
 from cellmri.cells.lineage import Ints, Lineage, rows_by_frame, tracks_of
-from cellmri.cells.movies import WHOLE, Movie, Region, Unstated, in_image, in_world, open_movie
+from cellmri.cells.movies import WHOLE, Movie, Region, Unstated, in_image, in_world, movie_paths, open_movie
 
 # %% [markdown]
 # ## Masks and their movie
@@ -186,6 +187,8 @@ def check_masks_name(path: str | PathLike[str]) -> None:
 
 
 def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
+    import tifffile
+
     shape, axes = (movie.shape, "TZYX") if movie.ndim == 3 else ((len(movie), *movie.shape[2:]), "TYX")
     about: dict[str, Any] = {"axes": axes} | ({"TimeIncrement": movie.interval_s} if movie.interval_s else {})
     if movie.unit != "pixel":
@@ -245,11 +248,59 @@ def write_outlined_challenge(lineage: Lineage, masks: Movie, folder: Path) -> No
 
 
 # %% [markdown]
+# ## Converting
+#
+# Some formats count voxels, and some need the size of the images. A lineage may know neither, so its movie or masks lend them. One lineage and one movie
+# belong together whatever they are called; several are paired by name.
+
+
+# %%
+#| exporti
+def convert(
+    source: Path,
+    out: Path,
+    format: str | None = None,
+    *,
+    movie: Path | None = None,
+    masks: Path | None = None,
+    masks_out: Path | None = None,
+    voxel: Sequence[float] | None = None,
+    tag: str | None = None,
+    **options: Any,
+) -> dict[str, Lineage]:
+    videos = {
+        name: with_tag(lineage, tag) if tag else lineage for name, lineage in read_lineages(source, voxel).items()
+    }
+    if (masks and len(videos) > 1) or (masks_out and not masks):
+        raise InputError("--masks-out needs --masks, and those belong to one lineage.")
+    paths, outlines, movies = movie_paths(movie) if movie else {}, None, {}
+    if len(videos) == 1 and len(paths) < 2:
+        paths = dict.fromkeys(videos, movie) if movie else {}
+    if movie and (absent := [name for name in videos if name not in paths]):
+        raise InputError(f"{movie} has no movie called {first_few(absent)}. Its movies are {first_few(paths)}.")
+    for name, lineage in videos.items():
+        image, outlines = open_images(
+            lineage, paths.get(name), masks, voxel, **options | {"channel": options.get("channel") or 0}
+        )
+        if grid := image or outlines:
+            videos[name], movies[name] = replace(in_world(in_image(lineage, grid), grid), voxel_um=grid.voxel_um), grid
+    if outlines and masks_out:
+        write_masks(next(iter(videos.values())), outlines, masks_out)
+    if outlines and output_format(out, 1, format)[0] == "ctc":
+        write_outlined_challenge(next(iter(videos.values())), outlines, out)
+    else:
+        write_lineages(videos, out, format, shapes={name: one.shape for name, one in movies.items()}, images=paths)
+    return videos
+
+
+# %% [markdown]
 # In the **real** masks of mouse skin (Yamamoto et al. 2022), the labels of one frame have nothing to do with those of the next. Painted by its authors'
 # tracks, a cell keeps its colour until it divides.
 
 # %%
 from tempfile import TemporaryDirectory
+
+import tifffile
 
 from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure

@@ -15,7 +15,7 @@ from cellmri.base.errors import InputError
 from cellmri.cells.formats import read_lineage, read_lineages, write_lineages
 from cellmri.cells.io.annotations import with_tag
 from cellmri.cells.lineage import sketch
-from cellmri.cells.movies import open_level, open_movie
+from cellmri.cells.movies import open_movie
 
 PIXELS = np.random.default_rng(0).integers(0, 999, (3, 2, 5, 12, 16), dtype=np.uint16)  # t, c, z, y, x
 FLY = (2.03, 0.406, 0.406)
@@ -75,12 +75,12 @@ def test_every_container_gives_the_same_movie(tmp_path, write):
 
 def test_translation_and_levels(tmp_path):
     path = ome_zarr(tmp_path / "a.zarr", 3)
-    coarse = open_level(path, 1, channel=0)
+    coarse = open_movie(path, channel=0, level=1)
     assert open_movie(path, channel=0).origin_um == (0, 10, 20)
     assert (coarse.shape, coarse.voxel_um, coarse.origin_um) == ((3, 5, 6, 8), (2, 1, 1), (0, 10.25, 20.25))
-    assert open_level(path, 1, (4, 1, 1), 0).voxel_um == (4, 2, 2)
+    assert open_movie(path, (4, 1, 1), 0, level=1).voxel_um == (4, 2, 2)
     with pytest.raises(InputError, match="no level 2"):
-        open_level(path, 2, channel=0)
+        open_movie(path, channel=0, level=2)
 
 
 def test_movies_that_cannot_be_tracked_leave_nothing(tmp_path, cli):

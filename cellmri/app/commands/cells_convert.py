@@ -3,43 +3,30 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/02_cells_convert.ipynb #7299fc60
-from dataclasses import replace
+# %% ../../../nbs/app/09_commands/02_cells_convert.ipynb #55b4560a
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.cells_track import format_option, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, refuse_overwriting
-from cellmri.base.errors import InputError, first_few
+from cellmri.app.commands.movie_options import format_option, movie_options, tag_option
+from cellmri.app.commands.options import EXISTING, NEW
 
-# %% ../../../nbs/app/09_commands/02_cells_convert.ipynb #73b2f3e3
+# %% ../../../nbs/app/09_commands/02_cells_convert.ipynb #2b43b6ef
 @click.command("convert")
 @click.argument("source", type=EXISTING, metavar="IN")
 @click.argument("out", type=NEW)
-@voxel_option
 @format_option
-@click.option("--movie", type=EXISTING, help="Their movie (or movies): gives the voxel, and the size of ctc's images.")
+@click.option("--movie", type=EXISTING, help="Their movie (or movies): gives the voxel and the size of the images.")
+@click.option("--masks", type=EXISTING, help="Their label images: gives ctc its outlines.")
+@click.option("--masks-out", type=NEW, metavar="FILE", help="Also write the masks, numbered by track (.tif or .zarr).")
+@movie_options
 @tag_option
-def _convert(source: Path, out: Path, voxel: Any, format: str | None, movie: Path | None, tag: str | None) -> None:
+def _convert(out: Path, **given: Any) -> None:
     """Write lineages in another format. IN may also come from Mastodon, TrackMate or the Cell Tracking Challenge."""
-    from cellmri.cells.formats import read_lineages, write_lineages
-    from cellmri.cells.io.annotations import with_tag
-    from cellmri.cells.movies import in_image, in_world, open_movies
+    from cellmri.cells.masks import convert
 
-    refuse_overwriting(out, source)
-    videos, movies = read_lineages(source, voxel), open_movies(movie, voxel, 0) if movie else {}
-    videos = {name: with_tag(lineage, tag) if tag else lineage for name, lineage in videos.items()}
-    if len(videos) == len(movies) == 1:
-        movies = dict(zip(videos, movies.values(), strict=True))
-    if movie and (absent := [name for name in videos if name not in movies]):
-        raise InputError(f"{movie} has no movie called {first_few(absent)}. Its movies are {first_few(movies)}.")
-    for name in videos.keys() & movies.keys():
-        videos[name] = replace(
-            in_world(in_image(videos[name], movies[name]), movies[name]), voxel_um=movies[name].voxel_um
-        )
-    write_lineages(videos, out, format, shapes={name: one.shape for name, one in movies.items()})
+    videos = convert(out=out, **given)
     click.echo(f"{out}: {next(iter(videos.values())) if len(videos) == 1 else f'{len(videos)} videos'}")
 
 

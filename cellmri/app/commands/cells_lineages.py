@@ -3,34 +3,31 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #79b899a9
+# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #6656b6c2
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.movie_options import POSITIVE, channel_option, movie_options, tag_option, voxel_option
-from cellmri.app.commands.options import EXISTING, NEW, check_picture, options, refuse_overwriting, save_picture
+from cellmri.app.commands.movie_options import POSITIVE, movie_options, tag_option
+from cellmri.app.commands.options import EXISTING, NEW, check_picture, options, save_picture
 from cellmri.base.errors import InputError
 
-# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #da2bb1a4
+# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #afb8a37b
 @click.command("show")
 @click.argument("movie", type=EXISTING)
 @click.argument("lineage", type=EXISTING)
 @click.option("--out", type=NEW, required=True, metavar="FILE.png")
 @click.option("--frame", type=click.IntRange(min=0), metavar="T", help="By default, the one with the most cells.")
-@voxel_option
-@channel_option
+@movie_options
 @tag_option
-def _show(
-    movie: Path, lineage: Path, out: Path, frame: int | None, voxel: Any, channel: int | None, tag: str | None
-) -> None:
+def _show(movie: Path, lineage: Path, out: Path, frame: int | None, voxel: Any, **reading: Any) -> None:
     """Draw annotations over sections of the image, to see whether they line up."""
     from cellmri.cells.dataset import Video
     from cellmri.cells.plots import plot_alignment
 
     check_picture(out)
-    video = Video(movie.stem, "", movie, lineage, voxel, channel, tag=tag)
+    video = Video(movie.stem, "", movie, lineage, voxel, **reading)
     if frame is not None and frame >= len(opened := video.movie()):
         raise InputError(f"{movie} has no frame {frame}: it has {len(opened)}, counted from 0.")
     save_picture(plot_alignment(video.truth(), video.movie(), t=frame), out)
@@ -60,44 +57,29 @@ def _review(**given: Any) -> None:
 
     click.echo(review(**given))
 
-# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #610cd312
+# %% ../../../nbs/app/09_commands/02_cells_lineages.ipynb #f9bdfc88
 @click.command("measure")
 @click.argument("lineage", type=EXISTING)
-@click.option("--out", type=NEW, metavar="DIR", help="Write the tables and the figure.")
-@click.option("--interval", type=POSITIVE, metavar="SECONDS", help="The time between frames.")
-@click.option("--movie", type=EXISTING, help="Take the time between frames from its metadata.")
+@click.option("--out", type=NEW, metavar="DIR", help="Write the tables and the figures.")
+@click.option(
+    "--interval",
+    "interval_s",
+    type=POSITIVE,
+    metavar="SECONDS",
+    help="The time between frames, unless the movie states it.",
+)
 @click.option("--truth", type=EXISTING, help="Also count the annotated tracks that were reproduced without error.")
-@click.option("--reach", type=POSITIVE, default=7.0, show_default=True, metavar="UM", help="For matching truth.")
-@voxel_option
+@click.option(
+    "--reach", "reach_um", type=POSITIVE, default=7.0, show_default=True, metavar="UM", help="For matching truth."
+)
+@click.option("--colour", metavar="COLUMN", help="Colour the trees by this column of cells.csv, such as size.")
+@_images_options
 @tag_option
-def _measure(
-    lineage: Path,
-    out: Path | None,
-    interval: float | None,
-    movie: Path | None,
-    truth: Path | None,
-    reach: float,
-    voxel: Any,
-    tag: str | None,
-) -> None:
-    """Cell counts, cycle lengths and speeds, in minutes and µm."""
-    from cellmri.cells.formats import read_lineage
-    from cellmri.cells.io.annotations import with_tag
+def _measure(**given: Any) -> None:
+    """Cell counts, cycles, generations and speeds; and with masks, sizes, shapes and intensities along the tracks."""
     from cellmri.cells.measures import measure
-    from cellmri.cells.movies import open_movie, placed
 
-    interval = interval or (open_movie(movie, (1, 1, 1), 0).interval_s if movie else None)
-    if interval is None:
-        raise InputError(f"{movie or lineage} does not state the time between frames. Give it with --interval SECONDS.")
-    found, known = read_lineage(lineage, voxel), read_lineage(truth, voxel) if truth else None
-    if known is None:
-        found = with_tag(found, tag) if tag else found
-    else:
-        known = placed(with_tag(known, tag) if tag else known, found.origin_um)
-    measures = measure(found, interval, truth=known, reach_um=reach)
-    click.echo(measures)
-    if out:
-        measures.write(out)
+    click.echo(measure(**given))
 
 
 COMMANDS = (_show, _review, _measure)

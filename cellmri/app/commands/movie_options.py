@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/010_movie_options.ipynb #351ec07f
+# %% ../../../nbs/app/09_commands/010_movie_options.ipynb #5fb34f3a
 import click
 
 from cellmri.app.commands.options import options
@@ -29,6 +29,6 @@ tag_option = click.option(
 )
 format_option = click.option(
     "--format",
-    type=click.Choice(["table", "geff", "kaggle", "napari", "networkx", "ctc"]),
+    type=click.Choice(["table", "geff", "kaggle", "napari", "networkx", "trackmate", "ctc"]),
     help="By default, as the name suggests.",
 )

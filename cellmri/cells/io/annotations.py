@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/06_annotations.ipynb #10196f51
+# %% ../../../nbs/cells/01_io/06_annotations.ipynb #f52baacb
 import os
 import struct
 from dataclasses import replace
@@ -13,7 +13,6 @@ from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from mastodon_reader import MastodonReader
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.cells.io.tables import blamed_on
@@ -62,7 +61,7 @@ def _to_voxels(world: Floats, frames: Ints, affines: Floats) -> Floats:
     inverse = np.linalg.inv(affines)[frames.clip(max=len(affines) - 1)]
     return np.asarray(np.einsum("nij,nj->ni", inverse[:, :3, :3], world[:, ::-1]) + inverse[:, :3, 3])[:, ::-1]
 
-# %% ../../../nbs/cells/01_io/06_annotations.ipynb #2414489e
+# %% ../../../nbs/cells/01_io/06_annotations.ipynb #c2b2cebd
 def _voxel(viewer: ElementTree.Element, unit: str, given: Voxel | None, path: Path) -> Voxel:
     stated = np.array((viewer.findtext(".//voxelSize/size") or "1 1 1").split(), dtype=float)[::-1]
     if factor := micrometres_in(viewer.findtext(".//voxelSize/unit")):
@@ -74,6 +73,8 @@ def _voxel(viewer: ElementTree.Element, unit: str, given: Voxel | None, path: Pa
 
 def read_mastodon(path: Path, voxel: Voxel | None) -> Lineage:
     """Each tag set becomes a column `tag:NAME` of `node_data`. A link drawn backwards in time is turned around."""
+    from mastodon_reader import MastodonReader
+
     try:
         reader = MastodonReader(str(path))
         about, (spots, links) = reader.read_metadata(), reader.read_tables()

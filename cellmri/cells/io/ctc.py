@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/09_ctc.ipynb #e1f16444
+# %% ../../../nbs/cells/01_io/09_ctc.ipynb #7123ab1a
 import re
 import struct
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
@@ -46,7 +45,7 @@ def draw_balls(names: Ints, centres: Ints, shape: tuple[int, ...], voxel_um: Vox
         labels[box][sum(((grid - at) * size) ** 2 for grid, at, size in steps) <= radius**2] = name
     return labels
 
-# %% ../../../nbs/cells/01_io/09_ctc.ipynb #10202442
+# %% ../../../nbs/cells/01_io/09_ctc.ipynb #6b88002f
 def track_list(path: Path) -> Path | None:
     """The text file of tracks that a path is, or holds."""
     files = [path] if path.name in _LISTS else [path / name for name in _LISTS]
@@ -65,6 +64,8 @@ def _listed_parents(listing: Path) -> dict[int, int]:
 
 def _markers(folder: Path, voxel: Voxel | None) -> tuple[pd.DataFrame, Voxel]:
     """The frame, label and centre in voxels of every marker, in order of frame; and the voxel."""
+    import tifffile
+
     named = (re.fullmatch(r"(?:mask|man_track)([0-9]+)\.tiff?", path.name, re.I) for path in folder.iterdir())
     if not (files := dict(sorted((int(found[1]), folder / found[0]) for found in named if found))):
         raise InputError(f"{folder} has a list of tracks but no label images (mask000.tif or man_track000.tif).")
@@ -98,7 +99,7 @@ def read_challenge(listing: Path, voxel: Voxel | None) -> Lineage:
         )
     return replace(lineage, voxel_um=voxel, origin_um=(0, 0, 0), node_data={"label": nodes["label"].to_numpy()})
 
-# %% ../../../nbs/cells/01_io/09_ctc.ipynb #defedfe7
+# %% ../../../nbs/cells/01_io/09_ctc.ipynb #849fcadf
 def _whole_voxels(lineage: Lineage, voxel: Voxel, shape: tuple[int, ...]) -> Ints:
     """A refined position can lie just outside the image, and is moved in."""
     nearest = np.rint(lineage.positions / voxel).astype(np.int64)
@@ -160,6 +161,8 @@ def write_challenge(lineage: Lineage, folder: Path, shape: tuple[int, ...] | Non
 def write_layout(
     folder: Path, lines: str, count: int, draw: Callable[[int], NDArray[Any]], voxel: Voxel | None
 ) -> None:
+    import tifffile
+
     depth, height, width = voxel or (1, 1, 1)
     about = {"axes": "ZYX", "unit": "um" if voxel else "pixel", "spacing": depth}
     with atomic(folder) as draft:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/02_folders.ipynb #5484f7c1
+# %% ../../../nbs/cells/01_io/02_folders.ipynb #18e4a646
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from natsort import natsorted
-from PIL import Image
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.cells.io.images import Index, Position, Source, assembled, chosen_position
@@ -82,7 +81,7 @@ def _grid(files: Sequence[Path], axes: str, parts: Sequence[pd.Series]) -> tuple
     grid[tuple(places)] = files if places else files[0]
     return letters, grid
 
-# %% ../../../nbs/cells/01_io/02_folders.ipynb #a2335d32
+# %% ../../../nbs/cells/01_io/02_folders.ipynb #50c0e07e
 def image_files(folder: Path) -> list[Path]:
     """The TIFF files of a folder, or else its other pictures, in natural order."""
     files = natsorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
@@ -95,6 +94,8 @@ def is_one_image(files: Sequence[Path]) -> bool:
 
 
 def _part(path: Path, wanted: Index) -> Any:
+    from PIL import Image
+
     if path.suffix.lower() in TIFFS:
         return tiff_part(path, wanted)
     with Image.open(path) as picture:
@@ -102,6 +103,8 @@ def _part(path: Path, wanted: Index) -> Any:
 
 
 def _header(path: Path) -> Source:
+    from PIL import Image
+
     if path.suffix.lower() in TIFFS:
         return tiff_source(path)
     with Image.open(path) as picture:

@@ -3,17 +3,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #2a9e5586
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #b776ee2b
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
-from geff.core_io import read_to_memory, write_arrays
-from geff_spec import Axis, GeffMetadata
 from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, first_few
@@ -30,16 +27,20 @@ from cellmri.cells.lineage import (
     seconds_in,
 )
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #d8e478de
+if TYPE_CHECKING:
+    from geff_spec import Axis, GeffMetadata
+
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #cf97b8f3
 def is_geff(path: Path) -> bool:
-    marked = any((path / marker).is_file() for marker in ("zarr.json", ".zattrs"))
-    try:
-        return path.suffix.lower() in (".geff", ".zarr") or (marked and "geff" in zarr.open(path, mode="r").attrs)
-    except ValueError:
-        return True  # Damaged, as reading it will say.
+    about = (path / marker for marker in ("zarr.json", ".zattrs"))
+    return path.suffix.lower() in (".geff", ".zarr") or any(
+        b'"geff_version"' in one.read_bytes() for one in about if one.is_file()
+    )
 
 
 def _graph_in(path: Path) -> Path:
+    import zarr
+
     root: Any = zarr.open_group(path, mode="r")
     if "geff" not in root.attrs and "geff_version" not in root.attrs:
         inside = [name for name, group in root.groups() if {"geff", "geff_version"} & {*group.attrs}]
@@ -53,15 +54,15 @@ def _graph_in(path: Path) -> Path:
         )
     return path
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #861e1180
-def _calibration(axis: Axis) -> float | None:
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #9d68c87f
+def _calibration(axis: "Axis") -> float | None:
     """Micrometres for each stored unit."""
     if axis.scale is not None and (axis.scaled_unit or axis.scale != 1):
         return float(axis.scale) * (micrometres_in(axis.scaled_unit or axis.unit) or 1.0)
     return micrometres_in(axis.unit)
 
 
-def _scales(space: Sequence[Axis], voxel: Voxel | None, flat: bool, path: Path) -> list[float]:
+def _scales(space: "Sequence[Axis]", voxel: Voxel | None, flat: bool, path: Path) -> list[float]:
     silent, scales = all(axis.scale is None and not axis.unit for axis in space), []
     for axis, given in zip(space, (voxel or (None,) * 3)[-len(space) :], strict=True):
         unused = flat and len(space) == 3 and axis is space[0]
@@ -72,8 +73,10 @@ def _scales(space: Sequence[Axis], voxel: Voxel | None, flat: bool, path: Path) 
     return scales
 
 
-def _axes(metadata: GeffMetadata, columns: Mapping[str, Any], path: Path) -> tuple[Axis, list[Axis]]:
+def _axes(metadata: "GeffMetadata", columns: Mapping[str, Any], path: Path) -> "tuple[Axis, list[Axis]]":
     """The time axis, and the two or three space axes in the order z, y, x."""
+    from geff_spec import Axis
+
     axes = metadata.axes or [Axis(name=name) for name in "tzyx" if name in columns]
     time = [axis for axis in axes if axis.type == "time" or (axis.type is None and axis.name in ("t", "time", "frame"))]
     space = [axis for axis in axes if axis not in time and axis.type != "channel"]
@@ -93,8 +96,8 @@ def _complete(properties: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     }
     return {name: held["values"] for name, held in plain.items() if not np.any(held["missing"])}
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #f92a6437
-def _frames(time: Axis, columns: dict[str, NDArray[Any]], path: Path) -> tuple[NDArray[Any], float | None]:
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #97c26ac1
+def _frames(time: "Axis", columns: dict[str, NDArray[Any]], path: Path) -> tuple[NDArray[Any], float | None]:
     """Each node's frame, and the seconds between frames if the store says."""
     times, seconds = columns.pop(time.name), seconds_in(time.unit)
     whole = bool(np.all(times == np.rint(times)))
@@ -120,8 +123,11 @@ def _frames(time: Axis, columns: dict[str, NDArray[Any]], path: Path) -> tuple[N
     span = float(np.ptp(frames)) if len(frames) else 0
     return frames, float(np.ptp(times)) / span * seconds if span and seconds else None
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #6a9a9d8e
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #52e32858
 def _loaded(path: Path) -> Any:
+    import zarr
+    from geff.core_io import read_to_memory
+
     try:
         store = _graph_in(path)
         for part in ("nodes", "edges"):
@@ -166,8 +172,11 @@ def read_geff(path: Path, voxel: Voxel | None) -> Lineage:
         interval_s=interval_s or ours.get("interval_s"),
     )
 
-# %% ../../../nbs/cells/01_io/05_geff.ipynb #dcede5c3
+# %% ../../../nbs/cells/01_io/05_geff.ipynb #fcb00976
 def write_geff(lineage: Lineage, path: Path, in_voxels: bool = False) -> None:
+    from geff.core_io import write_arrays
+    from geff_spec import Axis, GeffMetadata
+
     names = "zyx" if lineage.positions[:, 0].any() else "yx"
     positions, axes = lineage.positions, [Axis(name=name, type="space", unit=lineage.unit) for name in names]
     if in_voxels and lineage.voxel_um:

@@ -3,17 +3,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/00_images.ipynb #4b5ae9d3
+# %% ../../../nbs/cells/01_io/00_images.ipynb #4de30716
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.cells.lineage import Voxel, micrometres_in, seconds_in
@@ -99,8 +96,10 @@ def refuse_level(path: Path, level: int, levels: int) -> None:
             f"{path} has no level {level}: it offers {levels}, counted from 0. Levels are those of an OME-Zarr pyramid."
         )
 
-# %% ../../../nbs/cells/01_io/00_images.ipynb #5401d3a7
+# %% ../../../nbs/cells/01_io/00_images.ipynb #240da694
 def _images_in(node: Any, name: str = "") -> dict[str, Any]:
+    import zarr
+
     about = _ome(node)
     if isinstance(node, zarr.Array) or "multiscales" in about:
         return {name.strip("/") or "0": node}
@@ -112,6 +111,8 @@ def _images_in(node: Any, name: str = "") -> dict[str, Any]:
 
 
 def zarr_source(path: Path, position: Position = None, level: int = 0) -> Source:
+    import zarr
+
     try:
         if not (images := _images_in(zarr.open(path, mode="r"))):
             raise ValueError("it holds no array")
@@ -126,7 +127,7 @@ def zarr_source(path: Path, position: Position = None, level: int = 0) -> Source
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a readable OME-Zarr image ({error!r}). Export it again.") from None
 
-# %% ../../../nbs/cells/01_io/00_images.ipynb #1b046021
+# %% ../../../nbs/cells/01_io/00_images.ipynb #f1e67375
 def write_ome_zarr(
     path: Path,
     frames: Callable[[int], Any],
@@ -137,6 +138,9 @@ def write_ome_zarr(
     interval_s: float | None = None,
 ) -> None:
     """Write (t, z, y, x) frames as the competition does: Zarr v3, array `0`, one chunk a frame."""
+    import zarr
+    from zarr.codecs import BloscCodec
+
     time, space = {"unit": "second"} if interval_s else {}, {"unit": "micrometer"} if voxel_um else {}
     axes = [{"name": "t", "type": "time", **time}, *({"name": name, "type": "space", **space} for name in "zyx")]
     steps = [{"type": "scale", "scale": [interval_s or 1.0, *(voxel_um or (1.0, 1.0, 1.0))]}]
@@ -152,8 +156,10 @@ def write_ome_zarr(
     for t in range(shape[0]):
         array[t] = frames(t)
 
-# %% ../../../nbs/cells/01_io/00_images.ipynb #19fac01f
+# %% ../../../nbs/cells/01_io/00_images.ipynb #9d4bef6e
 def hdf5_source(path: Path, position: Position = None) -> Source:
+    import h5py
+
     with h5py.File(path, "r") as file:
         names: list[str] = []
         file.visititems(lambda name, item: names.append(name) if getattr(item, "ndim", 0) > 1 else None)

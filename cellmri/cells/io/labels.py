@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/08_labels.ipynb #a14f102d
+# %% ../../../nbs/cells/01_io/08_labels.ipynb #e406d4b8
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import Any
@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from skimage.measure import label
 
 from cellmri.base.errors import InputError
 from cellmri.cells.lineage import Floats, Ints, Voxel
 
 Labels = NDArray[np.integer]
 
-# %% ../../../nbs/cells/01_io/08_labels.ipynb #69d90137
+# %% ../../../nbs/cells/01_io/08_labels.ipynb #02cc6914
 def whole_labels(image: NDArray[Any]) -> Labels:
     """The same labels as whole numbers."""
     left, right = image[..., :-1], image[..., 1:]
@@ -31,6 +30,8 @@ def whole_labels(image: NDArray[Any]) -> Labels:
 
 def pieces_of(image: NDArray[Any]) -> Labels:
     """A number for each connected piece of one value, in the order of their first voxels."""
+    from skimage.measure import label
+
     return np.asarray(label(image))  # type: ignore[no-untyped-call]
 
 # %% ../../../nbs/cells/01_io/08_labels.ipynb #dcd0132f

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/01_io/01_tiff.ipynb #94b60947
+# %% ../../../nbs/cells/01_io/01_tiff.ipynb #1b0d7fba
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -11,8 +11,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
-import zarr
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.cells.io.images import Index, Position, Source, assembled, chosen_position
@@ -46,8 +44,10 @@ def _calibration(tiff: Any, image: int) -> tuple[dict[str, float], float | None]
         seconds_in(unit) or 0
     ) or None
 
-# %% ../../../nbs/cells/01_io/01_tiff.ipynb #084634eb
+# %% ../../../nbs/cells/01_io/01_tiff.ipynb #93235235
 def _opened(path: Path) -> Any:
+    import tifffile
+
     tiff: Any = tifffile.TiffFile(path)
     if tiff.is_ome and (pointer := ElementTree.fromstring(tiff.ome_metadata).find("{*}BinaryOnly")) is not None:
         master = path.with_name(Path(pointer.attrib["MetadataFile"]).name)
@@ -73,9 +73,11 @@ def tiff_members(path: Path) -> tuple[Path, ...]:
 
 @lru_cache(4)  # Listing the planes of a long movie takes seconds, so it is not done for every frame.
 def _pixels(path: Path, image: int, changed_ns: int) -> Any:
+    import zarr
+
     return zarr.open_array(_opened(path).series[image].aszarr(level=0), mode="r")
 
-# %% ../../../nbs/cells/01_io/01_tiff.ipynb #59911967
+# %% ../../../nbs/cells/01_io/01_tiff.ipynb #f3f93b0f
 def _whole_frames(path: Path, axes: str, shape: tuple[int, ...], present: list[bool]) -> tuple[int, ...]:
     """The shape without the unfinished frames at the end. `present` has a flag for each plane that was promised."""
     if all(present):
@@ -101,6 +103,8 @@ def _stopped_early(tiff: Any) -> bool:
 
 def _unfinished_hyperstack(tiff: Any, path: Path) -> tuple[str, tuple[int, ...], Any]:
     """ImageJ's planes come by channel, then slice, then frame."""
+    import tifffile
+
     outer = tuple(int(tiff.imagej_metadata.get(name, 1)) for name in ("frames", "slices", "channels"))
     present = (np.arange(min(prod(outer), 10**8)) < len(tiff.pages)).tolist()
     shape = _whole_frames(path, "tzcyx", (*outer, *tiff.pages.first.shape), present)
@@ -112,7 +116,7 @@ def _unfinished_hyperstack(tiff: Any, path: Path) -> tuple[str, tuple[int, ...],
         ),
     )
 
-# %% ../../../nbs/cells/01_io/01_tiff.ipynb #be8b4bd4
+# %% ../../../nbs/cells/01_io/01_tiff.ipynb #5e7a779a
 def tiff_source(path: Path, position: Position = None) -> Source:
     def pixels(image: int) -> Any:
         return _pixels(path.absolute(), image, path.stat().st_ctime_ns)
@@ -142,5 +146,8 @@ def tiff_source(path: Path, position: Position = None) -> Source:
 
 def tiff_part(path: Path, wanted: Index) -> Any:
     """From one file among many, which is not kept open."""
+    import tifffile
+    import zarr
+
     with tifffile.imread(path, aszarr=True, level=0) as store:
         return zarr.open_array(store, mode="r")[wanted]

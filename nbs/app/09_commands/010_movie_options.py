@@ -34,7 +34,7 @@ tag_option = click.option(
 )
 format_option = click.option(
     "--format",
-    type=click.Choice(["table", "geff", "kaggle", "napari", "networkx", "ctc"]),
+    type=click.Choice(["table", "geff", "kaggle", "napari", "networkx", "trackmate", "ctc"]),
     help="By default, as the name suggests.",
 )
 

@@ -15,10 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.cells.lineage import Voxel, micrometres_in, seconds_in
@@ -146,6 +143,8 @@ def refuse_level(path: Path, level: int, levels: int) -> None:
 # %%
 #| exporti
 def _images_in(node: Any, name: str = "") -> dict[str, Any]:
+    import zarr
+
     about = _ome(node)
     if isinstance(node, zarr.Array) or "multiscales" in about:
         return {name.strip("/") or "0": node}
@@ -157,6 +156,8 @@ def _images_in(node: Any, name: str = "") -> dict[str, Any]:
 
 
 def zarr_source(path: Path, position: Position = None, level: int = 0) -> Source:
+    import zarr
+
     try:
         if not (images := _images_in(zarr.open(path, mode="r"))):
             raise ValueError("it holds no array")
@@ -188,6 +189,9 @@ def write_ome_zarr(
     interval_s: float | None = None,
 ) -> None:
     """Write (t, z, y, x) frames as the competition does: Zarr v3, array `0`, one chunk a frame."""
+    import zarr
+    from zarr.codecs import BloscCodec
+
     time, space = {"unit": "second"} if interval_s else {}, {"unit": "micrometer"} if voxel_um else {}
     axes = [{"name": "t", "type": "time", **time}, *({"name": name, "type": "space", **space} for name in "zyx")]
     steps = [{"type": "scale", "scale": [interval_s or 1.0, *(voxel_um or (1.0, 1.0, 1.0))]}]
@@ -221,6 +225,8 @@ assert zarr_source(store).sizes_um == {"z": 1.5, "y": 0.5, "x": 0.5}
 # %%
 #| exporti
 def hdf5_source(path: Path, position: Position = None) -> Source:
+    import h5py
+
     with h5py.File(path, "r") as file:
         names: list[str] = []
         file.visititems(lambda name, item: names.append(name) if getattr(item, "ndim", 0) > 1 else None)
@@ -249,6 +255,8 @@ def npy_source(path: Path, position: Position = None) -> Source:
 
 
 # %%
+import h5py
+
 with h5py.File(saved := Path(scratch.name, "movie.h5"), "w") as file:
     file["raw"] = pixels
     file["raw"].attrs.update(DIMENSION_LABELS=list("tzyx"), element_size_um=[1.5, 0.5, 0.5])

@@ -16,8 +16,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
-import zarr
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.cells.io.images import Index, Position, Source, assembled, chosen_position
@@ -69,6 +67,8 @@ def _calibration(tiff: Any, image: int) -> tuple[dict[str, float], float | None]
 # %%
 #| exporti
 def _opened(path: Path) -> Any:
+    import tifffile
+
     tiff: Any = tifffile.TiffFile(path)
     if tiff.is_ome and (pointer := ElementTree.fromstring(tiff.ome_metadata).find("{*}BinaryOnly")) is not None:
         master = path.with_name(Path(pointer.attrib["MetadataFile"]).name)
@@ -94,6 +94,8 @@ def tiff_members(path: Path) -> tuple[Path, ...]:
 
 @lru_cache(4)  # Listing the planes of a long movie takes seconds, so it is not done for every frame.
 def _pixels(path: Path, image: int, changed_ns: int) -> Any:
+    import zarr
+
     return zarr.open_array(_opened(path).series[image].aszarr(level=0), mode="r")
 
 
@@ -131,6 +133,8 @@ def _stopped_early(tiff: Any) -> bool:
 
 def _unfinished_hyperstack(tiff: Any, path: Path) -> tuple[str, tuple[int, ...], Any]:
     """ImageJ's planes come by channel, then slice, then frame."""
+    import tifffile
+
     outer = tuple(int(tiff.imagej_metadata.get(name, 1)) for name in ("frames", "slices", "channels"))
     present = (np.arange(min(prod(outer), 10**8)) < len(tiff.pages)).tolist()
     shape = _whole_frames(path, "tzcyx", (*outer, *tiff.pages.first.shape), present)
@@ -181,6 +185,9 @@ def tiff_source(path: Path, position: Position = None) -> Source:
 
 def tiff_part(path: Path, wanted: Index) -> Any:
     """From one file among many, which is not kept open."""
+    import tifffile
+    import zarr
+
     with tifffile.imread(path, aszarr=True, level=0) as store:
         return zarr.open_array(store, mode="r")[wanted]
 
@@ -192,6 +199,7 @@ def tiff_part(path: Path, wanted: Index) -> Any:
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import tifffile
 
 from cellmri.base.datasets import find_dataset
 

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from natsort import natsorted
-from PIL import Image
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.cells.io.images import Index, Position, Source, assembled, chosen_position
@@ -132,6 +131,8 @@ def is_one_image(files: Sequence[Path]) -> bool:
 
 
 def _part(path: Path, wanted: Index) -> Any:
+    from PIL import Image
+
     if path.suffix.lower() in TIFFS:
         return tiff_part(path, wanted)
     with Image.open(path) as picture:
@@ -139,6 +140,8 @@ def _part(path: Path, wanted: Index) -> Any:
 
 
 def _header(path: Path) -> Source:
+    from PIL import Image
+
     if path.suffix.lower() in TIFFS:
         return tiff_source(path)
     with Image.open(path) as picture:
@@ -190,6 +193,8 @@ def folder_source(files: Sequence[Path], position: Position = None, axes: str | 
 
 # %%
 from tempfile import TemporaryDirectory
+
+from PIL import Image
 
 from cellmri.base.datasets import find_dataset
 

@@ -13,12 +13,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
-from geff.core_io import read_to_memory, write_arrays
-from geff_spec import Axis, GeffMetadata
 from numpy.typing import NDArray
 
 from cellmri.base.errors import InputError, first_few
@@ -35,6 +32,9 @@ from cellmri.cells.lineage import (
     seconds_in,
 )
 
+if TYPE_CHECKING:
+    from geff_spec import Axis, GeffMetadata
+
 # %% [markdown]
 # ## Finding the graph
 #
@@ -44,14 +44,15 @@ from cellmri.cells.lineage import (
 # %%
 #| exporti
 def is_geff(path: Path) -> bool:
-    marked = any((path / marker).is_file() for marker in ("zarr.json", ".zattrs"))
-    try:
-        return path.suffix.lower() in (".geff", ".zarr") or (marked and "geff" in zarr.open(path, mode="r").attrs)
-    except ValueError:
-        return True  # Damaged, as reading it will say.
+    about = (path / marker for marker in ("zarr.json", ".zattrs"))
+    return path.suffix.lower() in (".geff", ".zarr") or any(
+        b'"geff_version"' in one.read_bytes() for one in about if one.is_file()
+    )
 
 
 def _graph_in(path: Path) -> Path:
+    import zarr
+
     root: Any = zarr.open_group(path, mode="r")
     if "geff" not in root.attrs and "geff_version" not in root.attrs:
         inside = [name for name, group in root.groups() if {"geff", "geff_version"} & {*group.attrs}]
@@ -76,14 +77,14 @@ def _graph_in(path: Path) -> Path:
 
 # %%
 #| exporti
-def _calibration(axis: Axis) -> float | None:
+def _calibration(axis: "Axis") -> float | None:
     """Micrometres for each stored unit."""
     if axis.scale is not None and (axis.scaled_unit or axis.scale != 1):
         return float(axis.scale) * (micrometres_in(axis.scaled_unit or axis.unit) or 1.0)
     return micrometres_in(axis.unit)
 
 
-def _scales(space: Sequence[Axis], voxel: Voxel | None, flat: bool, path: Path) -> list[float]:
+def _scales(space: "Sequence[Axis]", voxel: Voxel | None, flat: bool, path: Path) -> list[float]:
     silent, scales = all(axis.scale is None and not axis.unit for axis in space), []
     for axis, given in zip(space, (voxel or (None,) * 3)[-len(space) :], strict=True):
         unused = flat and len(space) == 3 and axis is space[0]
@@ -94,8 +95,10 @@ def _scales(space: Sequence[Axis], voxel: Voxel | None, flat: bool, path: Path) 
     return scales
 
 
-def _axes(metadata: GeffMetadata, columns: Mapping[str, Any], path: Path) -> tuple[Axis, list[Axis]]:
+def _axes(metadata: "GeffMetadata", columns: Mapping[str, Any], path: Path) -> "tuple[Axis, list[Axis]]":
     """The time axis, and the two or three space axes in the order z, y, x."""
+    from geff_spec import Axis
+
     axes = metadata.axes or [Axis(name=name) for name in "tzyx" if name in columns]
     time = [axis for axis in axes if axis.type == "time" or (axis.type is None and axis.name in ("t", "time", "frame"))]
     space = [axis for axis in axes if axis not in time and axis.type != "channel"]
@@ -125,7 +128,7 @@ def _complete(properties: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
 
 # %%
 #| exporti
-def _frames(time: Axis, columns: dict[str, NDArray[Any]], path: Path) -> tuple[NDArray[Any], float | None]:
+def _frames(time: "Axis", columns: dict[str, NDArray[Any]], path: Path) -> tuple[NDArray[Any], float | None]:
     """Each node's frame, and the seconds between frames if the store says."""
     times, seconds = columns.pop(time.name), seconds_in(time.unit)
     whole = bool(np.all(times == np.rint(times)))
@@ -162,6 +165,9 @@ def _frames(time: Axis, columns: dict[str, NDArray[Any]], path: Path) -> tuple[N
 # %%
 #| exporti
 def _loaded(path: Path) -> Any:
+    import zarr
+    from geff.core_io import read_to_memory
+
     try:
         store = _graph_in(path)
         for part in ("nodes", "edges"):
@@ -217,6 +223,9 @@ def read_geff(path: Path, voxel: Voxel | None) -> Lineage:
 # %%
 #| exporti
 def write_geff(lineage: Lineage, path: Path, in_voxels: bool = False) -> None:
+    from geff.core_io import write_arrays
+    from geff_spec import Axis, GeffMetadata
+
     names = "zyx" if lineage.positions[:, 0].any() else "yx"
     positions, axes = lineage.positions, [Axis(name=name, type="space", unit=lineage.unit) for name in names]
     if in_voxels and lineage.voxel_um:
@@ -256,6 +265,7 @@ for in_voxels in (False, True):
 
 # %%
 import pandas as pd
+from geff_spec import Axis, GeffMetadata
 
 write_geff(family, store)
 pd.DataFrame(axis.model_dump() for axis in GeffMetadata.read(store).axes)[["name", "type", "unit", "min", "max"]]

@@ -19,7 +19,6 @@ from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from mastodon_reader import MastodonReader
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.cells.io.tables import blamed_on
@@ -97,6 +96,8 @@ def _voxel(viewer: ElementTree.Element, unit: str, given: Voxel | None, path: Pa
 
 def read_mastodon(path: Path, voxel: Voxel | None) -> Lineage:
     """Each tag set becomes a column `tag:NAME` of `node_data`. A link drawn backwards in time is turned around."""
+    from mastodon_reader import MastodonReader
+
     try:
         reader = MastodonReader(str(path))
         about, (spots, links) = reader.read_metadata(), reader.read_tables()

@@ -17,8 +17,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from cellmri.base.errors import InputError, first_few
+from cellmri.base.files import atomic
 from cellmri.base.tables import integers, numbers, read_table
 from cellmri.cells.io.tables import blamed_on
 from cellmri.cells.lineage import (
@@ -30,6 +32,7 @@ from cellmri.cells.lineage import (
     forward_in_time,
     micrometres_in,
     missing_voxel,
+    rows_by_frame,
 )
 
 SPOT_COLUMNS = ("ID", "FRAME", "POSITION_Z", "POSITION_Y", "POSITION_X")
@@ -190,3 +193,103 @@ table.with_name("dish_edges.csv").write_text("SPOT_SOURCE_ID,SPOT_TARGET_ID\n5,6
 dish = read_trackmate_table(table, voxel=(1, 0.5, 0.5))
 assert dish.child_counts.tolist() == [2, 0, 0] and dish.positions[:, 2].tolist() == [10, 5, 15]
 dish
+
+# %% [markdown]
+# ## Writing a session
+#
+# TrackMate opens a session, and Mastodon imports one. Its reader wants every feature declared, a name on every spot and track, and the list of tracks
+# that passed the filters. A TrackMate *track* is a whole family tree. Positions count from the image's first voxel. A spot's radius is that of its mask,
+# or else a third of the way to the usual neighbour.
+
+
+# %%
+#| exporti
+_DIMENSIONS = {"POSITION_T": "TIME", "RADIUS": "LENGTH", "QUALITY": "QUALITY", "LINK_COST": "COST"}
+_DIMENSIONS |= dict.fromkeys(SPOT_COLUMNS[2:], "POSITION")
+
+
+def _child(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
+
+
+def _radii(lineage: Lineage) -> Floats:
+    rows = max(rows_by_frame(lineage.frames).values(), key=len, default=[])
+    places, ndim = lineage.positions[rows], 3 if lineage.positions[:, 0].any() else 2
+    usual = np.median(KDTree(places).query(places, k=2)[0][:, 1]) / 3 if len(rows) > 1 else 1.0
+    sizes = lineage.node_data.get("size", np.full(len(lineage), np.nan))
+    return np.asarray(np.nan_to_num((sizes / (np.pi if ndim == 2 else 4 * np.pi / 3)) ** (1 / ndim), nan=usual))
+
+
+def _spot_features(lineage: Lineage) -> pd.DataFrame:
+    spots = pd.DataFrame(lineage.positions - (lineage.origin_um or 0), columns=list(SPOT_COLUMNS[2:]))
+    spots = spots.assign(
+        FRAME=lineage.frames, POSITION_T=lineage.frames * (lineage.interval_s or 1.0), RADIUS=_radii(lineage)
+    )
+    return spots.assign(QUALITY=np.nan_to_num(lineage.node_data.get("confidence", 1.0)), VISIBILITY=1)
+
+
+def _model(root: ElementTree.Element, lineage: Lineage) -> None:
+    units = "pixel" if lineage.unit == "pixel" else "micron", "sec" if lineage.interval_s else "frame"
+    model, spots = _child(root, "Model", spatialunits=units[0], timeunits=units[1]), _spot_features(lineage)
+    fits = len(lineage) and 0 <= lineage.ids.min() <= lineage.ids.max() < 2**31  # Its ids are Java's integers.
+    ids, declared = lineage.ids if fits else np.arange(len(lineage)), _child(model, "FeatureDeclarations")
+    for kind, names in {
+        "Spot": list(spots),
+        "Edge": [*_ENDS, "LINK_COST"],
+        "Track": ["TRACK_ID", "TRACK_INDEX"],
+    }.items():
+        features = _child(declared, f"{kind}Features")
+        for name in names:
+            about = {"dimension": _DIMENSIONS.get(name, "NONE"), "isint": str(name not in _DIMENSIONS).lower()}
+            _child(features, "Feature", feature=name, name=name, shortname=name, **about)
+    every = _child(model, "AllSpots", nspots=len(lineage))
+    for t, rows in rows_by_frame(lineage.frames).items():
+        frame = _child(every, "SpotsInFrame", frame=t)
+        for row, spot in zip(rows, spots.iloc[rows].to_dict("records"), strict=True):
+            _child(frame, "Spot", ID=ids[row], name=f"ID{lineage.ids[row]}", **spot)
+    tracks, kept = _child(model, "AllTracks"), _child(model, "FilteredTracks")
+    doubts = 1 - np.nan_to_num(lineage.edge_data.get("confidence", np.ones(len(lineage.edges))))
+    for number, edges in enumerate(rows_by_frame(lineage.components[lineage.edges[:, 0]]).values()):
+        track = _child(tracks, "Track", name=f"Track_{number}", TRACK_ID=number, TRACK_INDEX=number)
+        _child(kept, "TrackID", TRACK_ID=number)
+        for (source, target), doubt in zip(ids[lineage.edges[edges]], doubts[edges], strict=True):
+            _child(track, "Edge", SPOT_SOURCE_ID=source, SPOT_TARGET_ID=target, LINK_COST=doubt)
+
+
+def write_trackmate_xml(lineage: Lineage, path: Path, shape: tuple[int, ...] | None, image: Path | None = None) -> None:
+    """`shape` is the movie's (frames, z, y, x), and `image` its file."""
+    root, voxel = ElementTree.Element("TrackMate", version="7.11.1"), lineage.voxel_um or (1.0, 1.0, 1.0)
+    _model(root, lineage)
+    far = (lineage.positions - (lineage.origin_um or 0)).max(axis=0, initial=0) / voxel
+    frames, depth, height, width = shape or (lineage.frames.max(initial=0) + 1, *(np.ceil(far).astype(int) + 1))
+    settings = _child(root, "Settings")
+    about = {"filename": image.name if image else "", "folder": image.absolute().parent if image else ""}
+    about |= {
+        "width": width,
+        "height": height,
+        "nslices": depth,
+        "nframes": frames,
+        "timeinterval": lineage.interval_s or 1.0,
+    }
+    _child(settings, "ImageData", **about, pixelwidth=voxel[2], pixelheight=voxel[1], voxeldepth=voxel[0])
+    ends = {"xend": width - 1, "yend": height - 1, "zend": depth - 1, "tend": frames - 1}
+    _child(settings, "BasicSettings", **{f"{axis}start": 0 for axis in "xyzt"}, **ends)
+    _child(settings, "DetectorSettings", DETECTOR_NAME="MANUAL_DETECTOR", RADIUS=1.0)
+    _child(settings, "InitialSpotFilter", feature="QUALITY", value=0.0, isabove="true")
+    _child(settings, "SpotFilterCollection")
+    _child(settings, "TrackerSettings", TRACKER_NAME="MANUAL_TRACKER")
+    _child(settings, "TrackFilterCollection")
+    analyzers = _child(settings, "AnalyzerCollection")
+    for kind in ("Spot", "Edge", "Track"):
+        _child(analyzers, f"{kind}Analyzers")
+    _child(root, "GUIState", state="ConfigureViews")
+    ElementTree.indent(root)
+    with atomic(path) as draft:
+        ElementTree.ElementTree(root).write(draft, encoding="UTF-8", xml_declaration=True)
+
+
+# %%
+write_trackmate_xml(dish, saved := Path(scratch.name) / "again.xml", shape=None)
+again = read_trackmate_xml(saved, voxel=None)
+assert np.array_equal(again.positions, dish.positions) and np.array_equal(again.edges, dish.edges)
+print(*(line.strip() for line in saved.read_text().splitlines() if "<Edge " in line), sep="\n")

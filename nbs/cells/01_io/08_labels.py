@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from skimage.measure import label
 
 from cellmri.base.errors import InputError
 from cellmri.cells.lineage import Floats, Ints, Voxel
@@ -44,6 +43,8 @@ def whole_labels(image: NDArray[Any]) -> Labels:
 
 def pieces_of(image: NDArray[Any]) -> Labels:
     """A number for each connected piece of one value, in the order of their first voxels."""
+    from skimage.measure import label
+
     return np.asarray(label(image))  # type: ignore[no-untyped-call]
 
 

@@ -26,7 +26,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
@@ -109,6 +108,8 @@ def _listed_parents(listing: Path) -> dict[int, int]:
 
 def _markers(folder: Path, voxel: Voxel | None) -> tuple[pd.DataFrame, Voxel]:
     """The frame, label and centre in voxels of every marker, in order of frame; and the voxel."""
+    import tifffile
+
     named = (re.fullmatch(r"(?:mask|man_track)([0-9]+)\.tiff?", path.name, re.I) for path in folder.iterdir())
     if not (files := dict(sorted((int(found[1]), folder / found[0]) for found in named if found))):
         raise InputError(f"{folder} has a list of tracks but no label images (mask000.tif or man_track000.tif).")
@@ -214,6 +215,8 @@ def write_challenge(lineage: Lineage, folder: Path, shape: tuple[int, ...] | Non
 def write_layout(
     folder: Path, lines: str, count: int, draw: Callable[[int], NDArray[Any]], voxel: Voxel | None
 ) -> None:
+    import tifffile
+
     depth, height, width = voxel or (1, 1, 1)
     about = {"axes": "ZYX", "unit": "um" if voxel else "pixel", "spacing": depth}
     with atomic(folder) as draft:
