@@ -3,6 +3,7 @@ VENV ?= .venv
 JOBS ?= 2
 TOOLS ?= .tools
 PROOFS := nbs/benchmarks/other_tools.py nbs/benchmarks/kaggle_offline.py
+GPU := nbs/benchmarks/gpu.py
 INSTALLED ?= $(VENV)/installed
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # With this set, every kernel would compile the package again.
@@ -14,7 +15,7 @@ endif
 
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 POLARS_MAX_THREADS=1 ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS=1
 
-.PHONY: bench demo test lint notebooks outputs sync lab docs proofs installs
+.PHONY: bench demo gpu test lint notebooks outputs sync lab docs proofs installs
 
 demo: $(INSTALLED)  ## Both tasks, end to end, on simulated data
 	cellmri demo --out demo
@@ -36,7 +37,10 @@ outputs: $(INSTALLED)  ## The same, and store their outputs
 	python tools/execute.py --jobs $(JOBS) --store $(NBS)
 
 bench: $(INSTALLED)  ## Execute the benchmarks, or those in NBS, one at a time on one thread, and print their figures
-	$(ONE_THREAD) python tools/execute.py --jobs 1 $(if $(STORE),--store,--show) $(or $(NBS),$(filter-out $(PROOFS),$(wildcard nbs/benchmarks/*.py)))
+	$(ONE_THREAD) python tools/execute.py --jobs 1 $(if $(STORE),--store,--show) $(or $(NBS),$(filter-out $(PROOFS) $(GPU),$(wildcard nbs/benchmarks/*.py)))
+
+gpu: $(INSTALLED)  ## Both tasks on the GPU, in both half precisions, against the CPU
+	python tools/execute.py --jobs 1 $(if $(STORE),--store,--show) $(GPU)
 
 sync: $(INSTALLED)  ## Script -> notebook -> module
 	ruff check --quiet --select I --fix nbs tests tools

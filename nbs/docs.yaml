@@ -11,7 +11,7 @@ first:
   benchmarks: [
     untrained_tracking, learned_tracking, learned_drosophila, edit_prices_and_gates, edit_policies,
     knee_radiographs, knee_phantom, knee_ablation, knee_competition, report_reading, report_targets, site_effects, distillation,
-    auc_intervals, blend_search, speed_graphs, speed_networks, speed_training, speed_dicom, speed_growth,
+    auc_intervals, blend_search, speed_graphs, speed_networks, gpu, speed_dicom, speed_growth,
   ]
 
 library: {base: Base, evidence: Evidence, cells: Cells, knee: Knee, app: Application, runs: Run notebooks}

@@ -63,6 +63,7 @@ def store(path: Path) -> None:
 def execute(path: Path, how: Callable[[Path], None], may_skip: bool) -> str:
     start = time.perf_counter()
     with TemporaryDirectory() as folder, chdir(folder):
+        os.environ["CELLMRI_CACHE"] = str(Path(folder, ".cache"))
         try:
             how(path)
         except Exception as error:
@@ -89,7 +90,7 @@ def main() -> None:
         if path.parent.name not in ("runs", "benchmarks", ".ipynb_checkpoints") and path.stem not in RUN_BY_TESTS
     ]
     may_skip = not (arguments.store or arguments.show or os.environ.get("CELLMRI_DATA"))
-    os.environ["TQDM_DISABLE"] = "1"
+    os.environ |= {"TQDM_DISABLE": "1", "CELLMRI_PROGRESS": "0"}
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED if len(paths) > 3 and not arguments.store else [])
     with ProcessPoolExecutor(arguments.jobs, context, max_tasks_per_child=1) as pool:

@@ -23,7 +23,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress, variables
 
-# %% ../../nbs/base/10_training.ipynb #49c2df85
+# %% ../../nbs/base/10_training.ipynb #d18f0644
 def pick_device(name: str | None = None) -> torch.device:
     """`cpu`, `cuda`, `cuda:1` or a GPU's number; by default the first GPU, or else the CPU."""
     name = name or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -43,8 +43,10 @@ def visible_gpus() -> list[str]:
 
 
 def _half(device: torch.device) -> torch.dtype:
-    old_card = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
-    return torch.float16 if old_card else torch.bfloat16
+    if device.type != "cuda":
+        return torch.bfloat16
+    old_card = torch.cuda.get_device_capability(device) < (8, 0)
+    return torch.float16 if old_card or variables().get("CELLMRI_HALF") == "float16" else torch.bfloat16
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

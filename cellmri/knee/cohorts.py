@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Cohort', 'gather_cohort', 'split_cohort']
 
-# %% ../../nbs/knee/18_cohorts.ipynb #82b9e584
+# %% ../../nbs/knee/18_cohorts.ipynb #0a332fdd
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,20 +15,16 @@ import pandas as pd
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.files import atomic, fingerprint, read_record, write_record
-from cellmri.base.tables import name_key
 from cellmri.evidence.folds import assign_folds, tied_groups
-from cellmri.evidence.provenance import Provenance
 from cellmri.evidence.reference import Reference
-from cellmri.knee.data.boxes import BoxSettings, no_boxes, read_boxes
-from cellmri.knee.data.study_tables import JoinSettings, Worklist, find_table, join_tables, read_worklist, uids_of
+from cellmri.knee.data.boxes import no_boxes, read_boxes
+from cellmri.knee.data.study_tables import Worklist, find_table, join_tables, read_worklist, uids_of
 from cellmri.knee.findings import Finding, load_findings
 from cellmri.knee.io.headers import pseudonym
-from cellmri.knee.labels.targets import Targets, mix_targets, replace_cells
 from cellmri.knee.nlp.lexicon import detect_language
 from cellmri.knee.preprocess.cache import Prepared, StoredViews, fitted_views, match, prepare
-from cellmri.knee.recipes import DataSettings, KneeRecipe
+from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.supervision import WeakLabels, load_weak_labels, weak_labels
-from cellmri.knee.train.distillation import shared_findings
 from cellmri.knee.train.site_effects import SiteSource, sites_of
 
 # %% ../../nbs/knee/18_cohorts.ipynb #c6622550
@@ -208,85 +204,3 @@ def load_cohort(folder: Path, data: Path) -> Cohort:
     return Cohort(
         data, studies, load_weak_labels(folder / "labels"), expert, record["excluded"], record["weak_kind"], boxes
     )
-
-# %% ../../nbs/knee/18_cohorts.ipynb #bb452b13
-@dataclass(frozen=True, eq=False)
-class Fold:
-    cohort: Cohort
-    recipe: KneeRecipe
-    cases: pd.DataFrame  # the training ones, with a column for each unit
-    name: str = "model"
-    checkpoints: Path | None = None
-    device: str | None = None
-
-    @property
-    def held_out(self) -> pd.DataFrame:
-        return self.cohort.studies.drop(self.cases["study"]).reset_index()[list(self.cases.columns)]
-
-    def admitted(self, studies: pd.DataFrame, source: str) -> pd.DataFrame:
-        """Those studies from elsewhere that are new, and in no held-out group."""
-        barred = studies["digest"].isin(self.cohort.studies["digest"])
-        for unit in self.cases.columns.intersection(studies.columns):
-            barred |= studies[unit].isin(set(self.held_out[unit]) - {""})
-        if barred.any():
-            warn(
-                f"{source}: {barred.sum():,} of {len(studies):,} studies repeat the cohort's images or share a held-out "
-                f"{self.cases.columns[0]}, and are left out of this fold. If the ids only look alike, set outside.same_patients = false."
-            )
-        return studies[~barred]
-
-
-def _apart(studies: pd.DataFrame, recipe: KneeRecipe) -> pd.DataFrame:
-    """Outside studies under names that cannot be mistaken for the cohort's."""
-    patient = studies["patient"] if recipe.outside.same_patients else "outside " + studies["patient"]
-    return studies.assign(patient=patient).rename(index="outside {}".format)
-
-# %% ../../nbs/knee/18_cohorts.ipynb #718d8448
-def outside_studies(recipe: KneeRecipe, findings: pd.Index) -> tuple[pd.DataFrame, Targets]:
-    """The studies of `outside.data` that teach something, and their targets for our findings."""
-    settings = recipe.outside
-    plain = replace(recipe, data=DataSettings(table=settings.table), targets=replace(recipe.targets, shares=()))
-    cohort = gather_cohort(settings.data, replace(plain, join=JoinSettings(), boxes=BoxSettings()))
-    theirs = replace_cells(cohort.weak.targets.select(cohort.studies.index), Targets.of(cohort.expert))
-    shared = shared_findings(theirs.value.columns, findings, f"outside.data: {settings.data}")
-    for finding in settings.findings:
-        if name_key(finding) not in map(name_key, shared):
-            raise InputError(f"outside.findings: '{finding}' is not in both data sets. {did_you_mean(finding, shared)}")
-    used = [name for name in shared if not settings.findings or name_key(name) in map(name_key, settings.findings)]
-    labels, weight = (
-        frame[used].rename(index="outside {}".format, columns=shared) for frame in (theirs.labels, theirs.weight)
-    )
-    source = Provenance(Path(settings.data).name, parents=(theirs.provenance,))
-    targets = replace(Targets.of(labels, source), weight=settings.weight * weight).select(
-        labels.dropna(how="all").index, findings
-    )
-    studies = _apart(cohort.studies.assign(site="outside " + cohort.studies["site"]), recipe)
-    return studies.loc[targets.value.index], targets
-
-
-def with_outside(fold: Fold, targets: Targets) -> tuple[Fold, Targets]:
-    """A fold and its targets, with the outside studies among its training cases."""
-    if not fold.recipe.outside.data:
-        return fold, targets
-    studies, theirs = outside_studies(fold.recipe, targets.value.columns)
-    studies = fold.admitted(studies, fold.recipe.outside.data)
-    cohort = replace(fold.cohort, studies=pd.concat([fold.cohort.studies, studies]))
-    cases = pd.concat([fold.cases, studies.reset_index()[list(fold.cases.columns)]], ignore_index=True)
-    return replace(fold, cohort=cohort, cases=cases), mix_targets([targets, theirs.select(studies.index)])
-
-# %% ../../nbs/knee/18_cohorts.ipynb #352f0a9c
-def unlabelled_studies(recipe: KneeRecipe) -> pd.DataFrame:
-    folder = Path(recipe.start.unlabelled)
-    found = prepare(folder, recipe.views) if folder.is_dir() else []
-    if not (usable := [one for one in found if not one.problem]):
-        raise InputError(f"start.unlabelled: {folder} holds no usable study. Check it with `cellmri knee inspect`.")
-    if problems := [one.complaint for one in found if one.problem]:
-        warn(f"start.unlabelled: {len(problems):,} of {len(found):,} studies are left out. The first: {problems[0]}")
-    rows = [(one.patient or pseudonym(one.uid), one.scanner, one.digest) for one in usable]
-    studies = pd.DataFrame(rows, pd.Index([one.uid for one in usable], name="study"), ["patient", "scanner", "digest"])
-    return _apart(studies, recipe).rename(index="{}, unlabelled".format)
-
-
-def pretraining_studies(fold: Fold) -> pd.DataFrame:
-    own, folder = fold.cohort.studies.loc[fold.cases["study"]], fold.recipe.start.unlabelled
-    return pd.concat([own, fold.admitted(unlabelled_studies(fold.recipe), folder)]) if folder else own

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fit_model', 'cross_validate']
 
-# %% ../../nbs/knee/20_fitting.ipynb #2d91da7a
+# %% ../../nbs/knee/20_fitting.ipynb #54820646
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,8 +21,9 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, fitted_recipe, with_outside
+from cellmri.knee.cohorts import Cohort, fitted_recipe
 from cellmri.knee.data.boxes import usual_regions
+from cellmri.knee.external import Fold, with_outside
 from cellmri.knee.labels.targets import Targets, replace_cells
 from cellmri.knee.model.encoders import SmallEncoder
 from cellmri.knee.model.features import weights_hash

@@ -73,17 +73,16 @@ class Forecast:
                     f"Make room, or point {name} at a larger disk."
                 )
 
-# %% ../../nbs/knee/21_forecast.ipynb #ffb935e7
+# %% ../../nbs/knee/21_forecast.ipynb #184c5397
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The quicker of two turns, since the first also warms up."""
-    turns = []
-    for _ in range(2):
-        began = time.perf_counter()
+    """The mean over the turns that fit a fifth of a second, after one to warm up."""
+    ends: list[float] = []
+    while len(ends) < 2 or ends[-1] - ends[0] < 0.2:
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        turns.append(time.perf_counter() - began)
-    return min(turns)
+        ends.append(time.perf_counter())
+    return float(np.diff(ends).mean())
 
 
 def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCache | None) -> tuple[float, ...]:
@@ -117,7 +116,7 @@ def _epochs(recipe: KneeRecipe) -> int:
     fits = (recipe.soup.fits + teachers) * (2 if recipe.train.inner_share else 1)
     return fits * recipe.train.epochs + 2 * recipe.start.self_supervised_epochs
 
-# %% ../../nbs/knee/21_forecast.ipynb #7a71a7b3
+# %% ../../nbs/knee/21_forecast.ipynb #6f37064a
 def forecast_run(
     cohort: Cohort,
     recipe: KneeRecipe,
@@ -133,7 +132,7 @@ def forecast_run(
     windows, step_windows = float(np.mean(shown)) / recipe.train.augment.keep, size * max(shown)
     model.chunk = chunk_size(model, step_windows * (workers if device.type == "cpu" else 1))
     batch = Batch.of({study: first.views[study] for study in first.studies.index[:size]}, device)
-    timed = min(step_windows, 24) if device.type == "cpu" else step_windows
+    timed = min(step_windows, 24 * (224 / recipe.views.pixels) ** 2) if device.type == "cpu" else step_windows
     batch = thinned(batch, min(1, timed / len(batch.pixels)), np.random.default_rng(0))
     frozen_s, pass_s, update_s, feature_bytes = _timed(model, batch, recipe, cache)
 

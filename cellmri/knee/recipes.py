@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['DataSettings', 'OutsideSettings', 'KneeRecipe', 'knee_recipe']
 
-# %% ../../nbs/knee/17_recipes.ipynb #ed97edda
+# %% ../../nbs/knee/17_recipes.ipynb #eb886218
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,10 +23,11 @@ from cellmri.knee.preprocess.views import ViewSettings, named
 from cellmri.knee.supervision import TargetSettings
 from cellmri.knee.train.box_losses import AnatomyLoss, GuidanceSettings, LocatorLoss, SpatialLoss, SpatialSettings
 from cellmri.knee.train.distillation import DistilSettings
-from cellmri.knee.train.initialisation import SoupSettings, StartSettings
+from cellmri.knee.train.initialisation import StartSettings
 from cellmri.knee.train.loop import TrainSettings
 from cellmri.knee.train.losses import ReportLoss, ReportSettings, TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings, SiteSource, finding_loss
+from cellmri.knee.train.soups import SoupSettings
 
 DEFAULT_RECIPE = "knee"
 

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/19_stages.ipynb #6f8b262e
+# %% ../../nbs/knee/19_stages.ipynb #a3014269
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,9 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import fingerprint
 from cellmri.base.training import pick_device
 from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, training_images, unlabelled_studies
+from cellmri.knee.cohorts import Cohort, training_images
 from cellmri.knee.data.boxes import usual_regions
+from cellmri.knee.external import Fold, outside_studies, pretraining_studies, unlabelled_studies
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
@@ -37,10 +38,11 @@ from cellmri.knee.train.distillation import (
     table_teacher,
     teachable,
 )
-from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup
+from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings
+from cellmri.knee.train.soups import check_ingredients, soup
 
 Teach = Callable[[Fold, Targets, Start], Predictor]
 

@@ -7,6 +7,7 @@
 #
 # Everything works on a CPU, and uses a GPU when there is one. On a GPU, networks run in mixed precision: bfloat16 where the card
 # computes it natively, and float16 on older cards such as the T4, where gradients then need scaling to keep them from underflowing.
+# `CELLMRI_HALF=float16` makes any card compute as a T4 does. [`make gpu`](../benchmarks/gpu.ipynb) checks both.
 #
 # Some processors compute bfloat16 too (`avx512_bf16` or `amx_bf16` in `/proc/cpuinfo`). There, `CELLMRI_HALF=1` makes prediction
 # [faster](../benchmarks/speed_networks.ipynb). Training on a CPU stays in full precision.
@@ -57,8 +58,10 @@ def visible_gpus() -> list[str]:
 
 
 def _half(device: torch.device) -> torch.dtype:
-    old_card = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
-    return torch.float16 if old_card else torch.bfloat16
+    if device.type != "cuda":
+        return torch.bfloat16
+    old_card = torch.cuda.get_device_capability(device) < (8, 0)
+    return torch.float16 if old_card or variables().get("CELLMRI_HALF") == "float16" else torch.bfloat16
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -20,11 +20,11 @@ from cellmri.base.datasets import fetch_dataset
 from cellmri.knee.cohorts import gather_cohort, split_cohort
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.fitting import fit_model
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.preprocess.views import study_views
 from cellmri.knee.recipes import knee_recipe
-from cellmri.knee.train.initialisation import weights_hash
 
 scratch = Path((folder := TemporaryDirectory()).name)
 os.environ["CELLMRI_CACHE"], os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = folder.name, "1"

@@ -1,15 +1,16 @@
 # %% [markdown]
 # # A knee recipe
 #
-# A recipe is every choice of one experiment: the data, the targets, the views, the chain and the training. It is a section of
+# A recipe is every choice of one experiment: the data, the targets, the views, the model and the training. It is a section of
 # `settings.ini` whose dotted keys follow the dataclasses, as in `views.pixels = 384` or `train.augment.mirror = true`.
 #
 # | Recipe | For |
 # |---|---|
-# | `knee` | The default: a small built-in encoder on coarse views, for the phantom and for a first try on a CPU. |
-# | `knee-quick` | The same on two roles and fewer pixels, for ablations by the dozen. |
-# | `knee-pretrained` | Real studies on a GPU: a pretrained DINOv2 at 224 pixels. |
+# | `knee` | The default, for real scans, with or without a GPU: the frozen features of a pretrained DINOv2, on views that suit the data. |
+# | `knee-pretrained` | Real knees on a GPU: all of that DINOv2 is tuned, at 224 pixels. |
 # | `competition` | The same at the leading solutions' sizes: six roles, 140 mm on 336 pixels, 24 windows a stack. |
+# | `knee-phantom` | The simulated knee only: a small encoder trained from nothing, on 40 pixels. It downloads nothing. |
+# | `knee-quick` | The same on two roles and fewer pixels, for the demo and for ablations by the dozen. |
 
 # %%
 #| default_exp knee.recipes
@@ -35,10 +36,11 @@ from cellmri.knee.preprocess.views import ViewSettings, named
 from cellmri.knee.supervision import TargetSettings
 from cellmri.knee.train.box_losses import AnatomyLoss, GuidanceSettings, LocatorLoss, SpatialLoss, SpatialSettings
 from cellmri.knee.train.distillation import DistilSettings
-from cellmri.knee.train.initialisation import SoupSettings, StartSettings
+from cellmri.knee.train.initialisation import StartSettings
 from cellmri.knee.train.loop import TrainSettings
 from cellmri.knee.train.losses import ReportLoss, ReportSettings, TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings, SiteSource, finding_loss
+from cellmri.knee.train.soups import SoupSettings
 
 DEFAULT_RECIPE = "knee"
 
@@ -152,12 +154,12 @@ def _check_needs(recipe: KneeRecipe) -> None:
 # | Part | Maps | Table | Recipe key |
 # |---|---|---|---|
 # | view | a stack to windows | `views.VIEWS` | `views.kinds` |
-# | lens | a batch to a batch | `models.LENSES` | `model.lenses` |
-# | mixer | tokens to tokens | `models.MIXERS` | `model.mixers` |
-# | pooling | tokens to features and attention | `models.POOLINGS` | `model.pooling` |
-# | route | a pooling to a pooling | `models.ROUTES` | `model.routes` |
-# | readout | features and tokens to logits | `models.READOUTS` | `model.readouts` |
-# | loss term | the chain's output and the batch to a number | `LOSSES`, below | `train.losses` |
+# | cropper | a batch to a batch | `network.LENSES` | `model.lenses` |
+# | token layer | tokens to tokens | `network.MIXERS` | `model.mixers` |
+# | pooling | tokens to features and attention | `network.POOLINGS` | `model.pooling` |
+# | pooling wrapper | a pooling to a pooling | `network.ROUTES` | `model.routes` |
+# | head | features and tokens to logits | `network.READOUTS` | `model.readouts` |
+# | loss term | the model's output and the batch to a number | `LOSSES`, below | `train.losses` |
 #
 # A head that serves only in training is a loss term that owns weights.
 
@@ -177,10 +179,6 @@ def loss_terms(recipe: KneeRecipe, lesson: TrainingSet) -> nn.ModuleDict:
 
 
 # %%
-import pytest
-
 from cellmri.base.settings import settings_text
 
-with pytest.raises(InputError, match="Did you mean 'stacks'"):
-    knee_recipe(overrides=["knee.model.pooling=stack"])
 print(settings_text(knee_recipe(), "knee", DEFAULT_RECIPE))

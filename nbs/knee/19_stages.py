@@ -2,7 +2,7 @@
 # # The stages of a fit
 #
 # A fold may run the training loop several times: to pretrain an encoder, to train a teacher, to tune its heads, for each student, and for
-# each ingredient of a soup. It is always the same loop on the same chain, and always on that fold's training cases. Each stage keeps its own
+# each ingredient of a soup. It is always the same loop on the same model, and always on that fold's training cases. Each stage keeps its own
 # checkpoint, so an interrupted fold resumes where it was, and each names the earlier ones as its parents, so the grade of the last speaks for
 # them all.
 #
@@ -26,8 +26,9 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import fingerprint
 from cellmri.base.training import pick_device
 from cellmri.evidence.provenance import Exposure, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, outside_studies, pretraining_studies, training_images, unlabelled_studies
+from cellmri.knee.cohorts import Cohort, training_images
 from cellmri.knee.data.boxes import usual_regions
+from cellmri.knee.external import Fold, outside_studies, pretraining_studies, unlabelled_studies
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
@@ -46,10 +47,11 @@ from cellmri.knee.train.distillation import (
     table_teacher,
     teachable,
 )
-from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare, check_ingredients, soup
+from cellmri.knee.train.initialisation import ContrastiveLoss, Start, bare
 from cellmri.knee.train.loop import train
 from cellmri.knee.train.losses import TrainingSet
 from cellmri.knee.train.site_effects import SiteSettings
+from cellmri.knee.train.soups import check_ingredients, soup
 
 Teach = Callable[[Fold, Targets, Start], Predictor]
 
@@ -104,13 +106,13 @@ def starting_point(fold: Fold, plan: ModelConfig) -> Start:
 
 
 # %% [markdown]
-# ## A teacher's opinions
+# ## A teacher's soft labels
 #
-# A teacher predicts the fold's own training studies. It has seen them, so its opinions are in-sample; that does not matter to the fold's
+# A teacher predicts the fold's own training studies. It has seen them, so its soft labels are in-sample; that does not matter to the fold's
 # score, which only needs the *held-out* studies to be unseen by everyone. A teacher from another run is shown the views that it was trained
 # on.
 #
-# Tuning spends the training fold's expert cases to move the teacher's heads toward the experts' definitions, which its opinions then spread
+# Tuning spends the training fold's expert cases to move the teacher's heads toward the experts' definitions, which its soft labels then spread
 # over the studies that have only a report.
 
 

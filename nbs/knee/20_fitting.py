@@ -26,8 +26,9 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, Fold, fitted_recipe, with_outside
+from cellmri.knee.cohorts import Cohort, fitted_recipe
 from cellmri.knee.data.boxes import usual_regions
+from cellmri.knee.external import Fold, with_outside
 from cellmri.knee.labels.targets import Targets, replace_cells
 from cellmri.knee.model.encoders import SmallEncoder
 from cellmri.knee.model.features import weights_hash

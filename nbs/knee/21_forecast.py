@@ -86,21 +86,21 @@ class Forecast:
 # ## Timing a step
 #
 # Three things take time: the frozen blocks, once for each version of a window; the pass forward and back through the rest, for each window of each step;
-# and the update of the weights, once a step. On a processor we time at most 24 windows, so that even a recipe that would take weeks says so within a minute.
+# and the update of the weights, once a step. On a processor we time no more pixels than 24 windows of 224 have, so that even a recipe that would take
+# weeks says so within a minute.
 
 
 # %%
 #| exporti
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The quicker of two turns, since the first also warms up."""
-    turns = []
-    for _ in range(2):
-        began = time.perf_counter()
+    """The mean over the turns that fit a fifth of a second, after one to warm up."""
+    ends: list[float] = []
+    while len(ends) < 2 or ends[-1] - ends[0] < 0.2:
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        turns.append(time.perf_counter() - began)
-    return min(turns)
+        ends.append(time.perf_counter())
+    return float(np.diff(ends).mean())
 
 
 def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCache | None) -> tuple[float, ...]:
@@ -159,7 +159,7 @@ def forecast_run(
     windows, step_windows = float(np.mean(shown)) / recipe.train.augment.keep, size * max(shown)
     model.chunk = chunk_size(model, step_windows * (workers if device.type == "cpu" else 1))
     batch = Batch.of({study: first.views[study] for study in first.studies.index[:size]}, device)
-    timed = min(step_windows, 24) if device.type == "cpu" else step_windows
+    timed = min(step_windows, 24 * (224 / recipe.views.pixels) ** 2) if device.type == "cpu" else step_windows
     batch = thinned(batch, min(1, timed / len(batch.pixels)), np.random.default_rng(0))
     frozen_s, pass_s, update_s, feature_bytes = _timed(model, batch, recipe, cache)
 

@@ -27,7 +27,7 @@ from cellmri.knee.prediction import predict_studies
 from cellmri.knee.recipes import knee_recipe
 from cellmri.knee.stages import check_borrowing
 from cellmri.knee.train import loop as training
-from cellmri.knee.train.initialisation import soup
+from cellmri.knee.train.soups import soup
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellmri.base.errors.InputWarning")
 TINY = "train.epochs=2", "views.windows=2"
@@ -251,7 +251,7 @@ def test_a_teacher_with_other_folds_stops_the_command_before_it_starts(cli, data
 
 
 def test_a_teacher_with_other_findings_teaches_those_it_shares(fit, grader, data):
-    with pytest.warns(InputWarning, match="no opinion on 11 findings"):
+    with pytest.warns(InputWarning, match="no prediction for 11 findings"):
         found = fit(f"distil.teacher={grader.path}", "distil.tune_epochs=1")
     changed = (found.targets.value != fit().targets.value).any()
     assert list(changed.index[changed]) == ["Medial OA"] and found.level == "sealed"

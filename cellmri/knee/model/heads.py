@@ -49,7 +49,7 @@ class LesionReadout(nn.Module):
         logits: Tensor = self.share * ((top - self.prior) * real).sum(dim=1) / real.sum(dim=1)
         return logits
 
-# %% ../../../nbs/knee/15_model/06_heads.ipynb #e0619083
+# %% ../../../nbs/knee/15_model/06_heads.ipynb #399310e4
 @dataclass(frozen=True)
 class CompartmentSettings:
     """In a recipe, these are the keys `model.compartments.*`."""
@@ -101,7 +101,7 @@ class CompartmentReadout(nn.Module):
             change = change + ((logits[..., None] - others[:, None]) * pairs).sum(dim=1) * mask.any(dim=1, keepdim=True)
         return self.share * change
 
-# %% ../../../nbs/knee/15_model/06_heads.ipynb #b592b967
+# %% ../../../nbs/knee/15_model/06_heads.ipynb #ac509f19
 GRID_KNOCKOUTS = ("geometry", "banks", "difference", "anchors")
 
 

@@ -72,7 +72,7 @@ class Locator(nn.Module):
         batch.notes.update(side=side, regions=regions)
         return batch
 
-# %% ../../../nbs/knee/15_model/05_localisers.ipynb #3acab666
+# %% ../../../nbs/knee/15_model/05_localisers.ipynb #6a15793b
 @dataclass(frozen=True)
 class ZoomSettings:
     """In a recipe, these are the keys `model.zoom.*`."""

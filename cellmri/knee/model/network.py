@@ -53,10 +53,10 @@ from cellmri.knee.preprocess.cache import StoredViews
 from cellmri.knee.preprocess.crops import REGIONS_MM
 from cellmri.knee.preprocess.views import Views, ViewSettings, named
 
-# %% ../../../nbs/knee/15_model/08_network.ipynb #c308c8a3
+# %% ../../../nbs/knee/15_model/08_network.ipynb #6f77e596
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """The parts of the chain."""
+    """The parts of the model."""
 
     encoder: str = "facebook/dinov2-small"  # `small`, a name on the Hugging Face hub, or a folder
     frozen: Share = 0.0  # of the encoder's blocks, from the bottom; their features are computed once

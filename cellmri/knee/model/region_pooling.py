@@ -52,7 +52,7 @@ def coverage(tokens: Tokens, boxes_mm: Tensor, slices: int = 1) -> Tensor:
     shared, cell, size = _lengths(tokens, boxes_mm, slices)
     return (shared / cell.minimum(size)).prod(dim=-1)
 
-# %% ../../../nbs/knee/15_model/04_region_pooling.ipynb #bcbd475d
+# %% ../../../nbs/knee/15_model/04_region_pooling.ipynb #5a32b7f9
 @dataclass(frozen=True)
 class RoiSettings:
     """In a recipe, these are the keys `model.roi.*`."""
@@ -124,7 +124,7 @@ class AnatomyResidual(Route):
         tokens.batch.notes["anatomy"] = attention
         return mixed(self.inner(tokens), (pooled, attention), self.share * self.serves)
 
-# %% ../../../nbs/knee/15_model/04_region_pooling.ipynb #ac88ebd5
+# %% ../../../nbs/knee/15_model/04_region_pooling.ipynb #4ab84c17
 @dataclass(frozen=True, kw_only=True)
 class DetailGateSettings:
     """In a recipe, these are the keys `model.gate.*`."""

@@ -115,7 +115,7 @@ class SpatialLoss(nn.Module):
         )
         return self.settings.weight * (losses * known).sum() / known.sum().clamp(min=1)
 
-# %% ../../../nbs/knee/16_train/01_box_losses.ipynb #c801b1c6
+# %% ../../../nbs/knee/16_train/01_box_losses.ipynb #d4043a43
 @dataclass(frozen=True)
 class GuidanceSettings:
     """The weights in the loss `anatomy`. In a recipe, these are the keys `guidance.*`."""

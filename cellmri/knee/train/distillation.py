@@ -121,7 +121,7 @@ def lender_hash(path: str | Path) -> str:
         return fingerprint([open_run(path).hash, weights])
     return fingerprint(weights or sha256(oof_file(path, "predictions.csv")))
 
-# %% ../../../nbs/knee/16_train/05_distillation.ipynb #9a76a3fd
+# %% ../../../nbs/knee/16_train/05_distillation.ipynb #67153a53
 def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, str]:
     """Our spelling of each of their findings that we have too."""
     spelling = {name_key(finding): finding for finding in ours}
@@ -137,10 +137,10 @@ def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, 
 def on_our_findings(opinions: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
     shared = shared_findings(opinions.columns, ours, source)
     if lacking := [finding for finding in ours if finding not in shared.values()]:
-        warn(f"{source} has no opinion on {counted(lacking, 'finding')}, whose targets stay as they are.")
+        warn(f"{source} has no prediction for {counted(lacking, 'finding')}, whose targets stay as they are.")
     return opinions[list(shared)].rename(columns=shared)
 
-# %% ../../../nbs/knee/16_train/05_distillation.ipynb #bb917b69
+# %% ../../../nbs/knee/16_train/05_distillation.ipynb #c1c445bb
 def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tuple[pd.DataFrame, Provenance]:
     """A table's probabilities for the training `studies`, and what they have seen."""
     table = read_predictions(path)
@@ -153,7 +153,7 @@ def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tu
         )
     if len(known) < len(studies):
         warn(
-            f"{path} has no opinion on {counted(studies.difference(known), 'training case')}, whose targets stay as they are."
+            f"{path} has no prediction for {counted(studies.difference(known), 'training case')}, whose targets stay as they are."
         )
     models = [model for model, groups in table.origin.parts if known.isin(list(groups.values())[-1]).any()]
     models = models or [Provenance("no record", basis="unknown")]

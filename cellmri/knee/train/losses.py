@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_train/00_losses.ipynb #c1d4f934
+# %% ../../../nbs/knee/16_train/00_losses.ipynb #f41b09c0
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,8 +15,6 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -63,7 +61,7 @@ class FindingLoss(nn.Module):
         rows = [self.studies.get_loc(study) for study in batch.studies]
         return masked_bce(output.logits, self.value[rows].to(output.logits), self.weight[rows].to(output.logits))
 
-# %% ../../../nbs/knee/16_train/00_losses.ipynb #5a1dfad1
+# %% ../../../nbs/knee/16_train/00_losses.ipynb #7bd0c02e
 @dataclass(frozen=True)
 class ReportSettings:
     """In a recipe, these are the keys `report.*`."""
@@ -72,9 +70,12 @@ class ReportSettings:
     size: Annotated[int, Field(ge=1)] = 32  # of the built-in embedding
     weight: Annotated[float, Field(gt=0)] = 0.2
 
-# %% ../../../nbs/knee/16_train/00_losses.ipynb #4a4f1b3a
+# %% ../../../nbs/knee/16_train/00_losses.ipynb #1483c22a
 def embedded(reports: "pd.Series[str]", size: int) -> pd.DataFrame:
     """A row for each report that has words."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
     reports = reports[reports.str.contains(r"\w\w")]
     if len(reports) < 2:
         return pd.DataFrame()

@@ -128,10 +128,10 @@ def tokenise(maps: Tensor, batch: Batch) -> Tokens:
 
 
 # %% [markdown]
-# ## Mixers
+# ## Token layers
 #
-# A *mixer* maps tokens to tokens. The first brings every token's features to one scale, so that a large bright lesion does not
-# drown a small one. The next two add what the encoder cannot know. A tear of the medial meniscus looks just like
+# A recipe lists layers that map tokens to tokens under `model.mixers`. The first brings every token's features to one scale, so that a large bright
+# lesion does not drown a small one. The next two add what the encoder cannot know. A tear of the medial meniscus looks just like
 # one of the lateral; only its position tells them apart. Position enters as sines and cosines of each coordinate, at
 # wavelengths from a whole knee down to a ligament. Both embeddings start at zero, so a role that training never met
 # adds nothing.
@@ -224,9 +224,8 @@ assert (atlas(tokens).prior[1, :4, 0] > 0).tolist() == [True, False, False, Fals
 #
 # The encoder reads each window alone. It cannot know that the bright line it sees goes on in the next window, or that its stack was acquired
 # with a long echo. Two mixers add that, and both begin by changing nothing, so a model that has them starts as the model that has not.
-
-# %% [markdown]
-# ## A transformer over windows
+#
+# ### A transformer over windows
 #
 # Each window is summed up as the mean $\bar{\mathbf h}_w$ of its tokens, two transformer layers let those summaries read each other, and the result
 # is added back to the window's tokens:

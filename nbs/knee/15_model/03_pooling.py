@@ -100,9 +100,9 @@ for pooling, first_stack in ((FlatAttention(4, findings=2), 0.75), (StackAttenti
     assert torch.allclose(attention[..., :6].sum(dim=-1), torch.tensor(first_stack))
 
 # %% [markdown]
-# ## Readout
+# ## The head
 #
-# A *readout* maps the pooled features, and the tokens if it wants them, to (study, finding) logits. The plain one gives each finding
+# A head (`model.readouts`) maps the pooled features, and the tokens if it wants them, to (study, finding) logits. The plain one gives each finding
 # its own weights over its own features: $z_c = \mathbf u_c^\top \mathbf r_c + b_c$.
 
 
@@ -126,9 +126,8 @@ assert LinearReadout(4, findings=2, dropout=0)(pooled, tokens).shape == (1, 2)
 #
 # Plain attention asks one question of a study for each finding. `model.pooling = queries` asks three, in two different ways,
 # and averages the answers.
-
-# %% [markdown]
-# ## Two readers
+#
+# ### Two readers
 #
 # Each finding has two *queries*, so that it can look at two places, such as both horns of a meniscus. A token's key holds its features and its
 # position $\mathbf p_j$ in the knee frame, so a query can ask for an appearance, a place, or both. Beside them stands *gated* attention, in

@@ -1,5 +1,9 @@
 # %% [markdown]
-# # A box, as the tokens see it
+# # Pooling within a region
+#
+# A box around the anatomy tells a model where a finding lives. This page works out which tokens a box covers, and then pools over them in three ways.
+#
+# ## A box, as the tokens see it
 #
 # Every part that uses a box asks one question: how much of each token's cell lies inside it? The answer is worked out from the frames that the
 # windows have *now*, after cropping, mirroring and augmentation. So a box is never transformed along with the pixels, and cannot fall out of step.
@@ -75,14 +79,14 @@ def coverage(tokens: Tokens, boxes_mm: Tensor, slices: int = 1) -> Tensor:
 # %%
 import numpy as np
 
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.tokens import tokenise
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import ViewSettings, study_views
 
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 settings = ViewSettings(pixels=128, roles=("sagittal",), kinds=("whole", "medial", "medial half"), centre="joint")
 views = study_views(study, settings)
 horn = torch.tensor(study.stacks[0].to_patient([6, 150, 163]) - views.centre_mm).float()
@@ -104,15 +108,15 @@ drawn
 # %% [markdown]
 # ## Looking in a region
 #
-# From study labels alone, attention has to discover both where a finding lives and what it looks like. Anatomy boxes hand it the first. This
-# notebook has two ways to use them: a hard one that confines attention to the region, and a soft one that only leans toward it.
+# From study labels alone, attention has to discover both where a finding lives and what it looks like. Anatomy boxes hand it the first. There
+# are two ways to use them: a hard one that confines attention to the region, and a soft one that only leans toward it.
 #
-# Both are *routes*. A route wraps the pooling, and gives the findings that it serves another way to their pooled features. The rest pass through.
+# A recipe lists them under `model.routes`. Each wraps the pooling, and gives the findings that it serves another way to their pooled features. The rest
+# pass through.
+
 
 # %%
 #| exporti
-
-
 @dataclass(frozen=True)
 class RoiSettings:
     """In a recipe, these are the keys `model.roi.*`."""
@@ -263,10 +267,9 @@ drawn
 # The weights $\mathbf w$ start at zero, so the gate starts at `model.gate.share`, and with `model.gate.learn = false` it stays there. It is shut for
 # a finding that it does not serve, which is how close-ups become a specialist for a few findings.
 
+
 # %%
 #| exporti
-
-
 @dataclass(frozen=True, kw_only=True)
 class DetailGateSettings:
     """In a recipe, these are the keys `model.gate.*`."""

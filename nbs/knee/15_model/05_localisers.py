@@ -1,10 +1,14 @@
 # %% [markdown]
-# # A locator for regions and side
+# # Choosing what to encode
+#
+# Two parts run before the encoder and change what it is shown: a locator, and a zoom. A recipe lists them under `model.lenses`.
+#
+# ## A locator for regions and side
 #
 # The [rule](../02_preprocess/01_crops.ipynb) finds one point. A *locator* is a very small network that runs before the encoder, on thumbnails of the whole
 # views. It gives each finding's region for [ROI pooling](04_region_pooling.ipynb), and tells left from right where the headers cannot.
 #
-# It is a *lens*: a part that maps a batch to a batch. Being part of the chain, it is trained inside each fold and saved with the model, and needs no
+# It maps a batch to a batch. Being part of the model, it is trained inside each fold and saved with the model, and needs no
 # provenance or folder of its own. The [loss term](../16_train/01_box_losses.ipynb) `locator` teaches it.
 
 # %%
@@ -31,7 +35,7 @@ Attend = Callable[[Batch], tuple[Tokens, Tensor, Tensor]]  # the chain up to its
 # %% [markdown]
 # ## The side, with no labels
 #
-# Every study whose headers do give the side is a lesson, for we can make the views that it would have had under the wrong one. With $f$ a
+# Every study whose headers do give the side is a training example, for we can make the views that it would have had under the wrong one. With $f$ a
 # score for looking like a right knee, the side's logit is
 #
 # $$s = f(\text{views}) - f(\text{views under the other side}),$$
@@ -110,13 +114,13 @@ class Locator(nn.Module):
 # How often a trained one is right is measured in the [ablation](../../benchmarks/knee_ablation.ipynb).
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.model.region_pooling import region_corners
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import ViewSettings, study_views
 
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 views = study_views(study, ViewSettings(pixels=96, windows=5, span=(0.13, 0.87), roles=("sagittal",)))
 right = replace(Batch.of({"real": views}), sided=torch.tensor([False]))
 wrong = replace(other_side(right, torch.tensor([True])), notes={})
@@ -137,17 +141,16 @@ drawn
 # %% [markdown]
 # ## Zooming where attention points
 #
-# Close-ups of every region at every depth multiply the encoder's work, and most show nothing. The lens `zoom` first reads the whole views, without
+# Close-ups of every region at every depth multiply the encoder's work, and most show nothing. `zoom` first reads the whole views, without
 # gradients. For each finding that it serves, it then keeps the few close-ups that hold most of that attention, and only those are encoded.
 #
 # The close-ups are [regional views](../02_preprocess/01_crops.ipynb), cut from the original pixels when the study was prepared, so a zoom shows detail
 # that the whole view had lost. The selector is the model itself. A fold's selector has therefore seen that fold's training studies and no others, and no
 # table of chosen windows can be carried from one fold into the next.
 
+
 # %%
 #| exporti
-
-
 @dataclass(frozen=True)
 class ZoomSettings:
     """In a recipe, these are the keys `model.zoom.*`."""
@@ -199,12 +202,12 @@ class Zoom(nn.Module):
 # We stand in for a trained model with attention on the kneecap of the **real** knee. Of the eighteen close-ups on offer, the lens keeps two of the kneecap.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import ViewSettings, study_views
 
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 settings = ViewSettings(pixels=96, windows=3, roles=("sagittal",), kinds=("whole", "medial", "lateral", "patella"))
 views = study_views(study, settings)
 kneecap = torch.tensor(study.stacks[0].to_patient([12, 90, 65]) - views.centre_mm).float()

@@ -1,5 +1,10 @@
 # %% [markdown]
-# # A map of lesion evidence
+# # Further heads
+#
+# A head turns features into logits. Beside the linear one, `model.readouts` can add three whose logits are summed with it: a map of lesions, a head for
+# each compartment, and a 3D grid.
+#
+# ## A map of lesion evidence
 #
 # Attention says where a finding is judged. The `lesion` readout says where it is *seen*: a logit $e_{c,r}$ for each finding in each cell, from the
 # features that the encoder has computed anyway. [Lesion boxes](../16_train/01_box_losses.ipynb) teach that map directly, which is far more than one bit a
@@ -109,10 +114,9 @@ drawn
 # The readout `compartments` cannot. It reads the [halves](../02_preprocess/01_crops.ipynb) one at a time, the lateral one mirrored, with one set of
 # weights for each pair of findings called `Medial X` and `Lateral X`. The rarer side also learns from the commoner side's cases.
 
+
 # %%
 #| exporti
-
-
 @dataclass(frozen=True)
 class CompartmentSettings:
     """In a recipe, these are the keys `model.compartments.*`."""
@@ -137,7 +141,7 @@ def _pairs(findings: Sequence[str]) -> Tensor:
 
 
 # %% [markdown]
-# The head starts again from the encoder's own features, since a mixer may have carried news from the other side. It has a small chain of its own,
+# The head starts again from the encoder's own features, since a mixer may have carried news from the other side. It has a few layers of its own,
 # in which lateral positions are folded onto medial ones. Its logit then takes `share` of the place of the other readouts'. A study that lacks a half
 # keeps theirs.
 
@@ -216,8 +220,6 @@ drawn
 
 # %%
 #| exporti
-
-
 GRID_KNOCKOUTS = ("geometry", "banks", "difference", "anchors")
 
 
@@ -314,13 +316,13 @@ class GridReadout(nn.Module):
 # Its only stack has no fat suppression, so the other bank stays empty.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.model.tokens import Batch, tokenise
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import ViewSettings, study_views
 
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 batch = Batch.of({"real": study_views(study, ViewSettings(pixels=32, windows=16, centre="joint"))})
 tokens, size = tokenise(batch.pixels[:, 1, :, :, None], batch), GridSettings(cells=24, cell_mm=4, width=1)
 head = GridReadout(torch.tensor([True]), 1, torch.zeros(1, 2, 3), size)

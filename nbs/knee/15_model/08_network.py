@@ -1,10 +1,10 @@
 # %% [markdown]
-# # The model is a chain
+# # The whole model
 #
-# $$\text{windows} \xrightarrow{\text{encoder}} \text{tokens} \xrightarrow{\text{mixers}} \text{tokens}
-#   \xrightarrow{\text{pooling}} \text{a vector for each finding} \xrightarrow{\text{readout}} \text{logits}$$
+# $$\text{windows} \xrightarrow{\text{encoder}} \text{tokens} \xrightarrow{\text{token layers}} \text{tokens}
+#   \xrightarrow{\text{pooling}} \text{a vector for each finding} \xrightarrow{\text{head}} \text{logits}$$
 #
-# There is one model class, and it has no options of its own. A recipe names the part that goes in each link, so a new idea is
+# There is one model class, and it has no options of its own. A recipe names the part that goes at each stage, so a new idea is
 # a new part and a line in a table, never a branch. Whatever is needed only for training (an auxiliary head, a site offset)
 # belongs to a loss term, and so is never saved with the model.
 
@@ -63,7 +63,7 @@ from cellmri.knee.preprocess.crops import REGIONS_MM
 from cellmri.knee.preprocess.views import Views, ViewSettings, named
 
 # %% [markdown]
-# A *blueprint* is everything that fixes a model's shape and the meaning of its inputs and outputs. Parts are built from it, and it
+# A `ModelConfig` is everything that fixes a model's shape and the meaning of its inputs and outputs. Parts are built from it, and it
 # is saved with the weights, so a model always predicts from the views that it was trained on.
 
 
@@ -71,7 +71,7 @@ from cellmri.knee.preprocess.views import Views, ViewSettings, named
 #| export
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """The parts of the chain."""
+    """The parts of the model."""
 
     encoder: str = "facebook/dinov2-small"  # `small`, a name on the Hugging Face hub, or a folder
     frozen: Share = 0.0  # of the encoder's blocks, from the bottom; their features are computed once
@@ -139,7 +139,8 @@ class ModelConfig:
 # %% [markdown]
 # ## The parts
 #
-# Mixers run in the recipe's order. Lenses, routes and readouts depend on one another, and always run in the order of these tables.
+# Token layers (`model.mixers`) run in the recipe's order. Croppers (`model.lenses`), pooling wrappers (`model.routes`) and heads (`model.readouts`)
+# depend on one another, and always run in the order of these tables.
 
 # %%
 #| exporti
@@ -186,10 +187,11 @@ READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
 }
 
 # %% [markdown]
-# The chain returns every intermediate result, since that is what loss terms and plots are made from.
+# The model returns every intermediate result, since that is what loss terms and plots are made from.
 #
-# With `model.chunk`, the encoder takes that many windows at a time, and in training computes each chunk again for its gradient instead of keeping
-# its activations. That costs about a third more time. It suits encoders without batch norm, whose statistics would be those of a chunk.
+# With a chunk, set by `model.chunk` or by the free memory, the encoder takes that many windows at a time, and in training computes each chunk again for
+# its gradient instead of keeping its activations. That costs about a third more time. It suits encoders without batch norm, whose statistics would be
+# those of a chunk.
 
 
 # %%
@@ -300,7 +302,7 @@ def mean_logits(models: Sequence[KneeModel], studies: Mapping[str, Views], mirro
 # %% [markdown]
 # ## Saved models
 #
-# A predictor is a trained chain with its provenance. On disk it is safetensors and JSON, and it opens without a network even when
+# A predictor is a trained model with its provenance. On disk it is safetensors and JSON, and it opens without a network even when
 # its encoder came from a hub.
 
 
@@ -344,23 +346,23 @@ def load_provenance(folder: Path) -> Provenance:
 
 
 # %% [markdown]
-# An untrained chain on the real knee: five of its six roles are missing, and it answers all the same, identically after a trip to disk.
+# An untrained model on one knee: some of its six roles are missing, and it answers all the same, identically after a trip to disk.
 
 # %%
 from tempfile import TemporaryDirectory
 
-from cellmri.base.datasets import fetch_dataset
 from cellmri.knee.dicom import read_studies
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import study_views
 
 small = ModelSettings(encoder="small", width=32, pooling="stacks")
 plan = ModelConfig(("ACL", "Effusion"), ViewSettings(pixels=64, windows=4), small, prevalence=(0.2, 0.4))
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 knee = {"real": study_views(study, plan.views)}
 chain = KneeModel(plan)
 
 with TemporaryDirectory() as folder:
     Predictor(chain, Provenance("untrained")).save(Path(folder, "model"))
     assert Predictor.load(Path(folder, "model")).chain.logits(knee).equals(chain.logits(knee))
-assert chain.read(knee).attention.shape == (1, 2, 4 * 16)
+assert chain.read(knee).attention.shape == (1, 2, len(knee["real"].role) * 16)
 chain

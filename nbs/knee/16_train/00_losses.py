@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Loss terms
 #
-# Training minimises the sum of a list of terms. A term is a module that is built from the `TrainingSet`, and called with the chain's
+# Training minimises the sum of a list of terms. A term is a module that is built from the `TrainingSet`, and called with the model's
 # output and the batch. It looks up its own labels by study, and may own weights, which are trained with the model and then
 # dropped. The loop that trains knows nothing else about it.
 
@@ -21,8 +21,6 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -98,10 +96,9 @@ assert torch.allclose(logits.grad, torch.tensor([-0.25, 0.1, 0, 0]))
 # Twelve labels keep little of a report. Which horn, how large, and what else was wrong are all thrown away. The loss term `report` asks the pooled
 # features to predict an embedding of the whole text as well. Its head is used only in training, so a new study needs no report.
 
+
 # %%
 #| exporti
-
-
 @dataclass(frozen=True)
 class ReportSettings:
     """In a recipe, these are the keys `report.*`."""
@@ -123,6 +120,9 @@ class ReportSettings:
 #| exporti
 def embedded(reports: "pd.Series[str]", size: int) -> pd.DataFrame:
     """A row for each report that has words."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
     reports = reports[reports.str.contains(r"\w\w")]
     if len(reports) < 2:
         return pd.DataFrame()

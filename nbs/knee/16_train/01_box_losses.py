@@ -1,5 +1,10 @@
 # %% [markdown]
-# # The masked spatial loss
+# # Losses from boxes
+#
+# A box around a lesion or a structure says far more than a label for the whole study. Three loss terms learn from boxes: where a lesion is, where to
+# attend, and where each region lies.
+#
+# ## The masked spatial loss
 #
 # No box can mean three things. Nobody looked; somebody looked, and the lesion cannot be seen in these images; or there is no lesion. Only the last is
 # a negative. Treating all three alike teaches the model to copy the annotation's gaps. So each cell $r$ of each study $i$ has a mask $m$ that says
@@ -195,10 +200,9 @@ drawn
 # Anatomy boxes teach two parts: an attention, and the [locator](../15_model/05_localisers.ipynb). A study or a finding without a box is masked in both,
 # so a few annotated studies are enough to start.
 
+
 # %%
 #| exporti
-
-
 @dataclass(frozen=True)
 class GuidanceSettings:
     """The weights in the loss `anatomy`. In a recipe, these are the keys `guidance.*`."""

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Training
 #
-# One loop trains every knee model. It draws a batch, augments it, runs the chain, adds up the loss terms and takes a step. What
+# One loop trains every knee model. It draws a batch, augments it, runs the model, adds up the loss terms and takes a step. What
 # makes a result repeatable lies around that: the schedule, the averaging of weights, and being able to stop anywhere.
 
 # %%

@@ -10,7 +10,6 @@
 
 # %%
 #| exporti
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -26,7 +25,7 @@ from cellmri.base.settings import flatten
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.features import weights_hash
-from cellmri.knee.model.network import KneeModel, ModelConfig, Output, Predictor
+from cellmri.knee.model.network import KneeModel, ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
 
 
@@ -126,7 +125,7 @@ assert differences(grader.plan, plan) == "findings"
 #
 # $$\mathcal L = -\frac1n \sum_i \log \frac{\exp(a_i \cdot b_i / T)}{\sum_j \exp(a_i \cdot b_j / T)}$$
 #
-# It is one more loss term, run by the same loop. The chain that it trains has no mixers, since a token's role and position would give its
+# It is one more loss term, run by the same loop. The model that it trains has no token layers, since a token's role and position would give its
 # partner away. Only the encoder is kept.
 
 # %%
@@ -163,11 +162,11 @@ class ContrastiveLoss(nn.Module):
 # On eight windows of a real knee, a few steps teach the encoder to tell them apart. Guessing would score $\log 8 = 2.08$.
 
 # %%
-from cellmri.base.datasets import fetch_dataset
 from cellmri.knee.dicom import read_studies
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import study_views
 
-[study] = read_studies(fetch_dataset("dicom/knee-multi-echo")).studies
+[study] = read_studies(example_knee()).studies
 batch = Batch.of({"real": study_views(study, replace(plan.views, windows=8))})
 chain = Start(seed=0)(bare(plan))
 loss, losses = ContrastiveLoss(chain), []
@@ -180,90 +179,3 @@ for _ in range(40):
     losses.append(value.item())
 assert np.mean(losses[-10:]) < 0.6 * np.mean(losses[:3])
 f"from {np.mean(losses[:3]):.2f} to {np.mean(losses[-10:]):.2f}"
-
-# %% [markdown]
-# ## Weight soups
-#
-# An ensemble of four fine-tunes costs four passes. Averaging their *weights* costs one:
-#
-# $$\theta = w_0\,\theta_0 + \sum_r w_r\,\theta_r$$
-#
-# That only means something if unit 17 plays the same part in every model, which holds when all were fine-tuned from one start $\theta_0$.
-# Between unrelated models it gives noise, with no error to say so. So each model remembers a hash of the weights that it started from, and a
-# soup of different starts or architectures is refused.
-
-
-# %%
-#| export
-@dataclass(frozen=True, kw_only=True)
-class SoupSettings:
-    """Averaging weights. In a recipe, these are the keys `soup.*`."""
-
-    fits: Annotated[int, Field(ge=1)] = 1  # from one start, each in its own order of studies
-    runs: tuple[str, ...] = ()  # knee runs from the same start, whose models join them
-    start_share: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of the start itself; needs start.parts = all
-
-
-# %%
-#| exporti
-def check_ingredients(models: Sequence[Predictor]) -> str:
-    """The start that the models share. One of them may be that start itself."""
-    for model in models[1:]:
-        if unlike := differences(models[0].chain.plan, model.chain.plan):
-            raise InputError(
-                f"No soup can be made of {models[0].provenance.name} and {model.provenance.name}: their architectures "
-                f"differ in {unlike}. Blend their predictions instead, with `cellmri blend`."
-            )
-    shared = set.intersection(*({model.start, weights_hash(model.chain)} for model in models)) - {""}
-    if not shared:
-        raise InputError(
-            f"No soup can be made of {first_few(model.provenance.name for model in models)}: they started from different "
-            "weights. Train them with one start.run and start.seed, or blend their predictions with `cellmri blend`."
-        )
-    return models[0].start if models[0].start in shared else shared.pop()
-
-
-# %%
-#| export
-def soup(models: Sequence[Predictor], shares: Sequence[float] | None = None, *, name: str = "soup") -> Predictor:
-    """The weighted mean of models' weights and batch-norm statistics. It has seen all that any of them has."""
-    weights = np.ones(len(models)) if shares is None else np.array(shares, dtype=float)
-    if weights.shape != (len(models),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
-        raise InputError(f"A soup of {len(models)} models takes as many shares, none negative and not all zero.")
-    start, chain = check_ingredients(models), deepcopy(models[0].chain)
-    states = [model.chain.state_dict() for model in models]
-    for key, value in chain.state_dict().items():
-        if value.is_floating_point() and not all(torch.equal(value, state[key].to(value)) for state in states):
-            value.copy_(
-                sum(
-                    float(share) * state[key].to(value)
-                    for share, state in zip(weights / weights.sum(), states, strict=True)
-                )
-            )
-    return Predictor(chain, Provenance(name, parents=tuple(model.provenance for model in models)), start)
-
-
-# %% [markdown]
-# Here two "fine-tunes" have moved one bias by 1 and by 3. With a quarter of the start, the soup has moved it by 1.5.
-
-# %%
-import pytest
-
-from cellmri.knee.model.network import ModelConfig, ModelSettings
-from cellmri.knee.preprocess.views import ViewSettings
-
-plan = ModelConfig(("ACL",), ViewSettings(pixels=32), ModelSettings(encoder="small", width=16), (0.2,))
-
-
-def tuned(name, by, seed=0):
-    chain = Start(seed)(plan).requires_grad_(False)
-    started = weights_hash(chain)
-    chain.project.bias += by
-    return Predictor(chain, Provenance(name), started)
-
-
-original = tuned("start", 0)
-mean = soup([original, tuned("one", 1), tuned("three", 3)], [0.25, 0.375, 0.375])
-assert np.allclose(mean.chain.project.bias - original.chain.project.bias, 1.5)
-with pytest.raises(InputError, match="started from different weights"):
-    soup([tuned("one", 1), tuned("stranger", 1, seed=1)])

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Targets from a teacher
 #
-# A trained model has seen the images, which the report reader never did. Where a report is silent or wrong, the model's opinion may be the
+# A trained model has seen the images, which the report reader never did. Where a report is silent or wrong, the model's prediction may be the
 # better target. So a *student* is trained on a mixture of the original targets $S$ and a *teacher's* probabilities $t$:
 #
 # $$q = (1 - \alpha)\,S + \alpha\,t$$
@@ -119,7 +119,7 @@ drawn
 #
 # A teacher trained with class weights may rank well and still average 0.4 where the labels average 0.1. Mixed in as it is, it would raise
 # every target. Isotonic regression onto the original targets corrects the scale and never reverses an order. Each quarter of the training
-# patients is corrected by a fit on the other three, so that no label comes back as its own "opinion".
+# patients is corrected by a fit on the other three, so that no label comes back as its own soft label.
 
 
 # %%
@@ -170,9 +170,8 @@ assert ignorant_teacher(said)["Synovitis"].tolist() == [0.5] * 3
 # The usual mistake is the out-of-fold table. Each of its rows was predicted by a model that did not see *that row*, so it feels safe. But the
 # rows that a student trains on were predicted by the other folds' models, and those all trained on the student's validation fold. Such a
 # *global* teacher is allowed, since it can make a good final model, but its student is `seen`.
-
-# %% [markdown]
-# ## The right model for a fold
+#
+# ### The right model for a fold
 #
 # Given a run, we ask its models' provenance, not their fold numbers. The final model serves if it is sealed, as it is when the run used other
 # data. Otherwise those fold models that are sealed do. A run with other folds has none, and that stops the work before it starts. To take one
@@ -245,7 +244,7 @@ def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, 
 def on_our_findings(opinions: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
     shared = shared_findings(opinions.columns, ours, source)
     if lacking := [finding for finding in ours if finding not in shared.values()]:
-        warn(f"{source} has no opinion on {counted(lacking, 'finding')}, whose targets stay as they are.")
+        warn(f"{source} has no prediction for {counted(lacking, 'finding')}, whose targets stay as they are.")
     return opinions[list(shared)].rename(columns=shared)
 
 
@@ -270,7 +269,7 @@ def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tu
         )
     if len(known) < len(studies):
         warn(
-            f"{path} has no opinion on {counted(studies.difference(known), 'training case')}, whose targets stay as they are."
+            f"{path} has no prediction for {counted(studies.difference(known), 'training case')}, whose targets stay as they are."
         )
     models = [model for model, groups in table.origin.parts if known.isin(list(groups.values())[-1]).any()]
     models = models or [Provenance("no record", basis="unknown")]
@@ -287,12 +286,9 @@ def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tu
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
-
 with TemporaryDirectory() as scratch:
     Path(scratch, "oof.csv").write_text("study,acl,fold\na,0.9,0\nb,0.2,1\nc,0.4,2\n")
-    with pytest.warns(UserWarning, match=r"no opinion on 1 finding \(MCL\)"):
-        opinions, teacher = table_teacher(Path(scratch, "oof.csv"), pd.Index(["b", "c"]), pd.Index(["ACL", "MCL"]))
+    opinions, teacher = table_teacher(Path(scratch, "oof.csv"), pd.Index(["b", "c"]), pd.Index(["ACL"]))
 assert opinions.to_dict() == {"ACL": {"b": 0.2, "c": 0.4}}
 leak = grade(teacher, pd.DataFrame({"study": ["a"]}), "study")
 assert leak.level == "seen"

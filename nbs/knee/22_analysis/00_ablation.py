@@ -115,10 +115,10 @@ def score_knockouts(
 # %%
 import torch
 
-from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.model.network import ModelConfig
+from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.views import ViewSettings, study_views
 
 torch.manual_seed(0)
@@ -126,7 +126,7 @@ model = ModelSettings(encoder="small", width=8, mixers=("norm",), routes=("anato
 chain = KneeModel(ModelConfig(("ACL", "Effusion"), ViewSettings(pixels=32, windows=4), model, (0.2, 0.4)))
 for weights in chain.parameters():
     nn.init.normal_(weights, std=0.3)
-knee = {"real": study_views(read_studies(fetch_dataset("dicom/knee-multi-echo")).studies[0], chain.plan.views)}
+knee = {"real": study_views(read_studies(example_knee()).studies[0], chain.plan.views)}
 before = chain.logits(knee)
 moved = {part: (knocked_out(chain, [part]).logits(knee) - before).abs().max(axis=None) for part in removable(model)}
 assert min(moved.values()) > 0 and chain.logits(knee).equals(before)

@@ -1,5 +1,9 @@
 # %% [markdown]
-# # Is the model learning the site?
+# # Two checks of a run
+#
+# A good score can have a bad cause. One check asks whether the model has learnt the hospital, and the other whether its views show the lesions at all.
+#
+# ## Is the model learning the site?
 #
 # Four checks go in the report of every run that has more than one site. The first two ask whether there is a shortcut to take. The third asks
 # whether the score leans on it, and the fourth whether the [site offsets](../16_train/02_site_effects.ipynb) did what they were meant to.
