@@ -20,7 +20,7 @@ from cellmri.knee.budget import predict
 from cellmri.knee.cohorts import fitted_recipe, gather_cohort, split_cohort
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.fitting import fit_model
-from cellmri.knee.model.encoders import SplitEncoder, build_encoder
+from cellmri.knee.model.encoders import Cut, SplitEncoder, build_encoder
 from cellmri.knee.model.features import frozen_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor
 from cellmri.knee.preprocess.auto import fit_to_data
@@ -101,14 +101,17 @@ def test_frozen_features_are_computed_once_for_all_folds_seeds_and_targets(pictu
 
 
 def test_another_normalisation_is_another_cache(tmp_path):
-    one, other = (build_encoder(saved_encoder(tmp_path / str(mean), mean=mean), 28, frozen=0.5) for mean in (0.5, 0.2))
+    one, other = (
+        build_encoder(saved_encoder(tmp_path / str(mean), mean=mean), 28, cut=Cut(0.5, taps=(0.25,), grid=2))
+        for mean in (0.5, 0.2)
+    )
     assert one.normalisation[0] == [0.5] * 3 and frozen_hash(one) != frozen_hash(other)
     assert torch.equal(one.standardised(torch.full((1, 3, 1, 1), 0.5)), torch.zeros(1, 3, 1, 1))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_splits_and_only_its_top_learns(tmp_path, family):
-    encoder = build_encoder(saved_encoder(tmp_path, family), 56, frozen=0.5).train()
+    encoder = build_encoder(saved_encoder(tmp_path, family), 56, cut=Cut(0.5, taps=(0.25,), grid=2)).train()
     before = frozen_hash(encoder)
     encoder(torch.rand(2, 3, 56, 56)).square().mul(torch.rand(encoder.channels, 1, 1)).sum().backward()
     frozen = {id(weights) for weights in encoder.frozen_part().parameters()}

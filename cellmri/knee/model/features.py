@@ -27,7 +27,7 @@ from cellmri.knee.preprocess.cache import StoredViews
 
 _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
 
-# %% ../../../nbs/knee/15_model/07_features.ipynb #fd218869
+# %% ../../../nbs/knee/15_model/07_features.ipynb #c23ee762
 def weights_hash(module: nn.Module) -> str:
     digest = hashlib.sha256()
     for weights in module.parameters():
@@ -40,7 +40,7 @@ def frozen_hash(encoder: SplitEncoder) -> str:
     frozen = encoder.frozen_part()
     statistics = [buffer.double().sum().item() for buffer in frozen.buffers()]
     device = next(frozen.parameters()).device.type
-    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, device])
+    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, encoder.taps, encoder.grid, device])
 
 
 def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:

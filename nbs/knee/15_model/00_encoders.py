@@ -14,14 +14,15 @@
 #| exporti
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm
+from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
@@ -136,12 +137,21 @@ def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *
 
 
 # %% [markdown]
-# ## Frozen below, tuned above
+# ## Frozen blocks
 #
-# Tuning a whole encoder costs three passes through it for every window, in every epoch of every fold. But its lower blocks find edges and textures, which
-# serve any image, and its top blocks are specialised for photographs. So `model.frozen` is the share of the blocks that never change, and `model.depth` the
-# share that is kept at all. What the frozen blocks give for a window can then be [computed once](07_features.ipynb). It is rounded to half precision, as it
-# is stored, so a model gives the same answer with the cache and without.
+# Tuning a whole encoder costs three passes through it for every window, in every epoch of every fold. A frozen one can be [run once](07_features.ipynb),
+# but its last block is specialised for photographs, and alone it reads scans poorly. Its middle blocks still describe edges and textures. So we cut the
+# encoder:
+#
+# | Setting | As a share of the blocks |
+# |---|---|
+# | `model.depth` | How many are kept at all |
+# | `model.frozen` | How many never change; those between this and `depth` are tuned |
+# | `model.taps` | Frozen blocks whose features go to the head too, beside the last block's |
+#
+# The frozen features are averaged down to `model.grid` tokens a side (a convolutional network's only if nothing above them is tuned). They are rounded to half
+# precision, as they are stored, so a model gives the same answer with the cache and without. A [benchmark](../../benchmarks/knee_default.ipynb) compares
+# the choices.
 
 # %%
 #| exporti
@@ -149,21 +159,44 @@ _BLOCKS = ("encoder.layer", "layers", "encoder.stages")
 _SPLITTABLE = ("dinov2", "dinov2_with_registers", "vit", "resnet", "convnext", "convnextv2")
 
 
+class Cut(NamedTuple):
+    frozen: float = 0
+    depth: float = 1
+    taps: tuple[float, ...] = ()
+    grid: int | None = None
+
+    @property
+    def whole(self) -> bool:
+        return (self.frozen, self.depth, self.taps) == (0, 1, ())
+
+
+def _blocks(network: nn.Module) -> Any:
+    return next(module for name, module in network.named_modules() if name in _BLOCKS)
+
+
+def _joined(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    return torch.cat([adaptive_avg_pool2d(one.float(), (size[0], size[1])) for one in maps], dim=1)
+
+
+# %%
+#| exporti
 class SplitEncoder(PretrainedEncoder):
-    def __init__(
-        self, network: Any, pixels: int, normalisation: list[list[float]], frozen: float, depth: float
-    ) -> None:
+    def __init__(self, network: Any, pixels: int, normalisation: list[list[float]], cut: Cut) -> None:
         blocks = _blocks(network)
-        self.cut, kept = round(frozen * len(blocks)), max(1, round(depth * len(blocks)))
-        self.about = f"{self.cut} frozen and {kept - self.cut} tuned of its {len(blocks)} blocks"
+        self.frozen, kept = round(cut.frozen * len(blocks)), max(1, round(cut.depth * len(blocks)))
+        self.taps = sorted({max(1, round(tap * len(blocks))) for tap in cut.taps} & {*range(self.frozen)})
+        self.patches = not network.config.model_type.startswith(("resnet", "convnext"))
+        self.grid = cut.grid if self.patches or kept == self.frozen else None
+        self.widths: list[int] = []  # of the tapped blocks' features, and then of the last frozen block's
+        read = " and ".join(map(str, [*self.taps, kept]))
+        self.about = f"{self.frozen} of its {len(blocks)} blocks frozen, {kept - self.frozen} tuned, read after {read}"
         del blocks[kept:]
         super().__init__(network, pixels, normalisation)
-        self.config |= {"frozen": frozen, "depth": depth}
         self.frozen_part().requires_grad_(False)
 
     def frozen_part(self) -> nn.ModuleList:
         stem = self.network.embedder if self.network.config.model_type == "resnet" else self.network.embeddings
-        return nn.ModuleList([stem, *_blocks(self.network)[: self.cut]])
+        return nn.ModuleList([stem, *_blocks(self.network)[: self.frozen]])
 
     def train(self, mode: bool = True) -> "SplitEncoder":
         super().train(mode)
@@ -175,27 +208,27 @@ class SplitEncoder(PretrainedEncoder):
         """The frozen blocks' (window, channel, row, column) features."""
         stem, *blocks = self.frozen_part()
         options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
-        maps = []
-        for part in torch.split(pixels, 64 if pixels.is_cuda else 8):
-            features = stem(self.standardised(part), **options)
-            for block in blocks:
-                features = block(features)
-            maps.append(as_map(features).half())
-        return torch.cat(maps)
+        parts = []
+        for part in torch.split(pixels, 64 if pixels.is_cuda else 4):
+            states = list(
+                accumulate(blocks, lambda state, block: block(state), initial=stem(self.standardised(part), **options))
+            )
+            maps = [as_map(states[number]) for number in (*self.taps, -1)]
+            self.widths = [one.shape[1] for one in maps]
+            parts.append(_joined(maps, [min(side, self.grid or side) for side in maps[-1].shape[2:]]).half())
+        return torch.cat(parts)
 
     def upper(self, maps: Tensor) -> Tensor:
-        patches = not self.network.config.model_type.startswith(("resnet", "convnext"))
-        features = maps.float().flatten(2).mT if patches else maps.float().contiguous(memory_format=torch.channels_last)
-        for block in _blocks(self.network)[self.cut :]:
-            features = block(features)
-        return as_map(layer_norm(features, features.shape[-1:])) if patches else features
+        """Each block's features are brought to one scale, token by token."""
+        *tapped, last = torch.split(maps.float(), self.widths, dim=1)
+        last = last.flatten(2).mT if self.patches else last.contiguous(memory_format=torch.channels_last)
+        for block in _blocks(self.network)[self.frozen :]:
+            last = block(last)
+        read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in (*tapped, as_map(last))]
+        return _joined(read, read[-1].shape[2:])
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.upper(self.lower(pixels))
-
-
-def _blocks(network: nn.Module) -> Any:
-    return next(module for name, module in network.named_modules() if name in _BLOCKS)
 
 
 # %% [markdown]
@@ -247,7 +280,7 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
         return _IMAGENET
 
 
-def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, frozen: float, depth: float) -> Encoder:
+def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut) -> Encoder:
     from transformers import AutoConfig, AutoModel
 
     if config:
@@ -256,17 +289,17 @@ def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, frozen
     else:
         network = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
         normalisation = _normalisation(name, network)
-    if (frozen, depth) == (0, 1):
+    if cut.whole:
         return PretrainedEncoder(network, pixels, normalisation)
     if network.config.model_type not in _SPLITTABLE:
         raise _unsplittable(name)
-    return SplitEncoder(network, pixels, normalisation, frozen, depth)
+    return SplitEncoder(network, pixels, normalisation, cut)
 
 
 def _unsplittable(name: str) -> InputError:
     return InputError(
         f"The encoder {name} cannot be frozen in part; {', '.join(_SPLITTABLE)} can. "
-        "Set model.frozen = 0 and model.depth = 1 to train all of it, or start from the recipe knee-pretrained."
+        "To train all of it, start from the recipe knee-pretrained or knee-phantom."
     )
 
 
@@ -276,11 +309,9 @@ def _unsplittable(name: str) -> InputError:
 
 # %%
 #| exporti
-def build_encoder(
-    name: str, pixels: int, config: Mapping[str, Any] | None = None, frozen: float = 0, depth: float = 1
-) -> Encoder:
+def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut()) -> Encoder:
     """`small`, `file.py:function`, or a pretrained network by name or folder. Given a saved `config`, it is rebuilt without its weights."""
-    if (name == "small" or is_own(name)) and (frozen, depth) != (0, 1):
+    if (name == "small" or is_own(name)) and not cut.whole:
         raise _unsplittable(name)
     if name == "small":
         return SmallEncoder(tuple(config["widths"])) if config else SmallEncoder()
@@ -289,7 +320,7 @@ def build_encoder(
             require_frozen(name := config.get("own", name), "The saved model")
         return OwnEncoder(name, pixels)
     try:
-        encoder = _pretrained(name, pixels, config, frozen, depth)
+        encoder = _pretrained(name, pixels, config, cut)
     except ImportError as error:
         raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
     except (OSError, ValueError, TypeError) as error:

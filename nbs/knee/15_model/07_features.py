@@ -56,7 +56,7 @@ def frozen_hash(encoder: SplitEncoder) -> str:
     frozen = encoder.frozen_part()
     statistics = [buffer.double().sum().item() for buffer in frozen.buffers()]
     device = next(frozen.parameters()).device.type
-    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, device])
+    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, encoder.taps, encoder.grid, device])
 
 
 def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
@@ -126,7 +126,7 @@ import os
 from tempfile import TemporaryDirectory
 
 from cellmri.base.figures import figure
-from cellmri.knee.model.encoders import build_encoder
+from cellmri.knee.model.encoders import Cut, build_encoder
 from cellmri.knee.phantom import example_knee
 from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.preprocess.views import ViewSettings
@@ -135,7 +135,7 @@ scratch = TemporaryDirectory()
 os.environ["CELLMRI_CACHE"] = scratch.name
 torch.manual_seed(0)
 resnet = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 8], "depths": [1, 1], "layer_type": "basic"}
-encoder = build_encoder("resnet", 224, {"transformers": resnet}, frozen=0.5)
+encoder = build_encoder("resnet", 224, {"transformers": resnet}, Cut(frozen=0.5))
 [knee] = prepare(example_knee(), ViewSettings(windows=1, span=(0.7, 0.7)))
 strong = AugmentSettings(turn_degrees=25, shift=0.15, copies=3)
 cache = FeatureCache(encoder, StoredViews({"knee": knee.digest}), strong)

@@ -33,7 +33,7 @@ from cellmri.base.training import load_tensors, mixed_precision, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
 from cellmri.knee.model.augment import AugmentSettings, mirrored
-from cellmri.knee.model.encoders import Encoder, SplitEncoder, build_encoder, with_channels
+from cellmri.knee.model.encoders import Cut, Encoder, SplitEncoder, build_encoder, with_channels
 from cellmri.knee.model.features import FeatureCache, encoded
 from cellmri.knee.model.heads import CompartmentReadout, CompartmentSettings, GridReadout, GridSettings, LesionReadout
 from cellmri.knee.model.localisers import Locator, Zoom, ZoomSettings
@@ -76,6 +76,8 @@ class ModelSettings:
     encoder: str = "facebook/dinov2-small"  # `small`, a name on the Hugging Face hub, or a folder
     frozen: Share = 0.0  # of the encoder's blocks, from the bottom; their features are computed once
     depth: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of its blocks that is kept
+    taps: tuple[Share, ...] = ()  # frozen blocks whose features are read too
+    standardise: bool = False  # each of the encoder's features, by its mean and spread over the training tokens
     width: Annotated[int, Field(ge=1)] = 256  # features in a token
     grid: Annotated[int, Field(ge=1)] | None = 4  # tokens along a window's side; None keeps every cell of the map
     mixers: tuple[str, ...] = ("norm", "role", "position", "atlas")
@@ -94,6 +96,10 @@ class ModelSettings:
     zoom: ZoomSettings = ZoomSettings()
     compartments: CompartmentSettings = CompartmentSettings()
     volume: GridSettings = GridSettings()
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.frozen, self.depth, self.taps, self.grid if self.frozen else None)
 
     def __post_init__(self) -> None:
         if self.frozen > self.depth:
@@ -130,7 +136,7 @@ class ModelConfig:
         return served(self.findings, getattr(self.model, part).findings, f"model.{part}.findings")
 
     def encoder(self, config: Mapping[str, Any] | None = None) -> Encoder:
-        return build_encoder(self.model.encoder, self.views.pixels, config, self.model.frozen, self.model.depth)
+        return build_encoder(self.model.encoder, self.views.pixels, config, self.model.cut)
 
     def tags_of(self, kinds: Collection[str]) -> Tensor:
         return torch.tensor([kind in kinds for kind in self.views.kinds for _ in self.views.roles])
@@ -209,11 +215,18 @@ class KneeModel(nn.Module):
         self.plan, self.chunk, model = plan, plan.model.chunk, plan.model
         self.encoder = with_channels(encoder or plan.encoder(), plan.views.channel_count)
         self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
+        self.standardise = nn.BatchNorm2d(self.encoder.channels, affine=False) if model.standardise else nn.Identity()
         self.project = nn.Linear(self.encoder.channels, model.width)
         self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
         self.pooling = POOLINGS[model.pooling](plan)
         self.readouts = nn.ModuleDict({name: part(plan) for name, part in READOUTS.items() if name in model.readouts})
         self.lenses = nn.ModuleDict({name: part(plan) for name, part in LENSES.items() if name in model.lenses})
+        if (
+            model.frozen and "linear" in self.readouts
+        ):  # Start from each finding's rate: there are few steps to find it in.
+            head = self.get_submodule("readouts.linear.linear")
+            head.get_parameter("weight").data *= 0.1
+            head.get_parameter("bias").data = torch.tensor(plan.prevalence).float().logit(0.01)
         for route in (route for name, route in ROUTES.items() if name in model.routes):
             self.pooling = route(plan, self.pooling)
 
@@ -231,7 +244,7 @@ class KneeModel(nn.Module):
     def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
         windows, recomputed = self.inputs(batch), partial(checkpoint, self.maps, use_reentrant=False)
         maps = torch.cat([*map(recomputed, torch.split(windows, self.chunk))]) if self.chunk else self.maps(windows)
-        tokens = self.mixers(tokenise(self.project(maps.permute(0, 2, 3, 1)), batch))
+        tokens = self.mixers(tokenise(self.project(self.standardise(maps).permute(0, 2, 3, 1)), batch))
         return tokens, *self.pooling(tokens)
 
     def forward(self, batch: Batch) -> Output:

@@ -81,16 +81,15 @@ class Start:
             chain.load_state_dict(self.lender.state_dict())
         if self.heads_only:
             chain.requires_grad_(False).readouts.requires_grad_(True)
-            chain.encoder.register_forward_pre_hook(_stay_in_eval)
+            for part in (chain.standardise, *chain.encoder.modules()):
+                part.register_forward_pre_hook(_stay_in_eval)
         return chain
 
     def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:
         if theirs.model.encoder != ours.model.encoder:
             raise InputError(f"start.run has the encoder {theirs.model.encoder}. Set model.encoder to that.")
-        if (theirs.model.frozen, theirs.model.depth) != (ours.model.frozen, ours.model.depth):
-            raise InputError(
-                f"start.run has model.frozen = {theirs.model.frozen:g} and model.depth = {theirs.model.depth:g}. Set the same."
-            )
+        if theirs.model.cut != ours.model.cut:
+            raise InputError(f"start.run has the encoder as {theirs.model.cut}. Set those keys of `model` alike.")
         if self.parts == "all" and (unlike := differences(theirs, ours, views=False)):
             raise InputError(
                 f"start.run differs from this recipe in {unlike}. Make them alike, or set start.parts = encoder."
