@@ -27,7 +27,7 @@ from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.supervision import WeakLabels, load_weak_labels, weak_labels
 from cellmri.knee.train.site_effects import SiteSource, sites_of
 
-# %% ../../nbs/knee/18_cohorts.ipynb #c6622550
+# %% ../../nbs/knee/18_cohorts.ipynb #60765a7a
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
     """Studies ready to train on. `studies` describes each one, and `excluded` says why other rows are not among them."""
@@ -47,7 +47,8 @@ class Cohort:
     @property
     def metadata(self) -> pd.DataFrame:
         """What a score may be broken down by, as text."""
-        return self.studies[["site", "scanner", "field_tesla", "language"]].astype(object).fillna("").astype(str)
+        about = self.studies.filter(["site", "scanner", "field_tesla", "language", "side", "age", "sex"])
+        return about.astype(object).fillna("").astype(str)
 
     @property
     def references(self) -> dict[str, Reference]:
@@ -69,7 +70,8 @@ class Cohort:
     def hashes(self) -> dict[str, str]:
         """What identifies the cohort, wherever its files lie."""
         labels = [self.weak.hash, self.expert.sort_index().to_csv()] + [self.boxes.to_csv()] * (len(self.boxes) > 0)
-        return {"studies": fingerprint(self.studies.sort_index().to_csv()), "labels": fingerprint(labels)}
+        studies = self.studies.drop(columns=["age", "sex"], errors="ignore").sort_index()  # They only describe.
+        return {"studies": fingerprint(studies.to_csv()), "labels": fingerprint(labels)}
 
     def __repr__(self) -> str:
         return (
@@ -77,7 +79,7 @@ class Cohort:
             f"expert labels; {len(self.excluded):,} left out. Findings: {', '.join(self.expert.columns)}."
         )
 
-# %% ../../nbs/knee/18_cohorts.ipynb #a3ab5114
+# %% ../../nbs/knee/18_cohorts.ipynb #9596b3f3
 def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> list[str]:
     in_headers = [one.patient for one in found.values()]
     in_table = [pseudonym(worklist.about["patient"][study]) if "patient" in worklist.about else "" for study in found]
@@ -95,7 +97,8 @@ def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSourc
     )
     studies.insert(0, "patient", _patients(worklist, found))
     studies["language"] = "" if worklist.reports is None else worklist.reports[studies.index].map(detect_language)
-    return studies.assign(site=sites_of(studies.join(worklist.about.filter(["site"])), sites)).sort_index()
+    studies["site"] = sites_of(studies.join(worklist.about.filter(["site"])), sites)
+    return studies.join(worklist.about.filter(["age", "sex"])).sort_index()
 
 # %% ../../nbs/knee/18_cohorts.ipynb #3fbf05a8
 def _usable(

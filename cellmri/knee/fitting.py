@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fit_model', 'cross_validate']
 
-# %% ../../nbs/knee/20_fitting.ipynb #54820646
+# %% ../../nbs/knee/20_fitting.ipynb #0791f92b
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -29,7 +29,7 @@ from cellmri.knee.model.encoders import SmallEncoder
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews
-from cellmri.knee.recipes import KneeRecipe, loss_terms
+from cellmri.knee.recipes import KneeRecipe, loss_terms, seeded
 from cellmri.knee.stages import distilled, ingredients, soup_of, soup_stages, starting_point
 from cellmri.knee.supervision import fold_targets
 from cellmri.knee.train.initialisation import Start
@@ -172,11 +172,11 @@ def joined(
     logits = pd.concat([logits for _, logits in folds.values()]).loc[split["study"]]
     return Predictions(expit(logits).rename_axis("study"), name, origin)
 
-# %% ../../nbs/knee/20_fitting.ipynb #345eb90f
+# %% ../../nbs/knee/20_fitting.ipynb #5b8fcd90
 def cross_validate(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame, *, unit: str = "patient") -> Predictions:
     """Out-of-fold probabilities for every study of a split, graded by `unit`."""
     folds = {}
     for fold in sorted(set(split["fold"])):
-        predictor = fit_model(cohort, recipe, split[split["fold"] != fold], name=f"fold {fold}").predictor
+        predictor = fit_model(cohort, seeded(recipe, fold), split[split["fold"] != fold], name=f"fold {fold}").predictor
         folds[fold] = predictor.provenance, held_out_logits(predictor, cohort, split, fold)
     return joined(split, unit, folds, "out of fold")

@@ -3,10 +3,9 @@
 # %% auto #0
 __all__ = ['DataSettings', 'OutsideSettings', 'KneeRecipe', 'knee_recipe']
 
-# %% ../../nbs/knee/17_recipes.ipynb #eb886218
+# %% ../../nbs/knee/17_recipes.ipynb #8ae88f4e
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,11 +14,12 @@ from torch import nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.settings import load_settings
+from cellmri.evidence.seeds import seed_of
 from cellmri.knee.data.boxes import BoxSettings
 from cellmri.knee.data.study_tables import JoinSettings
 from cellmri.knee.model.network import ModelSettings
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM
-from cellmri.knee.preprocess.views import ViewSettings, named
+from cellmri.knee.preprocess.views import ViewSettings, named, recipe_views
 from cellmri.knee.supervision import TargetSettings
 from cellmri.knee.train.box_losses import AnatomyLoss, GuidanceSettings, LocatorLoss, SpatialLoss, SpatialSettings
 from cellmri.knee.train.distillation import DistilSettings
@@ -31,7 +31,7 @@ from cellmri.knee.train.soups import SoupSettings
 
 DEFAULT_RECIPE = "knee"
 
-# %% ../../nbs/knee/17_recipes.ipynb #56831117
+# %% ../../nbs/knee/17_recipes.ipynb #bc323699
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """Which labels are used. Files are relative to the data folder."""
@@ -89,32 +89,34 @@ class KneeRecipe:
 
 def knee_recipe(name: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()) -> KneeRecipe:
     """A recipe by name, with the user's `file` of recipes and any `section.key=value` laid over it."""
-    load = partial(load_settings, task="knee", recipe=name or DEFAULT_RECIPE, file=file, overrides=overrides)
-    recipe = load(KneeRecipe())
-    # A setting that was stated is the same whatever the defaults are, and is no longer for the data to choose.
-    other = load(
-        KneeRecipe(views=ViewSettings(roles=("3d",), crop_mm=1, pixels=16, mirror=False, geometry=False))
-    ).views
-    auto = tuple(key for key in recipe.views.auto if getattr(recipe.views, key) != getattr(other, key))
-    recipe = replace(recipe, views=replace(recipe.views, auto=auto))
+    recipe = load_settings(KneeRecipe(), "knee", name or DEFAULT_RECIPE, file, overrides)
+    recipe = replace(recipe, views=recipe_views(name or DEFAULT_RECIPE, file, overrides))
     _check_needs(recipe)
     return recipe
 
-# %% ../../nbs/knee/17_recipes.ipynb #b5645686
+# %% ../../nbs/knee/17_recipes.ipynb #aeb7cfa6
+def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
+    return replace(recipe, seed=seed_of(recipe.seed, fold))
+
+# %% ../../nbs/knee/17_recipes.ipynb #f287d1b1
 def _check_needs(recipe: KneeRecipe) -> None:
     model, losses, kinds = recipe.model, set(recipe.train.losses), set(recipe.views.kinds)
     close_ups = f"whole and a close-up ({', '.join(REGIONS_MM)}) in views.kinds"
+    anatomy = (
+        recipe.boxes.tables or recipe.views.regions.labels,
+        "anatomy boxes in boxes.tables, or views.regions.labels",
+    )
     needs = [
-        ("The lens `locator`", "locator" in model.lenses, "locator" in losses, "locator in train.losses"),
-        ("The lens `locator`", "locator" in model.lenses, "whole" in kinds, "whole in views.kinds"),
+        ("The cropper `locator`", "locator" in model.lenses, "locator" in losses, "locator in train.losses"),
+        ("The cropper `locator`", "locator" in model.lenses, "whole" in kinds, "whole in views.kinds"),
         ("The loss `locator`", "locator" in losses, "locator" in model.lenses, "locator in model.lenses"),
-        ("The lens `zoom`", "zoom" in model.lenses, "whole" in kinds and kinds & set(REGIONS_MM), close_ups),
-        ("The route `gate`", "gate" in model.routes, kinds > {"whole"}, close_ups),
-        ("The route `roi`", "roi" in model.routes, recipe.boxes.tables, "anatomy boxes in boxes.tables"),
-        ("The loss `anatomy`", "anatomy" in losses, recipe.boxes.tables, "anatomy boxes in boxes.tables"),
+        ("The cropper `zoom`", "zoom" in model.lenses, "whole" in kinds and kinds & set(REGIONS_MM), close_ups),
+        ("The pooling `gate`", "gate" in model.routes, kinds > {"whole"}, close_ups),
+        ("The pooling `roi`", "roi" in model.routes, *anatomy),
+        ("The loss `anatomy`", "anatomy" in losses, *anatomy),
         ("The loss `spatial`", "spatial" in losses, recipe.boxes.tables, "lesion boxes in boxes.tables"),
         (
-            "The readout `compartments`",
+            "The head `compartments`",
             "compartments" in model.readouts,
             kinds >= set(HALVES),
             "medial half and lateral half in views.kinds",

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/19_stages.ipynb #a3014269
+# %% ../../nbs/knee/19_stages.ipynb #bb719f25
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews, match, prepare
-from cellmri.knee.recipes import KneeRecipe
+from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.train.distillation import (
     flag_leak,
     has_models,
@@ -198,7 +198,7 @@ def soup_of(fold: Fold, start: Start, models: Sequence[Predictor]) -> Predictor:
     first = Predictor(start(models[0].chain.plan), start.parents[0])
     return soup([*models, first], [(1 - share) / len(models)] * len(models) + [share], name=f"{fold.name} soup")
 
-# %% ../../nbs/knee/19_stages.ipynb #c64340ea
+# %% ../../nbs/knee/19_stages.ipynb #70af685b
 def anchored(recipe: KneeRecipe) -> KneeRecipe:
     """The recipe with absolute paths, so that it means the same in any folder and on any worker."""
 
@@ -238,7 +238,7 @@ def _check_lenders(fold: Fold) -> None:
 def check_borrowing(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> dict[str, str]:
     """Raise or warn as the folds would. Returns the hashes of what is borrowed."""
     folds = [
-        Fold(cohort, recipe, split[split["fold"] != k].drop(columns="fold"), device="cpu")
+        Fold(cohort, seeded(recipe, k), split[split["fold"] != k].drop(columns="fold"), device="cpu")
         for k in sorted(set(split["fold"]))
     ]
     for fold in folds:

@@ -12,6 +12,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
 from cellmri.base.training import pick_device
 from cellmri.base.workers import cluster, on_cluster
+from cellmri.evidence.seeds import further_seeds
 from cellmri.knee.analysis.students import (
     MatchedStudents,
     equalised,
@@ -106,6 +108,7 @@ def knee_oof(
     workers: int | None = None,
     devices: Sequence[str] = (),
     scheduler: str | None = None,
+    seeds: int = 1,
     overwrite: bool = False,
 ) -> KneeRun:
     """Train and score out of fold, by default in five folds by patient. A second call resumes what is unfinished."""
@@ -131,6 +134,13 @@ def knee_oof(
                 forecast.features.fill()
             del forecast  # Its model is not needed while the folds train.
             run_folds(run, split, fold, final, workers, devices)
+        same = partial(
+            knee_oof, recipe=name, settings=settings, findings=findings, labels=labels, folds=folds, fold=fold
+        )
+        for folder, seed in further_seeds(out, name, chosen.seed, seeds):
+            same(
+                data, folder, overrides=[*overrides, seed], group_by=unit, final=False, workers=workers, devices=devices
+            )
     return KneeRun(out)
 
 

@@ -19,7 +19,6 @@
 #| exporti
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,11 +27,12 @@ from torch import nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.settings import load_settings
+from cellmri.evidence.seeds import seed_of
 from cellmri.knee.data.boxes import BoxSettings
 from cellmri.knee.data.study_tables import JoinSettings
 from cellmri.knee.model.network import ModelSettings
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM
-from cellmri.knee.preprocess.views import ViewSettings, named
+from cellmri.knee.preprocess.views import ViewSettings, named, recipe_views
 from cellmri.knee.supervision import TargetSettings
 from cellmri.knee.train.box_losses import AnatomyLoss, GuidanceSettings, LocatorLoss, SpatialLoss, SpatialSettings
 from cellmri.knee.train.distillation import DistilSettings
@@ -104,16 +104,20 @@ class KneeRecipe:
 
 def knee_recipe(name: str | None = None, file: str | Path | None = None, overrides: Sequence[str] = ()) -> KneeRecipe:
     """A recipe by name, with the user's `file` of recipes and any `section.key=value` laid over it."""
-    load = partial(load_settings, task="knee", recipe=name or DEFAULT_RECIPE, file=file, overrides=overrides)
-    recipe = load(KneeRecipe())
-    # A setting that was stated is the same whatever the defaults are, and is no longer for the data to choose.
-    other = load(
-        KneeRecipe(views=ViewSettings(roles=("3d",), crop_mm=1, pixels=16, mirror=False, geometry=False))
-    ).views
-    auto = tuple(key for key in recipe.views.auto if getattr(recipe.views, key) != getattr(other, key))
-    recipe = replace(recipe, views=replace(recipe.views, auto=auto))
+    recipe = load_settings(KneeRecipe(), "knee", name or DEFAULT_RECIPE, file, overrides)
+    recipe = replace(recipe, views=recipe_views(name or DEFAULT_RECIPE, file, overrides))
     _check_needs(recipe)
     return recipe
+
+
+# %% [markdown]
+# Each fold is trained from a seed of its own. The folds' models are then independent draws, which is what lets a verdict measure training noise from them.
+
+
+# %%
+#| exporti
+def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
+    return replace(recipe, seed=seed_of(recipe.seed, fold))
 
 
 # %% [markdown]
@@ -125,17 +129,21 @@ def knee_recipe(name: str | None = None, file: str | Path | None = None, overrid
 def _check_needs(recipe: KneeRecipe) -> None:
     model, losses, kinds = recipe.model, set(recipe.train.losses), set(recipe.views.kinds)
     close_ups = f"whole and a close-up ({', '.join(REGIONS_MM)}) in views.kinds"
+    anatomy = (
+        recipe.boxes.tables or recipe.views.regions.labels,
+        "anatomy boxes in boxes.tables, or views.regions.labels",
+    )
     needs = [
-        ("The lens `locator`", "locator" in model.lenses, "locator" in losses, "locator in train.losses"),
-        ("The lens `locator`", "locator" in model.lenses, "whole" in kinds, "whole in views.kinds"),
+        ("The cropper `locator`", "locator" in model.lenses, "locator" in losses, "locator in train.losses"),
+        ("The cropper `locator`", "locator" in model.lenses, "whole" in kinds, "whole in views.kinds"),
         ("The loss `locator`", "locator" in losses, "locator" in model.lenses, "locator in model.lenses"),
-        ("The lens `zoom`", "zoom" in model.lenses, "whole" in kinds and kinds & set(REGIONS_MM), close_ups),
-        ("The route `gate`", "gate" in model.routes, kinds > {"whole"}, close_ups),
-        ("The route `roi`", "roi" in model.routes, recipe.boxes.tables, "anatomy boxes in boxes.tables"),
-        ("The loss `anatomy`", "anatomy" in losses, recipe.boxes.tables, "anatomy boxes in boxes.tables"),
+        ("The cropper `zoom`", "zoom" in model.lenses, "whole" in kinds and kinds & set(REGIONS_MM), close_ups),
+        ("The pooling `gate`", "gate" in model.routes, kinds > {"whole"}, close_ups),
+        ("The pooling `roi`", "roi" in model.routes, *anatomy),
+        ("The loss `anatomy`", "anatomy" in losses, *anatomy),
         ("The loss `spatial`", "spatial" in losses, recipe.boxes.tables, "lesion boxes in boxes.tables"),
         (
-            "The readout `compartments`",
+            "The head `compartments`",
             "compartments" in model.readouts,
             kinds >= set(HALVES),
             "medial half and lateral half in views.kinds",

@@ -58,7 +58,8 @@ class Cohort:
     @property
     def metadata(self) -> pd.DataFrame:
         """What a score may be broken down by, as text."""
-        return self.studies[["site", "scanner", "field_tesla", "language"]].astype(object).fillna("").astype(str)
+        about = self.studies.filter(["site", "scanner", "field_tesla", "language", "side", "age", "sex"])
+        return about.astype(object).fillna("").astype(str)
 
     @property
     def references(self) -> dict[str, Reference]:
@@ -80,7 +81,8 @@ class Cohort:
     def hashes(self) -> dict[str, str]:
         """What identifies the cohort, wherever its files lie."""
         labels = [self.weak.hash, self.expert.sort_index().to_csv()] + [self.boxes.to_csv()] * (len(self.boxes) > 0)
-        return {"studies": fingerprint(self.studies.sort_index().to_csv()), "labels": fingerprint(labels)}
+        studies = self.studies.drop(columns=["age", "sex"], errors="ignore").sort_index()  # They only describe.
+        return {"studies": fingerprint(studies.to_csv()), "labels": fingerprint(labels)}
 
     def __repr__(self) -> str:
         return (
@@ -116,7 +118,8 @@ def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSourc
     )
     studies.insert(0, "patient", _patients(worklist, found))
     studies["language"] = "" if worklist.reports is None else worklist.reports[studies.index].map(detect_language)
-    return studies.assign(site=sites_of(studies.join(worklist.about.filter(["site"])), sites)).sort_index()
+    studies["site"] = sites_of(studies.join(worklist.about.filter(["site"])), sites)
+    return studies.join(worklist.about.filter(["age", "sex"])).sort_index()
 
 
 # %% [markdown]

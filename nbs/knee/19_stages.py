@@ -33,7 +33,7 @@ from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews, match, prepare
-from cellmri.knee.recipes import KneeRecipe
+from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.train.distillation import (
     flag_leak,
     has_models,
@@ -295,7 +295,7 @@ def _check_lenders(fold: Fold) -> None:
 def check_borrowing(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> dict[str, str]:
     """Raise or warn as the folds would. Returns the hashes of what is borrowed."""
     folds = [
-        Fold(cohort, recipe, split[split["fold"] != k].drop(columns="fold"), device="cpu")
+        Fold(cohort, seeded(recipe, k), split[split["fold"] != k].drop(columns="fold"), device="cpu")
         for k in sorted(set(split["fold"]))
     ]
     for fold in folds:

@@ -34,7 +34,7 @@ from cellmri.knee.model.encoders import SmallEncoder
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Predictor
 from cellmri.knee.preprocess.cache import StoredViews
-from cellmri.knee.recipes import KneeRecipe, loss_terms
+from cellmri.knee.recipes import KneeRecipe, loss_terms, seeded
 from cellmri.knee.stages import distilled, ingredients, soup_of, soup_stages, starting_point
 from cellmri.knee.supervision import fold_targets
 from cellmri.knee.train.initialisation import Start
@@ -223,7 +223,7 @@ def cross_validate(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame, *, u
     """Out-of-fold probabilities for every study of a split, graded by `unit`."""
     folds = {}
     for fold in sorted(set(split["fold"])):
-        predictor = fit_model(cohort, recipe, split[split["fold"] != fold], name=f"fold {fold}").predictor
+        predictor = fit_model(cohort, seeded(recipe, fold), split[split["fold"] != fold], name=f"fold {fold}").predictor
         folds[fold] = predictor.provenance, held_out_logits(predictor, cohort, split, fold)
     return joined(split, unit, folds, "out of fold")
 

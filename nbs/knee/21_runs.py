@@ -32,7 +32,7 @@ from cellmri.knee.cohorts import Cohort, load_cohort
 from cellmri.knee.fitting import Fit, fit_model, held_out_logits, joined
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.network import Predictor, load_provenance
-from cellmri.knee.recipes import KneeRecipe
+from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.supervision import held_out_targets
 
 # %% [markdown]
@@ -102,7 +102,7 @@ class KneeRun:
         self.run.require_open()
         step, training = self.run.step(fold).folder, self.split[self.split["fold"] != fold]
         name = f"{self.path.name}/{step.name}"
-        fit = fit_model(self.cohort, self.recipe, training, name=name, checkpoints=step / "checkpoints")
+        fit = fit_model(self.cohort, seeded(self.recipe, fold), training, name=name, checkpoints=step / "checkpoints")
         folder = step / f"ep_{len(fit.history):04d}"
         write_table(fit.history, folder / "history.csv")
         if fold is not None:

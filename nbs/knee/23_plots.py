@@ -1,100 +1,33 @@
 # %% [markdown]
 # # Pictures for the report
 #
-# An AUC says how well studies are ordered. Three pictures say what it cannot: where on the curve the errors lie, whether the
-# probabilities mean what they say, and whether the model looked at the right anatomy.
+# The [report](../evidence/18_report/00_figures.ipynb) says how well a model did. These pictures say how it got there: how its losses fell, what it was
+# shown, and whether it looked at the right anatomy.
 
 # %%
 #| default_exp knee.plots
 
 # %%
 #| exporti
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import beta
-from sklearn.metrics import roc_curve
 
 from cellmri.base.figures import figure
-from cellmri.evidence.predictions import Predictions
-from cellmri.evidence.reference import Reference, scores_for
+from cellmri.evidence.reference import scores_for
 from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import Fit
 from cellmri.knee.model.network import Predictor
+from cellmri.knee.preprocess.auto import describe_views
 from cellmri.knee.preprocess.views import Views, ViewSettings
 from cellmri.knee.runs import KneeRun
-
-# %% [markdown]
-# ## Curves, one panel a finding
-#
-# Each reference is a line of its own. A soft label counts as that share of a positive. For calibration, studies are sorted into equal
-# bins by their probability, and each bin's rate of positives has a 95% Jeffreys interval.
 
 
 # %%
 #| exporti
-@contextmanager
-def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple[Figure, dict[str, Any]]]:
-    columns = min(len(findings), 6)
-    rows = math.ceil(len(findings) / columns)
-    size = (max(4, 1.75 * columns + 0.5), 1.85 * rows + 0.9 + (columns < 3))
-    with figure(rows, columns, size, sharex=True, sharey=True, squeeze=False) as (drawn, grid):
-        for panel in grid.flat[len(findings) :]:
-            panel.set_visible(False)
-        for panel, finding in zip(grid.flat, findings, strict=False):
-            panel.plot([0, 1], [0, 1], color="0.85", linewidth=1)
-            panel.set(title=finding, aspect="equal", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        yield drawn, dict(zip(findings, grid.flat, strict=False))
-        drawn.supxlabel(x, fontsize="medium")
-        drawn.supylabel(y, fontsize="medium")
-        lines = {
-            name: line for panel in grid.flat for line, name in zip(*panel.get_legend_handles_labels(), strict=True)
-        }
-        drawn.legend(lines.values(), lines, loc="outside upper center", ncols=2)
-
-
-def _pairs(
-    predictions: Predictions, references: Sequence[Reference]
-) -> Iterator[tuple[str, pd.DataFrame, dict[str, str]]]:
-    """For each reference and finding: the labelled studies in order of score, and the style of their line."""
-    for number, reference in enumerate(references):
-        scores = scores_for(predictions, reference)
-        style = {"color": f"C{number}", "label": f"{reference.kind or reference.name} (n = {len(scores):,})"}
-        for finding in reference.labels:
-            pairs = pd.DataFrame({"score": scores[finding], "label": reference.labels[finding]})
-            yield finding, pairs.dropna().sort_values("score"), style
-
-
-# %%
-#| export
-def plot_roc(predictions: Predictions, references: Sequence[Reference]) -> Figure:
-    """The ROC curve of each finding that has both classes."""
-    with _panels(list(predictions.values), "false positive rate", "true positive rate") as (drawn, panels):
-        for finding, pairs, style in _pairs(predictions, references):
-            if 0 < pairs["label"].sum() < len(pairs):
-                weights = np.concatenate([pairs["label"], 1 - pairs["label"]])
-                curve = roc_curve(np.repeat([1, 0], len(pairs)), np.tile(pairs["score"], 2), sample_weight=weights)
-                panels[finding].plot(*curve[:2], **style)
-    return drawn
-
-
-def plot_calibration(predictions: Predictions, references: Sequence[Reference]) -> Figure:
-    """The rate of positives against the predicted probability, in up to eight bins of at least eight studies."""
-    with _panels(list(predictions.values), "predicted probability", "share that is positive") as (drawn, panels):
-        for finding, pairs, style in _pairs(predictions, references):
-            bins = pairs.groupby(np.arange(len(pairs)) * np.clip(len(pairs) // 8, 1, 8) // max(len(pairs), 1))
-            positives, counts, means = bins["label"].sum(), bins.size(), bins.mean()
-            low, high = beta.interval(0.95, positives + 0.5, counts - positives + 0.5)
-            panels[finding].vlines(means["score"], low, high, color=style["color"], alpha=0.35)
-            panels[finding].plot(means["score"], means["label"], marker="o", markersize=3, **style)
-    return drawn
-
-
 def plot_losses(fit: Fit) -> Figure:
     """Each loss term by epoch, and the inner split's loss if there was one."""
     with figure(size=(5.5, 3)) as (drawn, axes):
@@ -107,21 +40,6 @@ def plot_losses(fit: Fit) -> Figure:
         axes.legend()
     return drawn
 
-
-# %% [markdown]
-# Two **simulated** scorers order the studies equally well. The second is overconfident, which only its calibration shows.
-
-# %%
-from scipy.special import expit
-
-rng = np.random.default_rng(0)
-logits = rng.normal(0, 1.5, 400)
-scores = Predictions(pd.DataFrame({"honest": expit(logits), "overconfident": expit(3 * logits)}))
-labels = scores.values.assign(overconfident=scores.values["honest"]).gt(rng.random(400), axis=0)
-drawn = plot_calibration(scores, [Reference(labels, name="simulated")])
-honest, overconfident = (np.abs(np.subtract(*panel.lines[1].get_data())).mean() for panel in drawn.axes)
-assert honest < 0.06 < overconfident
-drawn
 
 # %% [markdown]
 # ## Where the model looked
@@ -194,10 +112,35 @@ def coverage(cohort: Cohort, settings: ViewSettings) -> pd.DataFrame:
     studies, used = cohort.studies, cohort.studies["share_used"]
     roles = studies["roles"].str.split(", ").explode().value_counts()
     rows: Mapping[str, str] = {
-        "Resolution": f"{settings.mm_per_pixel:.2f} mm a pixel ({settings.crop_mm:g} mm on {settings.pixels} pixels)",
+        "Resolution": describe_views(settings),
         "Slices used": f"{used.mean():.0%} on average, and at least {used.min():.0%}",
         "Sides": ", ".join(f"{count:,} {side}" for side, count in studies["side"].value_counts().items()),
         "Irregular stacks": f"in {(studies['notes'] != '').sum():,} studies (gaps, split series or both knees)",
         **{f"Role '{role}'": f"{roles.get(role, 0):,} of {len(studies):,} studies" for role in settings.roles},
     }
     return pd.Series(rows).to_frame("")
+
+
+# %% [markdown]
+# A small model, trained for a few seconds on twelve **simulated** knees. Its loss falls; the [benchmark](../benchmarks/knee_default.ipynb) shows the
+# attention of a real one.
+
+# %%
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cellmri.knee.cohorts import gather_cohort, split_cohort
+from cellmri.knee.fitting import fit_model
+from cellmri.knee.phantom import write_phantom
+from cellmri.knee.recipes import knee_recipe
+
+os.environ["CELLMRI_CACHE"] = (scratch := TemporaryDirectory()).name
+recipe = knee_recipe("knee-quick", overrides=["knee-quick.train.epochs=8"])
+cohort = gather_cohort(write_phantom(Path(scratch.name, "data"), 12, test_studies=0, experts=0, pixels=32), recipe)
+fit = fit_model(cohort, recipe, split_cohort(cohort, 2))
+assert fit.history["findings"].iloc[-1] < fit.history["findings"].iloc[0]
+plot_losses(fit)
+
+# %%
+coverage(cohort, recipe.views)

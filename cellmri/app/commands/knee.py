@@ -54,7 +54,7 @@ label_options = options(
 def knee() -> None:
     """Findings in knee MRI. For research, not for patient care."""
 
-# %% ../../../nbs/app/09_commands/05_knee.ipynb #69387018
+# %% ../../../nbs/app/09_commands/05_knee.ipynb #eed08c4a
 @knee.command("inspect")
 @click.argument("dicom_dir", type=EXISTING)
 @click.option("--table", type=NEW, metavar="FILE.csv", help="Write a row for each stack.")
@@ -66,18 +66,10 @@ def knee() -> None:
 @recipe_options
 def _inspect(dicom_dir: Path, table: Path | None, sheets: Path | None, no_sheets: bool, **given: Any) -> None:
     """List studies and stacks with their roles and sides, say what was left out, and draw contact sheets."""
-    from cellmri.base.tables import write_table
-    from cellmri.knee.inspection import inspect_folder
-    from cellmri.knee.recipes import knee_recipe
+    from cellmri.knee.inspection import inspect
 
-    views = knee_recipe(given["recipe"], given["settings"], given["overrides"]).views
     sheets = None if no_sheets else sheets or (table.parent if table else Path()) / "contact-sheets"
-    found = inspect_folder(dicom_dir, sheets=sheets, sides=given["sides"], settings=views)
-    if table:
-        write_table(found.table, table)
-    click.echo(found)
-    if sheets and any(study.stacks for study in found.studies):
-        click.echo(f"Contact sheets: {sheets}")
+    click.echo(inspect(dicom_dir, table=table, sheets=sheets, **given))
 
 # %% ../../../nbs/app/09_commands/05_knee.ipynb #a0af9aff
 @knee.command("oof")

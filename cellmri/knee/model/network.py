@@ -167,7 +167,24 @@ READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
     ),
 }
 
-# %% ../../../nbs/knee/15_model/08_network.ipynb #f9cd3d76
+# %% ../../../nbs/knee/15_model/08_network.ipynb #c9c453cb
+class Standardise(nn.Module):
+    mean: Tensor
+    spread: Tensor  # zero until it is measured
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("spread", torch.zeros(channels, 1, 1))
+
+    def measure(self, maps: Tensor) -> None:
+        spread, mean = torch.std_mean(maps.float(), dim=(0, 2, 3), correction=0)
+        self.mean, self.spread = mean[:, None, None], spread[:, None, None] + 0.003
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (maps - self.mean) / self.spread.where(self.spread > 0, 1)
+
+# %% ../../../nbs/knee/15_model/08_network.ipynb #f4599c47
 class Output(NamedTuple):
     logits: Tensor  # (study, finding)
     pooled: Tensor  # (study, finding, feature)
@@ -181,7 +198,7 @@ class KneeModel(nn.Module):
         self.plan, self.chunk, model = plan, plan.model.chunk, plan.model
         self.encoder = with_channels(encoder or plan.encoder(), plan.views.channel_count)
         self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
-        self.standardise = nn.BatchNorm2d(self.encoder.channels, affine=False) if model.standardise else nn.Identity()
+        self.standardise = Standardise(self.encoder.channels) if model.standardise else nn.Identity()
         self.project = nn.Linear(self.encoder.channels, model.width)
         self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
         self.pooling = POOLINGS[model.pooling](plan)

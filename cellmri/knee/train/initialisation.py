@@ -39,7 +39,7 @@ class StartSettings:
         if self.parts == "all" and (self.self_supervised_epochs or not self.run):
             raise InputError("start.parts = all needs start.run, and cannot be combined with self-supervision.")
 
-# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #05e50ddd
+# %% ../../../nbs/knee/16_train/04_initialisation.ipynb #9b1f0908
 def _stay_in_eval(module: nn.Module, inputs: object) -> None:
     module.eval()
 
@@ -64,8 +64,7 @@ class Start:
             chain.load_state_dict(self.lender.state_dict())
         if self.heads_only:
             chain.requires_grad_(False).readouts.requires_grad_(True)
-            for part in (chain.standardise, *chain.encoder.modules()):
-                part.register_forward_pre_hook(_stay_in_eval)
+            chain.encoder.register_forward_pre_hook(_stay_in_eval)
         return chain
 
     def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['TrainSettings']
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #b0d44767
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #c136cb56
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -23,7 +23,7 @@ from cellmri.base.training import TrainingState, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
-from cellmri.knee.model.network import KneeModel, ModelConfig
+from cellmri.knee.model.network import KneeModel, ModelConfig, Standardise
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.train.losses import TrainingSet
 
@@ -50,7 +50,7 @@ class TrainSettings:
                 f"train.epochs is {self.epochs}, beyond train.horizon = {self.horizon}. Raise the horizon."
             )
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #4416feff
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #84efd75c
 def windows_shown(lesson: TrainingSet, settings: TrainSettings) -> list[int]:
     """How many windows a step shows, for each of a few studies."""
     sample = lesson.studies.index[:: math.ceil(len(lesson.studies) / 16)]
@@ -58,7 +58,8 @@ def windows_shown(lesson: TrainingSet, settings: TrainSettings) -> list[int]:
 
 
 def batch_size(lesson: TrainingSet, settings: TrainSettings) -> int:
-    return settings.batch or int(np.clip(round(64 / np.mean(windows_shown(lesson, settings))), 2, 8))
+    filling = round(64 / np.mean(windows_shown(lesson, settings)))
+    return settings.batch or int(np.clip(min(filling, len(lesson.studies) // 20), 2, 8))
 
 
 def activation_bytes(chain: KneeModel) -> int:
@@ -81,7 +82,7 @@ def chunk_size(chain: KneeModel, windows: int) -> int | None:
     fitting = int(free / 3 / max(activation_bytes(chain), 1))
     return chain.plan.model.chunk or (None if windows <= fitting else int(np.clip(fitting, 1, 32)))
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #1710c3b7
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #f4e3bc6a
 def batches(
     lesson: TrainingSet,
     chosen: Sequence[Sequence[str]],
@@ -99,12 +100,21 @@ def batches(
         for batch in read_ahead(lambda studies: cache.batch({study: version[study] for study in studies}), chosen):
             yield thinned(batch, augment.keep, rng)
 
+
+@torch.no_grad()
+def _measure_features(chain: KneeModel, lesson: TrainingSet, cache: FeatureCache | None) -> None:
+    """On up to 64 training studies, unless the model started from one that has been measured."""
+    if isinstance(chain.standardise, Standardise) and not chain.standardise.spread.any():
+        sample, device = lesson.studies.index[:: math.ceil(len(lesson.studies) / 64)], chain.project.weight.device
+        plain = (cache.batch({one: 0}) if cache else Batch.of({one: lesson.views[one]}, device) for one in sample)
+        chain.standardise.measure(torch.cat([chain.eval().maps(chain.inputs(batch)) for batch in plain]))
+
 # %% ../../../nbs/knee/16_train/03_loop.ipynb #51bb4686
 def _rate_share(done: float) -> float:
     """The share of the peak learning rate, when this share of the horizon is done."""
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #c572a7a4
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #b35b7549
 def train(
     lesson: TrainingSet,
     build_terms: Callable[[TrainingSet], nn.ModuleDict],
@@ -122,7 +132,10 @@ def train(
     A loss term that needs the pixels must turn `cached` off.
     """
     torch.manual_seed(seed)
-    chain, terms = start(lesson.plan), build_terms(lesson)
+    chain, terms = start(lesson.plan).to(device), build_terms(lesson)
+    if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
+        cache.fill()
+    _measure_features(chain, lesson, cache)
     ema, late = deepcopy(chain), deepcopy(chain)
     modules = nn.ModuleDict({"chain": chain, "ema": ema, "late": late, "losses": terms}).to(device)
     head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
@@ -130,8 +143,6 @@ def train(
     state.resume(state_file)
     studies, size = lesson.studies.index.to_numpy(), batch_size(lesson, settings)
     steps, chain.chunk = math.ceil(len(studies) / size), chunk_size(chain, size * max(windows_shown(lesson, settings)))
-    if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
-        cache.fill()
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])

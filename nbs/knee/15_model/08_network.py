@@ -193,6 +193,30 @@ READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
 }
 
 # %% [markdown]
+# A frozen encoder's features were scaled for photographs, and on scans most of them hardly move from one constant. `model.standardise` gives each the
+# same spread, as one would before a logistic regression. The mean and spread are measured once, on training studies, before the first step.
+
+
+# %%
+#| exporti
+class Standardise(nn.Module):
+    mean: Tensor
+    spread: Tensor  # zero until it is measured
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("spread", torch.zeros(channels, 1, 1))
+
+    def measure(self, maps: Tensor) -> None:
+        spread, mean = torch.std_mean(maps.float(), dim=(0, 2, 3), correction=0)
+        self.mean, self.spread = mean[:, None, None], spread[:, None, None] + 0.003
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (maps - self.mean) / self.spread.where(self.spread > 0, 1)
+
+
+# %% [markdown]
 # The model returns every intermediate result, since that is what loss terms and plots are made from.
 #
 # With a chunk, set by `model.chunk` or by the free memory, the encoder takes that many windows at a time, and in training computes each chunk again for
@@ -215,7 +239,7 @@ class KneeModel(nn.Module):
         self.plan, self.chunk, model = plan, plan.model.chunk, plan.model
         self.encoder = with_channels(encoder or plan.encoder(), plan.views.channel_count)
         self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
-        self.standardise = nn.BatchNorm2d(self.encoder.channels, affine=False) if model.standardise else nn.Identity()
+        self.standardise = Standardise(self.encoder.channels) if model.standardise else nn.Identity()
         self.project = nn.Linear(self.encoder.channels, model.width)
         self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
         self.pooling = POOLINGS[model.pooling](plan)

@@ -28,7 +28,7 @@ from cellmri.base.training import TrainingState, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
-from cellmri.knee.model.network import KneeModel, ModelConfig
+from cellmri.knee.model.network import KneeModel, ModelConfig, Standardise
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.train.losses import TrainingSet
 
@@ -61,7 +61,8 @@ class TrainSettings:
 # %% [markdown]
 # ## What fits the memory
 #
-# A study may be one radiograph or seventy windows, so `train.batch = auto` takes as many studies as give about 64 windows a step, from two to eight. That
+# A study may be one radiograph or seventy windows, so `train.batch = auto` takes as many studies as give about 64 windows a step, from two to eight, and fewer
+# if an epoch would have under twenty steps. That
 # depends on the data alone, and a run gives the same model on any machine. What depends on the machine is the *chunk*. We count the bytes that the backward
 # pass keeps for one window, and if a step's windows would take over a third of the free memory, they go through the encoder a chunk at a time.
 
@@ -75,7 +76,8 @@ def windows_shown(lesson: TrainingSet, settings: TrainSettings) -> list[int]:
 
 
 def batch_size(lesson: TrainingSet, settings: TrainSettings) -> int:
-    return settings.batch or int(np.clip(round(64 / np.mean(windows_shown(lesson, settings))), 2, 8))
+    filling = round(64 / np.mean(windows_shown(lesson, settings)))
+    return settings.batch or int(np.clip(min(filling, len(lesson.studies) // 20), 2, 8))
 
 
 def activation_bytes(chain: KneeModel) -> int:
@@ -124,6 +126,15 @@ def batches(
         version = {study: (number + epoch) % cache.copies for number, study in enumerate(lesson.studies.index)}
         for batch in read_ahead(lambda studies: cache.batch({study: version[study] for study in studies}), chosen):
             yield thinned(batch, augment.keep, rng)
+
+
+@torch.no_grad()
+def _measure_features(chain: KneeModel, lesson: TrainingSet, cache: FeatureCache | None) -> None:
+    """On up to 64 training studies, unless the model started from one that has been measured."""
+    if isinstance(chain.standardise, Standardise) and not chain.standardise.spread.any():
+        sample, device = lesson.studies.index[:: math.ceil(len(lesson.studies) / 64)], chain.project.weight.device
+        plain = (cache.batch({one: 0}) if cache else Batch.of({one: lesson.views[one]}, device) for one in sample)
+        chain.standardise.measure(torch.cat([chain.eval().maps(chain.inputs(batch)) for batch in plain]))
 
 
 # %% [markdown]
@@ -186,7 +197,10 @@ def train(
     A loss term that needs the pixels must turn `cached` off.
     """
     torch.manual_seed(seed)
-    chain, terms = start(lesson.plan), build_terms(lesson)
+    chain, terms = start(lesson.plan).to(device), build_terms(lesson)
+    if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
+        cache.fill()
+    _measure_features(chain, lesson, cache)
     ema, late = deepcopy(chain), deepcopy(chain)
     modules = nn.ModuleDict({"chain": chain, "ema": ema, "late": late, "losses": terms}).to(device)
     head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
@@ -194,8 +208,6 @@ def train(
     state.resume(state_file)
     studies, size = lesson.studies.index.to_numpy(), batch_size(lesson, settings)
     steps, chain.chunk = math.ceil(len(studies) / size), chunk_size(chain, size * max(windows_shown(lesson, settings)))
-    if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
-        cache.fill()
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])

@@ -81,8 +81,7 @@ class Start:
             chain.load_state_dict(self.lender.state_dict())
         if self.heads_only:
             chain.requires_grad_(False).readouts.requires_grad_(True)
-            for part in (chain.standardise, *chain.encoder.modules()):
-                part.register_forward_pre_hook(_stay_in_eval)
+            chain.encoder.register_forward_pre_hook(_stay_in_eval)
         return chain
 
     def _check(self, theirs: ModelConfig, ours: ModelConfig) -> None:
