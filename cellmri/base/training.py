@@ -59,9 +59,9 @@ def gradient_scaler(device: torch.device) -> torch.GradScaler:
     """A scaler that does nothing unless the device computes in float16."""
     return torch.GradScaler(device.type, enabled=_half(device) == torch.float16)
 
-# %% ../../nbs/base/10_training.ipynb #e67b354d
+# %% ../../nbs/base/10_training.ipynb #36ae2fc4
 def save_tensors(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:
-    with atomic(path) as draft:
+    with atomic(path, internal=True) as draft:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         save_file(plain, draft, metadata={"version": "1", **notes})
 

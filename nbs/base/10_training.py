@@ -94,7 +94,7 @@ assert not gradient_scaler(cpu).is_enabled()
 # %%
 #| exporti
 def save_tensors(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:
-    with atomic(path) as draft:
+    with atomic(path, internal=True) as draft:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         save_file(plain, draft, metadata={"version": "1", **notes})
 
