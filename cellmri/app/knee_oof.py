@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['knee_oof', 'matched_students']
 
-# %% ../../nbs/app/03_knee_oof.ipynb #004416b0
+# %% ../../nbs/app/03_knee_oof.ipynb #f1ed7060
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
 from cellmri.base.training import pick_device
 from cellmri.base.workers import cluster, on_cluster
+from cellmri.evidence.cases.pseudonyms import without_key
 from cellmri.evidence.seeds import further_seeds
 from cellmri.knee.analysis.students import (
     MatchedStudents,
@@ -73,7 +74,7 @@ def _announce(
     forecast.require_room(out)
     return forecast
 
-# %% ../../nbs/app/03_knee_oof.ipynb #c991c661
+# %% ../../nbs/app/03_knee_oof.ipynb #03647a8a
 def knee_oof(
     data: str | Path,
     out: str | Path,
@@ -99,8 +100,10 @@ def knee_oof(
     with cluster(scheduler), writing(overwrite=overwrite):
         cohort = gather_cohort(data, chosen, findings=findings)
         chosen = fitted_recipe(chosen, data)
+        if Path(out, "cohort", "studies.parquet").exists():
+            cohort = cohort.named_as(pd.read_parquet(Path(out, "cohort", "studies.parquet"))["patient"])
         split = split_cohort(cohort, 5 if folds is None else folds, group_by=unit, seed=chosen.fold_seed)
-        identity = cohort.hashes | {"folds": fingerprint(split.to_csv()), "unit": unit}
+        identity = cohort.hashes | {"folds": fingerprint(without_key(split.to_csv())), "unit": unit}
         identity |= check_borrowing(cohort, chosen, split)
         check_parts(cohort, chosen, split)
         if chosen.report.embeddings:
@@ -141,7 +144,7 @@ def check_cohort(data: str | Path, out: str | Path, **options: Any) -> str:
         lines.append(f"Training would stop: {error}")
     return "\n".join(lines)
 
-# %% ../../nbs/app/03_knee_oof.ipynb #37f21c48
+# %% ../../nbs/app/03_knee_oof.ipynb #a4eba5aa
 def matched_students(
     data: str | Path,
     out: str | Path,
@@ -170,7 +173,7 @@ def matched_students(
     identity = {
         "targets": names,
         "data": [cohort.hashes for cohort in cohorts],
-        "folds": fingerprint(split.to_csv()),
+        "folds": fingerprint(without_key(split.to_csv())),
         "references": list(references),
         "reference labels": fingerprint([reference.labels.to_csv() for reference in references.values()]),
     }

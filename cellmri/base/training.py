@@ -79,7 +79,7 @@ def _read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         notes["history"] = json.dumps([{"loss": loss} for loss in tensors.pop("losses").tolist()])
     return tensors, notes
 
-# %% ../../nbs/base/10_training.ipynb #b814a832
+# %% ../../nbs/base/10_training.ipynb #61fd268e
 class TrainingState:
     """Named modules, AdamW over `groups` of their weights, and a row of `history` for each finished epoch."""
 
@@ -103,11 +103,17 @@ class TrainingState:
         self.scaler.step(self.optimiser)
         self.scaler.update()
 
+    def _frozen(self) -> dict[str, Tensor]:
+        """These weights are the same whenever training starts, and need no saving."""
+        return {name: weights for name, weights in self.modules.named_parameters() if not weights.requires_grad}
+
     def save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
         tensors = {f"optimiser.{at}.{name}": moment for at in moments for name, moment in moments[at].items()}
         notes = {"history": json.dumps(self.history), "scaler": json.dumps(self.scaler.state_dict())}
-        save_tensors(tensors | self.modules.state_dict(), path, version="2", **notes)
+        frozen = self._frozen()
+        tensors |= {name: value for name, value in self.modules.state_dict().items() if name not in frozen}
+        save_tensors(tensors, path, version="2", **notes)
 
     def resume(self, path: Path | None) -> None:
         """Take up the state in a file, if there is one."""
@@ -120,7 +126,7 @@ class TrainingState:
                 (_, at, name), moment = key.split("."), tensors.pop(key)
                 laid_out = torch.empty_like(self.weights[int(at)]).copy_(moment) if moment.ndim else moment
                 moments.setdefault(int(at), {})[name] = laid_out
-            self.modules.load_state_dict(tensors)
+            self.modules.load_state_dict(self._frozen() | tensors)
         except (SafetensorError, RuntimeError) as error:
             raise InputError(f"{path} is damaged ({error}). Delete it, and that training starts again.") from None
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})

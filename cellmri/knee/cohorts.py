@@ -3,8 +3,8 @@
 # %% auto #0
 __all__ = ['Cohort', 'gather_cohort', 'split_cohort']
 
-# %% ../../nbs/knee/18_cohorts.ipynb #0a332fdd
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/knee/18_cohorts.ipynb #af43e588
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,9 @@ import pandas as pd
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.files import atomic, fingerprint, read_record, write_record
+from cellmri.base.tables import write_table
+from cellmri.evidence.cases.copies import copy_groups, list_copies, warn_of_copies
+from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as, tokens, without_key
 from cellmri.evidence.folds import assign_folds, tied_groups
 from cellmri.evidence.reference import Reference
 from cellmri.knee.data.boxes import no_boxes, read_boxes
@@ -27,7 +30,7 @@ from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.supervision import WeakLabels, load_weak_labels, weak_labels
 from cellmri.knee.train.site_effects import SiteSource, sites_of
 
-# %% ../../nbs/knee/18_cohorts.ipynb #60765a7a
+# %% ../../nbs/knee/18_cohorts.ipynb #2def53e0
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
     """Studies ready to train on. `studies` describes each one, and `excluded` says why other rows are not among them."""
@@ -70,8 +73,12 @@ class Cohort:
     def hashes(self) -> dict[str, str]:
         """What identifies the cohort, wherever its files lie."""
         labels = [self.weak.hash, self.expert.sort_index().to_csv()] + [self.boxes.to_csv()] * (len(self.boxes) > 0)
-        studies = self.studies.drop(columns=["age", "sex"], errors="ignore").sort_index()  # They only describe.
-        return {"studies": fingerprint(studies.to_csv()), "labels": fingerprint(labels)}
+        studies = self.studies.filter(regex="^(?!~|age$|sex$)").sort_index()  # Those only describe a study.
+        return {"studies": fingerprint(without_key(studies.to_csv())), "labels": fingerprint(labels)}
+
+    def named_as(self, patients: Iterable[str]) -> "Cohort":
+        """With its patients under the names that a stored run already has for them."""
+        return replace(self, studies=self.studies.assign(patient=spelt_as(self.studies["patient"], patients)))
 
     def __repr__(self) -> str:
         return (
@@ -79,14 +86,17 @@ class Cohort:
             f"expert labels; {len(self.excluded):,} left out. Findings: {', '.join(self.expert.columns)}."
         )
 
-# %% ../../nbs/knee/18_cohorts.ipynb #9596b3f3
-def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> list[str]:
+# %% ../../nbs/knee/18_cohorts.ipynb #f6c7315e
+def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> tuple[list[str], list[str]]:
+    """Each study's patient, and the tokens of all the ids that the study gives."""
     in_headers = [one.patient for one in found.values()]
     in_table = [pseudonym(worklist.about["patient"][study]) if "patient" in worklist.about else "" for study in found]
     texts = [] if worklist.reports is None else worklist.reports[list(found)]
     reports = [" ".join(normalize("NFKC", text).casefold().split()) for text in texts]
     names = [given or read or pseudonym(study) for study, given, read in zip(found, in_table, in_headers, strict=True)]
-    return tied_groups(names, in_headers, in_table, reports, [one.uid for one in found.values()])
+    copies = copy_groups(one.signature for one in found.values())
+    tied = tied_groups(names, in_headers, in_table, reports, [one.uid for one in found.values()], copies)
+    return pseudonyms(tied), list(map(" ".join, zip(tokens(in_headers), tokens(in_table), strict=True)))
 
 
 def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSource) -> pd.DataFrame:
@@ -95,7 +105,10 @@ def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSourc
     studies = pd.DataFrame(rows, index=pd.Index(list(found), name="study")).astype(
         {"field_tesla": float, "frequency_mhz": float}
     )
-    studies.insert(0, "patient", _patients(worklist, found))
+    patients, studies["~patient"] = _patients(worklist, found)
+    studies.insert(0, "patient", patients)
+    studies["~images"] = [one.signature for one in found.values()]
+    warn_of_copies(studies["~images"], worklist.path)
     studies["language"] = "" if worklist.reports is None else worklist.reports[studies.index].map(detect_language)
     studies["site"] = sites_of(studies.join(worklist.about.filter(["site"])), sites)
     return studies.join(worklist.about.filter(["age", "sex"])).sort_index()
@@ -145,7 +158,7 @@ def fitted_recipe(recipe: KneeRecipe, data: str | Path) -> KneeRecipe:
     """The recipe with the view settings that suit this data. It is its own result."""
     return replace(recipe, views=fitted_views(training_images(Path(data)), recipe.views))
 
-# %% ../../nbs/knee/18_cohorts.ipynb #466db1bc
+# %% ../../nbs/knee/18_cohorts.ipynb #1c35736d
 def gather_cohort(data: str | Path, recipe: KneeRecipe, *, findings: str | Path | None = None) -> Cohort:
     """Read a competition folder, or a folder of studies with one table, and prepare every study's views.
 
@@ -186,16 +199,23 @@ def split_cohort(
     cases = cohort.studies.reset_index()[[unit for unit in units if unit in (group_by, "patient", "study")]]
     # Our patients are pseudonyms, so a column of that name in the user's file of folds must not be matched to them.
     renamed = {} if str(folds).lstrip("-").isdigit() else {"patient": "patient (or shared report)"}
+    copies = copy_groups(cohort.studies.get("~images", ())) if group_by == "study" else []
     split = assign_folds(
-        cases.rename(columns=renamed), renamed.get(group_by, group_by), folds, np.random.default_rng(seed)
+        cases.rename(columns=renamed), renamed.get(group_by, group_by), folds, np.random.default_rng(seed), copies
     )
     return split.set_axis([*cases.columns, "fold"], axis=1)
 
-# %% ../../nbs/knee/18_cohorts.ipynb #d9b6fbf2
+# %% ../../nbs/knee/18_cohorts.ipynb #7d23b013
+def recognisable(cases: pd.DataFrame, studies: pd.DataFrame) -> pd.DataFrame:
+    """A table of cases with the columns by which a grade knows them under other ids too."""
+    return cases.join(studies.filter(regex="^~"), on="study")
+
+
 def save_cohort(cohort: Cohort, folder: Path) -> None:
     with atomic(folder) as draft:
         cohort.weak.save(draft / "labels")
         cohort.studies.to_parquet(draft / "studies.parquet")
+        write_table(list_copies(cohort.studies["~images"]), draft / "copies.csv")
         cohort.expert.to_parquet(draft / "expert.parquet")
         cohort.boxes.to_parquet(draft / "boxes.parquet")
         write_record(draft / "cohort.json", "knee cohort", {"excluded": cohort.excluded, "weak_kind": cohort.weak_kind})

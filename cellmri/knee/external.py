@@ -3,16 +3,19 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/18_external.ipynb #e6ede670
+# %% ../../nbs/knee/18_external.ipynb #7ce1f407
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.tables import name_key
+from cellmri.evidence.cases.copies import copied_from
+from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as
 from cellmri.evidence.provenance import Provenance
-from cellmri.knee.cohorts import Cohort, gather_cohort
+from cellmri.knee.cohorts import Cohort, gather_cohort, recognisable
 from cellmri.knee.data.boxes import BoxSettings
 from cellmri.knee.data.study_tables import JoinSettings
 from cellmri.knee.io.headers import pseudonym
@@ -21,7 +24,7 @@ from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.recipes import DataSettings, KneeRecipe
 from cellmri.knee.train.distillation import shared_findings
 
-# %% ../../nbs/knee/18_external.ipynb #bb452b13
+# %% ../../nbs/knee/18_external.ipynb #2b7a503a
 @dataclass(frozen=True, eq=False)
 class Fold:
     cohort: Cohort
@@ -33,11 +36,16 @@ class Fold:
 
     @property
     def held_out(self) -> pd.DataFrame:
-        return self.cohort.studies.drop(self.cases["study"]).reset_index()[list(self.cases.columns)]
+        cases = self.cohort.studies.drop(self.cases["study"]).reset_index()[list(self.cases.columns)]
+        return recognisable(cases, self.cohort.studies)
 
     def admitted(self, studies: pd.DataFrame, source: str) -> pd.DataFrame:
         """Those studies from elsewhere that are new, and in no held-out group."""
-        barred = studies["digest"].isin(self.cohort.studies["digest"])
+        ours = self.cohort.studies
+        studies = studies.assign(patient=spelt_as(studies["patient"], ours["patient"]))
+        barred = studies["digest"].isin(ours["digest"])
+        if "~images" in studies and "~images" in ours:
+            barred |= np.array(copied_from(list(studies["~images"]), list(ours["~images"])))
         for unit in self.cases.columns.intersection(studies.columns):
             barred |= studies[unit].isin(set(self.held_out[unit]) - {""})
         if barred.any():
@@ -51,6 +59,7 @@ class Fold:
 def _apart(studies: pd.DataFrame, recipe: KneeRecipe) -> pd.DataFrame:
     """Outside studies under names that cannot be mistaken for the cohort's."""
     patient = studies["patient"] if recipe.outside.same_patients else "outside " + studies["patient"]
+    studies = studies.drop(columns=[] if recipe.outside.same_patients else "~patient", errors="ignore")
     return studies.assign(patient=patient).rename(index="outside {}".format)
 
 # %% ../../nbs/knee/18_external.ipynb #718d8448
@@ -86,7 +95,7 @@ def with_outside(fold: Fold, targets: Targets) -> tuple[Fold, Targets]:
     cases = pd.concat([fold.cases, studies.reset_index()[list(fold.cases.columns)]], ignore_index=True)
     return replace(fold, cohort=cohort, cases=cases), mix_targets([targets, theirs.select(studies.index)])
 
-# %% ../../nbs/knee/18_external.ipynb #352f0a9c
+# %% ../../nbs/knee/18_external.ipynb #cee1c2c1
 def unlabelled_studies(recipe: KneeRecipe) -> pd.DataFrame:
     folder = Path(recipe.start.unlabelled)
     found = prepare(folder, recipe.views) if folder.is_dir() else []
@@ -96,6 +105,7 @@ def unlabelled_studies(recipe: KneeRecipe) -> pd.DataFrame:
         warn(f"start.unlabelled: {len(problems):,} of {len(found):,} studies are left out. The first: {problems[0]}")
     rows = [(one.patient or pseudonym(one.uid), one.scanner, one.digest) for one in usable]
     studies = pd.DataFrame(rows, pd.Index([one.uid for one in usable], name="study"), ["patient", "scanner", "digest"])
+    studies["patient"], studies["~images"] = pseudonyms(studies["patient"]), [one.signature for one in usable]
     return _apart(studies, recipe).rename(index="{}, unlabelled".format)
 
 

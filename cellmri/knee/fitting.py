@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fit_model', 'cross_validate']
 
-# %% ../../nbs/knee/20_fitting.ipynb #0791f92b
+# %% ../../nbs/knee/20_fitting.ipynb #12b8cdec
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, fitted_recipe
+from cellmri.knee.cohorts import Cohort, fitted_recipe, recognisable
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.external import Fold, with_outside
 from cellmri.knee.labels.targets import Targets, replace_cells
@@ -72,7 +72,7 @@ def check_parts(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame) -> None
     KneeModel(lesson.plan, SmallEncoder())
     loss_terms(recipe, lesson)
 
-# %% ../../nbs/knee/20_fitting.ipynb #2a6965c1
+# %% ../../nbs/knee/20_fitting.ipynb #b754ee9e
 def _inner_loss(inner: TrainingSet, chain: KneeModel) -> dict[str, float]:
     targets = inner.targets
     frames = (chain.logits(inner.views), targets.value, targets.weight.where(targets.mask, 0))
@@ -90,7 +90,7 @@ def _inner_split(lesson: TrainingSet, share: float, seed: int) -> tuple[Targets,
 
 def _provenance(name: str, cohort: Cohort, recipe: KneeRecipe, cases: pd.DataFrame, targets: Targets) -> Provenance:
     taught = cases[cases["study"].isin(targets.value.index)]
-    uses = [Exposure.to(taught, "training", cohort.data.name, targets.provenance.name)]
+    uses = [Exposure.to(recognisable(taught, cohort.studies), "training", cohort.data.name, targets.provenance.name)]
     if recipe.train.inner_share:
         uses.append(replace(uses[0], how="epoch choice"))
     if len(boxed := taught[taught["study"].isin(cohort.boxes["study"])]):
@@ -157,26 +157,31 @@ def fit_model(
     fits = [_fit(stage, targets, start) for stage in soup_stages(fold)]
     return fits[0]._replace(predictor=soup_of(fold, start, [*(fit.predictor for fit in fits), *others]))
 
-# %% ../../nbs/knee/20_fitting.ipynb #9ad640b0
+# %% ../../nbs/knee/20_fitting.ipynb #8b123269
 def held_out_logits(predictor: Predictor, cohort: Cohort, split: pd.DataFrame, fold: int) -> pd.DataFrame:
     studies = split["study"][split["fold"] == fold]
     return predictor.chain.logits(StoredViews(cohort.studies["digest"][studies].to_dict()))
 
 
 def joined(
-    split: pd.DataFrame, unit: str, folds: Mapping[int, tuple[Provenance, pd.DataFrame]], name: str
+    split: pd.DataFrame,
+    unit: str,
+    folds: Mapping[int, tuple[Provenance, pd.DataFrame]],
+    name: str,
+    cohort: Cohort | None = None,
 ) -> Predictions:
     """Probabilities from each fold's provenance and logits."""
     check_coverage(split, {fold: logits.index for fold, (_, logits) in folds.items()})
-    origin = Origin.of(unit, [(provenance, split[split["fold"] == fold]) for fold, (provenance, _) in folds.items()])
+    cases = recognisable(split, cohort.studies) if cohort else split
+    origin = Origin.of(unit, [(provenance, cases[cases["fold"] == fold]) for fold, (provenance, _) in folds.items()])
     logits = pd.concat([logits for _, logits in folds.values()]).loc[split["study"]]
     return Predictions(expit(logits).rename_axis("study"), name, origin)
 
-# %% ../../nbs/knee/20_fitting.ipynb #5b8fcd90
+# %% ../../nbs/knee/20_fitting.ipynb #d4186267
 def cross_validate(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame, *, unit: str = "patient") -> Predictions:
     """Out-of-fold probabilities for every study of a split, graded by `unit`."""
     folds = {}
     for fold in sorted(set(split["fold"])):
         predictor = fit_model(cohort, seeded(recipe, fold), split[split["fold"] != fold], name=f"fold {fold}").predictor
         folds[fold] = predictor.provenance, held_out_logits(predictor, cohort, split, fold)
-    return joined(split, unit, folds, "out of fold")
+    return joined(split, unit, folds, "out of fold", cohort)

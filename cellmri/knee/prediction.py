@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Submission', 'predict_studies', 'predict_blend']
 
-# %% ../../nbs/knee/24_prediction.ipynb #9535fc58
+# %% ../../nbs/knee/24_prediction.ipynb #7276371f
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,7 @@ from cellmri.base.runs import open_run
 from cellmri.base.tables import name_key, write_table
 from cellmri.base.training import pick_device
 from cellmri.evidence.blend_runs import apply_blend
+from cellmri.evidence.cases.pseudonyms import pseudonyms
 from cellmri.evidence.predictions import Predictions, read_by_id, write_predictions
 from cellmri.evidence.provenance import Origin, Provenance
 from cellmri.evidence.selection import read_composition
@@ -88,7 +89,7 @@ class Submission:
         ]
         return "\n".join(lines + [f"Fallback for {study}: {cause}" for study, cause in self.fallbacks.items()])
 
-# %% ../../nbs/knee/24_prediction.ipynb #719bf50e
+# %% ../../nbs/knee/24_prediction.ipynb #32092357
 def predict_studies(
     folder: str | Path,
     model: str | Path,
@@ -123,8 +124,9 @@ def predict_studies(
     models = "the final model" if folds == [None] else f"the mean logit of {len(folds)} fold models"
     models += f", without {' and '.join(knockouts)}" * bool(knockouts)
     provenance = Provenance(f"{run.path.name}, {models}", parents=tuple(one.provenance for one in predictors))
+    patients = pseudonyms(one.patient or pseudonym(study) for study, one in found.items())
     cases = pd.DataFrame(
-        {"patient": [one.patient or pseudonym(study) for study, one in found.items()], "study": list(found)}
+        {"patient": patients, "study": list(found), "~images": [one.signature for one in found.values()]}
     )
     return Submission(
         Predictions(values, "submission", Origin.of("patient", [(provenance, cases)])),

@@ -24,7 +24,7 @@ from cellmri.knee.model.network import Predictor, load_provenance
 from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.supervision import held_out_targets
 
-# %% ../../nbs/knee/21_runs.ipynb #8bfd7bb3
+# %% ../../nbs/knee/21_runs.ipynb #59590392
 class KneeRun:
     """The folder that `cellmri knee oof` fills. Wherever a fold is asked for, None means the final model."""
 
@@ -110,7 +110,7 @@ class KneeRun:
         """Join the folds into `oof/`."""
         self.run.require_open()
         folds = {fold: (load_provenance(self.model_folder(fold)), self.logits(fold)) for fold in self.folds}
-        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
+        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name, self.cohort)
         write_predictions(predictions, self.path / "oof" / "predictions.csv")
         write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
         for name, reference in self.cohort.references.items():

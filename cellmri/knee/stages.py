@@ -56,7 +56,7 @@ def stage(fold: Fold, name: str, **changes: Any) -> Fold:
 def _borrowed(fold: Fold, path: str, setting: str) -> list[Predictor]:
     return [Predictor.load(folder, pick_device(fold.device)) for folder in lent_models(path, fold.held_out, setting)]
 
-# %% ../../nbs/knee/19_stages.ipynb #b889aae7
+# %% ../../nbs/knee/19_stages.ipynb #686c2808
 def _lent_start(fold: Fold) -> Start:
     settings = fold.recipe.start
     seed = fold.recipe.seed if settings.seed is None else settings.seed
@@ -83,7 +83,7 @@ def starting_point(fold: Fold, plan: ModelConfig) -> Start:
         start=lambda plan: first,
         cached=False,
     )
-    cases = studies.reset_index()[list(fold.cases.columns)].fillna("")
+    cases = studies.reset_index()[[*fold.cases.columns, *studies.filter(regex="^~")]].fillna("")
     used = Exposure.to(cases, "pretraining", fold.cohort.data.name, "no")
     return Start(start.seed, encoded, parents=(Provenance("self-supervised encoder", (used,), start.parents),))
 

@@ -25,6 +25,7 @@ from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
 from cellmri.base.training import pick_device
 from cellmri.base.workers import cluster, on_cluster
+from cellmri.evidence.cases.pseudonyms import without_key
 from cellmri.evidence.seeds import further_seeds
 from cellmri.knee.analysis.students import (
     MatchedStudents,
@@ -117,8 +118,10 @@ def knee_oof(
     with cluster(scheduler), writing(overwrite=overwrite):
         cohort = gather_cohort(data, chosen, findings=findings)
         chosen = fitted_recipe(chosen, data)
+        if Path(out, "cohort", "studies.parquet").exists():
+            cohort = cohort.named_as(pd.read_parquet(Path(out, "cohort", "studies.parquet"))["patient"])
         split = split_cohort(cohort, 5 if folds is None else folds, group_by=unit, seed=chosen.fold_seed)
-        identity = cohort.hashes | {"folds": fingerprint(split.to_csv()), "unit": unit}
+        identity = cohort.hashes | {"folds": fingerprint(without_key(split.to_csv())), "unit": unit}
         identity |= check_borrowing(cohort, chosen, split)
         check_parts(cohort, chosen, split)
         if chosen.report.embeddings:
@@ -208,7 +211,7 @@ def matched_students(
     identity = {
         "targets": names,
         "data": [cohort.hashes for cohort in cohorts],
-        "folds": fingerprint(split.to_csv()),
+        "folds": fingerprint(without_key(split.to_csv())),
         "references": list(references),
         "reference labels": fingerprint([reference.labels.to_csv() for reference in references.values()]),
     }

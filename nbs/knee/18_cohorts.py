@@ -9,7 +9,7 @@
 
 # %%
 #| exporti
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,9 @@ import pandas as pd
 
 from cellmri.base.errors import InputError, did_you_mean, warn
 from cellmri.base.files import atomic, fingerprint, read_record, write_record
+from cellmri.base.tables import write_table
+from cellmri.evidence.cases.copies import copy_groups, list_copies, warn_of_copies
+from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as, tokens, without_key
 from cellmri.evidence.folds import assign_folds, tied_groups
 from cellmri.evidence.reference import Reference
 from cellmri.knee.data.boxes import no_boxes, read_boxes
@@ -81,8 +84,12 @@ class Cohort:
     def hashes(self) -> dict[str, str]:
         """What identifies the cohort, wherever its files lie."""
         labels = [self.weak.hash, self.expert.sort_index().to_csv()] + [self.boxes.to_csv()] * (len(self.boxes) > 0)
-        studies = self.studies.drop(columns=["age", "sex"], errors="ignore").sort_index()  # They only describe.
-        return {"studies": fingerprint(studies.to_csv()), "labels": fingerprint(labels)}
+        studies = self.studies.filter(regex="^(?!~|age$|sex$)").sort_index()  # Those only describe a study.
+        return {"studies": fingerprint(without_key(studies.to_csv())), "labels": fingerprint(labels)}
+
+    def named_as(self, patients: Iterable[str]) -> "Cohort":
+        """With its patients under the names that a stored run already has for them."""
+        return replace(self, studies=self.studies.assign(patient=spelt_as(self.studies["patient"], patients)))
 
     def __repr__(self) -> str:
         return (
@@ -95,19 +102,23 @@ class Cohort:
 # ## Who counts as one patient
 #
 # Two studies are kept together if they share a patient id, in the headers or in the table, or if they have the same report: one dictation
-# is often filed under both knees, and a report in training gives away its twin's labels. An empty id or report joins nobody. Patients
+# is often filed under both knees, and a report in training gives away its twin's labels. So are
+# [copies of one study](../evidence/00_cases/01_copies.ipynb), which the run lists in `cohort/copies.csv`. An empty id or report joins nobody. Patients
 # who are joined in this way count as one, under a pseudonym.
 
 
 # %%
 #| exporti
-def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> list[str]:
+def _patients(worklist: Worklist, found: Mapping[str, Prepared]) -> tuple[list[str], list[str]]:
+    """Each study's patient, and the tokens of all the ids that the study gives."""
     in_headers = [one.patient for one in found.values()]
     in_table = [pseudonym(worklist.about["patient"][study]) if "patient" in worklist.about else "" for study in found]
     texts = [] if worklist.reports is None else worklist.reports[list(found)]
     reports = [" ".join(normalize("NFKC", text).casefold().split()) for text in texts]
     names = [given or read or pseudonym(study) for study, given, read in zip(found, in_table, in_headers, strict=True)]
-    return tied_groups(names, in_headers, in_table, reports, [one.uid for one in found.values()])
+    copies = copy_groups(one.signature for one in found.values())
+    tied = tied_groups(names, in_headers, in_table, reports, [one.uid for one in found.values()], copies)
+    return pseudonyms(tied), list(map(" ".join, zip(tokens(in_headers), tokens(in_table), strict=True)))
 
 
 def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSource) -> pd.DataFrame:
@@ -116,7 +127,10 @@ def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSourc
     studies = pd.DataFrame(rows, index=pd.Index(list(found), name="study")).astype(
         {"field_tesla": float, "frequency_mhz": float}
     )
-    studies.insert(0, "patient", _patients(worklist, found))
+    patients, studies["~patient"] = _patients(worklist, found)
+    studies.insert(0, "patient", patients)
+    studies["~images"] = [one.signature for one in found.values()]
+    warn_of_copies(studies["~images"], worklist.path)
     studies["language"] = "" if worklist.reports is None else worklist.reports[studies.index].map(detect_language)
     studies["site"] = sites_of(studies.join(worklist.about.filter(["site"])), sites)
     return studies.join(worklist.about.filter(["age", "sex"])).sort_index()
@@ -217,8 +231,9 @@ def split_cohort(
     cases = cohort.studies.reset_index()[[unit for unit in units if unit in (group_by, "patient", "study")]]
     # Our patients are pseudonyms, so a column of that name in the user's file of folds must not be matched to them.
     renamed = {} if str(folds).lstrip("-").isdigit() else {"patient": "patient (or shared report)"}
+    copies = copy_groups(cohort.studies.get("~images", ())) if group_by == "study" else []
     split = assign_folds(
-        cases.rename(columns=renamed), renamed.get(group_by, group_by), folds, np.random.default_rng(seed)
+        cases.rename(columns=renamed), renamed.get(group_by, group_by), folds, np.random.default_rng(seed), copies
     )
     return split.set_axis([*cases.columns, "fold"], axis=1)
 
@@ -229,10 +244,16 @@ def split_cohort(
 
 # %%
 #| exporti
+def recognisable(cases: pd.DataFrame, studies: pd.DataFrame) -> pd.DataFrame:
+    """A table of cases with the columns by which a grade knows them under other ids too."""
+    return cases.join(studies.filter(regex="^~"), on="study")
+
+
 def save_cohort(cohort: Cohort, folder: Path) -> None:
     with atomic(folder) as draft:
         cohort.weak.save(draft / "labels")
         cohort.studies.to_parquet(draft / "studies.parquet")
+        write_table(list_copies(cohort.studies["~images"]), draft / "copies.csv")
         cohort.expert.to_parquet(draft / "expert.parquet")
         cohort.boxes.to_parquet(draft / "boxes.parquet")
         write_record(draft / "cohort.json", "knee cohort", {"excluded": cohort.excluded, "weak_kind": cohort.weak_kind})

@@ -100,7 +100,7 @@ def starting_point(fold: Fold, plan: ModelConfig) -> Start:
         start=lambda plan: first,
         cached=False,
     )
-    cases = studies.reset_index()[list(fold.cases.columns)].fillna("")
+    cases = studies.reset_index()[[*fold.cases.columns, *studies.filter(regex="^~")]].fillna("")
     used = Exposure.to(cases, "pretraining", fold.cohort.data.name, "no")
     return Start(start.seed, encoded, parents=(Provenance("self-supervised encoder", (used,), start.parents),))
 

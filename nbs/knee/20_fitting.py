@@ -26,7 +26,7 @@ from cellmri.base.training import pick_device
 from cellmri.evidence.folds import check_coverage
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import Exposure, Origin, Provenance
-from cellmri.knee.cohorts import Cohort, fitted_recipe
+from cellmri.knee.cohorts import Cohort, fitted_recipe, recognisable
 from cellmri.knee.data.boxes import usual_regions
 from cellmri.knee.external import Fold, with_outside
 from cellmri.knee.labels.targets import Targets, replace_cells
@@ -113,7 +113,7 @@ def _inner_split(lesson: TrainingSet, share: float, seed: int) -> tuple[Targets,
 
 def _provenance(name: str, cohort: Cohort, recipe: KneeRecipe, cases: pd.DataFrame, targets: Targets) -> Provenance:
     taught = cases[cases["study"].isin(targets.value.index)]
-    uses = [Exposure.to(taught, "training", cohort.data.name, targets.provenance.name)]
+    uses = [Exposure.to(recognisable(taught, cohort.studies), "training", cohort.data.name, targets.provenance.name)]
     if recipe.train.inner_share:
         uses.append(replace(uses[0], how="epoch choice"))
     if len(boxed := taught[taught["study"].isin(cohort.boxes["study"])]):
@@ -208,11 +208,16 @@ def held_out_logits(predictor: Predictor, cohort: Cohort, split: pd.DataFrame, f
 
 
 def joined(
-    split: pd.DataFrame, unit: str, folds: Mapping[int, tuple[Provenance, pd.DataFrame]], name: str
+    split: pd.DataFrame,
+    unit: str,
+    folds: Mapping[int, tuple[Provenance, pd.DataFrame]],
+    name: str,
+    cohort: Cohort | None = None,
 ) -> Predictions:
     """Probabilities from each fold's provenance and logits."""
     check_coverage(split, {fold: logits.index for fold, (_, logits) in folds.items()})
-    origin = Origin.of(unit, [(provenance, split[split["fold"] == fold]) for fold, (provenance, _) in folds.items()])
+    cases = recognisable(split, cohort.studies) if cohort else split
+    origin = Origin.of(unit, [(provenance, cases[cases["fold"] == fold]) for fold, (provenance, _) in folds.items()])
     logits = pd.concat([logits for _, logits in folds.values()]).loc[split["study"]]
     return Predictions(expit(logits).rename_axis("study"), name, origin)
 
@@ -225,7 +230,7 @@ def cross_validate(cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame, *, u
     for fold in sorted(set(split["fold"])):
         predictor = fit_model(cohort, seeded(recipe, fold), split[split["fold"] != fold], name=f"fold {fold}").predictor
         folds[fold] = predictor.provenance, held_out_logits(predictor, cohort, split, fold)
-    return joined(split, unit, folds, "out of fold")
+    return joined(split, unit, folds, "out of fold", cohort)
 
 
 # %% [markdown]

@@ -63,7 +63,7 @@ class Forecast:
 
     def __repr__(self) -> str:
         once = f", of which {duration(self.features_s)} for frozen features that later runs reuse" * (
-            self.features_s > 0
+            self.features_s >= 1
         )
         cost = {
             "Time": f"about {duration(self.seconds)}{once}",
@@ -170,15 +170,16 @@ def forecast_run(
     training_s = (_epochs(recipe) * epoch_s + predicting_s) / (workers if device.type == "cuda" else 1)
     to_encode = windows * len(cache.missing()) if cache else 0
     weights = sum(tensor.nbytes for tensor in model.state_dict().values())
+    learning = sum(tensor.nbytes for tensor in model.parameters() if tensor.requires_grad)
     activations = (model.chunk or step_windows) * activation_bytes(model) * (device.type == "cpu")
     process = psutil.Process().memory_info().rss
     return Forecast(
         _about(cohort, recipe, model, device, size, windows),
         features_s=to_encode * frozen_s,
         training_s=training_s + _NOTEBOOK_S * (1 + len(folds) / workers),
-        memory_bytes=process + workers * (min(process, 7e8) + 5 * weights + 1.5 * activations),
+        memory_bytes=process + workers * (min(process, 7e8) + 3 * weights + 3 * learning + 1.5 * activations),
         cache_bytes=to_encode * feature_bytes,
-        run_bytes=(len(folds) + 5 * workers) * weights,
+        run_bytes=(len(folds) + workers) * weights + 4 * workers * learning,
         features=None if recipe.start.run else cache,
     )
 

@@ -131,7 +131,7 @@ class KneeRun:
         """Join the folds into `oof/`."""
         self.run.require_open()
         folds = {fold: (load_provenance(self.model_folder(fold)), self.logits(fold)) for fold in self.folds}
-        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name)
+        predictions = joined(self.split, self.run.identity["unit"], folds, self.path.name, self.cohort)
         write_predictions(predictions, self.path / "oof" / "predictions.csv")
         write_table(self.cohort.metadata.reset_index(), self.path / "oof" / "metadata.csv")
         for name, reference in self.cohort.references.items():

@@ -26,6 +26,7 @@ from cellmri.base.runs import open_run
 from cellmri.base.tables import name_key, write_table
 from cellmri.base.training import pick_device
 from cellmri.evidence.blend_runs import apply_blend
+from cellmri.evidence.cases.pseudonyms import pseudonyms
 from cellmri.evidence.predictions import Predictions, read_by_id, write_predictions
 from cellmri.evidence.provenance import Origin, Provenance
 from cellmri.evidence.selection import read_composition
@@ -153,8 +154,9 @@ def predict_studies(
     models = "the final model" if folds == [None] else f"the mean logit of {len(folds)} fold models"
     models += f", without {' and '.join(knockouts)}" * bool(knockouts)
     provenance = Provenance(f"{run.path.name}, {models}", parents=tuple(one.provenance for one in predictors))
+    patients = pseudonyms(one.patient or pseudonym(study) for study, one in found.items())
     cases = pd.DataFrame(
-        {"patient": [one.patient or pseudonym(study) for study, one in found.items()], "study": list(found)}
+        {"patient": patients, "study": list(found), "~images": [one.signature for one in found.values()]}
     )
     return Submission(
         Predictions(values, "submission", Origin.of("patient", [(provenance, cases)])),

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['MatchedStudents']
 
-# %% ../../../nbs/knee/22_analysis/02_students.ipynb #bddfb6d0
+# %% ../../../nbs/knee/22_analysis/02_students.ipynb #a9f11459
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from cellmri.base.runs import claim_run, finish_run, open_run
 from cellmri.base.settings import settings_text
 from cellmri.base.tables import write_table
 from cellmri.base.workers import progress
+from cellmri.evidence.cases.pseudonyms import without_key
 from cellmri.evidence.reference import Reference, read_reference, write_reference
 from cellmri.evidence.scores import compare_predictions
 from cellmri.evidence.verdict import Verdict
@@ -68,10 +69,10 @@ def references_of(cohorts: Mapping[str, Cohort], truths: Sequence[str | Path]) -
             references[name] = Reference(labels, kind, name, first.studies["patient"])
     return references
 
-# %% ../../../nbs/knee/22_analysis/02_students.ipynb #8f622d4a
+# %% ../../../nbs/knee/22_analysis/02_students.ipynb #d579a16d
 def lay_out(folder: Path, cohort: Cohort, recipe: KneeRecipe, split: pd.DataFrame, unit: str) -> None:
     """Make an untrained run of one student."""
-    identity = cohort.hashes | {"folds": fingerprint(split.to_csv()), "unit": unit}
+    identity = cohort.hashes | {"folds": fingerprint(without_key(split.to_csv())), "unit": unit}
     with claim_run(folder, "knee", "student", settings_text(recipe, "knee", "student"), cohort.data, identity):
         if not (folder / "folds.csv").exists():
             save_cohort(cohort, folder / "cohort")

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/15_model/00_encoders.ipynb #0879fbe4
+# %% ../../../nbs/knee/15_model/00_encoders.ipynb #6d6dba06
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from itertools import accumulate
@@ -196,7 +197,7 @@ class OwnEncoder(Encoder):
         features: Tensor = self.network(pixels)
         return features
 
-# %% ../../../nbs/knee/15_model/00_encoders.ipynb #473d5b99
+# %% ../../../nbs/knee/15_model/00_encoders.ipynb #39bedc38
 def _normalisation(name: str, network: Any) -> list[list[float]]:
     from transformers import ImageProcessingMixin
 
@@ -213,8 +214,10 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
 
 
 def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut) -> Encoder:
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig, AutoModel, logging
 
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
     if config:
         network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
         normalisation = config.get("normalisation", _IMAGENET)

@@ -14,6 +14,7 @@
 #| exporti
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from itertools import accumulate
@@ -281,8 +282,10 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
 
 
 def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut) -> Encoder:
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig, AutoModel, logging
 
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
     if config:
         network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
         normalisation = config.get("normalisation", _IMAGENET)
