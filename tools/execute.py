@@ -63,7 +63,7 @@ def store(path: Path) -> None:
 def execute(path: Path, how: Callable[[Path], None], may_skip: bool) -> str:
     start = time.perf_counter()
     with TemporaryDirectory() as folder, chdir(folder):
-        os.environ["CELLMRI_CACHE"] = str(Path(folder, ".cache"))
+        os.environ.setdefault("CELLMRI_CACHE", str(Path(folder, ".cache")))
         try:
             how(path)
         except Exception as error:

@@ -33,7 +33,7 @@ from cellmri.base.datasets import fetch_dataset
 from cellmri.evidence.auc import auc_difference, auc_table
 from cellmri.knee.plots import plot_attention
 
-print(f"{platform.machine()}, no GPU, torch {torch.__version__}")
+print(f"{platform.machine()}, {os.cpu_count()} cores shared with other work, no GPU, torch {torch.__version__}")
 
 
 def timed(job):

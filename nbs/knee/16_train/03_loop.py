@@ -201,13 +201,13 @@ def train(
     if cache := chain.feature_cache(lesson.views, settings.augment) if cached else None:
         cache.fill()
     _measure_features(chain, lesson, cache)
+    studies, size = lesson.studies.index.to_numpy(), batch_size(lesson, settings)
+    steps, chain.chunk = math.ceil(len(studies) / size), chunk_size(chain, size * max(windows_shown(lesson, settings)))
     ema, late = deepcopy(chain), deepcopy(chain)
     modules = nn.ModuleDict({"chain": chain, "ema": ema, "late": late, "losses": terms}).to(device)
     head = [weights for name, weights in chain.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [chain.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
     state.resume(state_file)
-    studies, size = lesson.studies.index.to_numpy(), batch_size(lesson, settings)
-    steps, chain.chunk = math.ceil(len(studies) / size), chunk_size(chain, size * max(windows_shown(lesson, settings)))
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])
