@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from cellmri.evidence.bank import read_bank
+import cellmri
+from cellmri.base.files import write_record
+from cellmri.evidence.bank import read_bank, start_bank
 from cellmri.evidence.corrections import PriorSubtraction
 from cellmri.evidence.predictions import read_predictions
 from cellmri.evidence.selection import read_composition
@@ -172,3 +174,49 @@ def test_the_real_bank_is_saturated_and_has_a_duplicate(cli, shared, tmp_path):
     assert "model_6, a duplicate of model." in shown and shown.endswith("Verdict: unresolved\n")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "image/png" in page and "has been consulted" in page
+
+
+def test_a_runs_further_seeds_and_a_sweeps_arms_are_found(cli, panel, tmp_path):
+    def run(folder, skill):
+        cellmri.blend([panel.table(skill)], panel.reference, folder, held_out=True, search=False, folds=2, report=False)
+
+    bank, rows = tmp_path / "bank", {}
+    start_bank(bank)
+    for arm, skill in {"weak": 0.0, "strong": 3.0}.items():
+        for seed in range(2):
+            run(bank / "runs" / f"{arm}_seed{seed}", skill)
+            rows[f"{arm}_seed{seed}"] = {"arm": arm}
+    write_record(bank / "sweep.json", "sweep", {"runs": rows})
+    shown = cli("compare", bank)
+    assert (
+        shown.startswith("A  strong (mean of 2 seeds)")
+        and shown.endswith("Verdict: worse\n")
+        and "Adjusted" not in shown
+    )
+
+    weak = bank / "runs/weak_seed0"
+    run(weak / "seeds/1", 0.0)
+    assert "first of 2 seeds" in cli("auc", weak)
+    assert "2 seeds (A) and the separately trained models of 2 folds (B)" in cli(
+        "compare", weak, bank / "runs/strong_seed0"
+    )
+    record = weak / "seeds/1/run.json"
+    record.write_text(
+        record.read_text(encoding="utf-8").replace('"finished": true', '"finished": false'), encoding="utf-8"
+    )
+    assert "is not finished" in cli("compare", weak, bank / "runs/strong_seed0", fails=True)
+
+
+def test_declared_folds_that_divide_patients_decide_nothing(cli, panel, tmp_path):
+    fold = np.arange(200) % 5
+    truth, a, b = panel.save(tmp_path, a=panel.table(0.2).assign(fold=fold), b=panel.table(3).assign(fold=fold))
+    assert "Grade: seen by patient" in cli("auc", b, truth, "--held-out")
+    assert cli("compare", a, b, "--truth", truth, "--held-out").endswith("Verdict: invalid\n")
+    assert cli("blend", a, b, "--truth", truth, "--out", tmp_path / "run", *QUICK).endswith("Verdict: invalid\n")
+
+
+def test_a_blends_folder_refuses_other_members(cli, panel, tmp_path):
+    truth, a, b = panel.save(tmp_path, a=panel.table(), b=panel.table())
+    options = "--truth", truth, "--out", tmp_path / "run", "--folds", 2, *QUICK
+    cli("blend", a, b, *options)
+    assert "was made with other members" in cli("blend", a, *options, fails=True)

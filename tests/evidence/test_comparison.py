@@ -213,3 +213,11 @@ def test_the_short_api_takes_frames_series_and_arrays_alike(panel):
 def test_a_wrong_argument_is_named(panel, call, message):
     with pytest.raises(InputError, match=message):
         call(panel.labels)
+
+
+def test_an_experiment_is_closed_once(panel):
+    plan("once")
+    tables = panel.table(), panel.table(), panel.labels
+    assert str(cellmri.compare(*tables, experiment="once")).endswith("Verdict: invalid\nNext, as planned: Rerun")
+    with pytest.raises(InputError, match="was closed as invalid"):
+        cellmri.compare(*tables, experiment="once")

@@ -3,10 +3,11 @@
 # %% auto #0
 __all__ = ['knee_report']
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #58260593
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #9ac8a9ca
 import re
 from collections import Counter
 
+from cellmri.base.tables import read_table
 from cellmri.evidence.report.figures import Stage
 from cellmri.evidence.report.page import Report, auc_report
 from cellmri.evidence.scores import score_predictions
@@ -14,17 +15,18 @@ from cellmri.knee.cohorts import Cohort
 from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.runs import KneeRun
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #3d92e42f
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #62c2633b
 def _reason(message: str) -> str:
     plain = re.sub(r"\s*(\([^)]*\)|(?<!\w)'[^']*'|\S*[/\\]\S*)", "", message)
     return re.sub(r"\S*[0-9][^\s,]*", "…", re.split(r"[.:;](?:\s|$)", plain)[0]).strip()
 
 
-def cohort_stages(cohort: Cohort, folds: int) -> list[Stage]:
+def cohort_stages(cohort: Cohort, folds: int, copies: int = 0) -> list[Stage]:
     reasons, studies = Counter(map(_reason, cohort.excluded.values())), len(cohort.studies)
     shown = dict(reasons.most_common(5))
     shown |= {"other reasons": rest} if (rest := reasons.total() - sum(shown.values())) else {}
     used = f"{studies:,} studies of {cohort.studies['patient'].nunique():,} patients, predicted out of fold in {folds} folds"
+    used += f"; {copies:,} of them copy another's images, and share its fold" * (copies > 0)
     return [Stage(f"{studies + reasons.total():,} studies or rows listed"), Stage(used, shown)]
 
 # %% ../../../nbs/knee/22_analysis/03_report.ipynb #934e494e
@@ -46,10 +48,11 @@ def training_methods(recipe: KneeRecipe, cohort: Cohort, folds: int, unit: str) 
         f"(batch {train.batch}, learning rate {train.rate:g}, seed {recipe.seed}), once for each of {folds} folds split by {unit}."
     )
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #cf18cc5a
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #7ca2db1d
 def knee_report(run: KneeRun) -> Report:
     """The report of a run whose folds are done, against the experts' labels if it has any."""
     predictions, cohort, folds = run.out_of_fold(), run.cohort, len(run.folds)
     training = training_methods(run.recipe, cohort, folds, run.run.identity["unit"])
+    copies = len(read_table(listed)) if (listed := run.path / "cohort" / "copies.csv").exists() else 0
     score = score_predictions(predictions, cohort.references["truth"])
-    return auc_report(score, predictions, earlier=cohort_stages(cohort, folds), training=training)
+    return auc_report(score, predictions, earlier=cohort_stages(cohort, folds, copies), training=training)

@@ -12,6 +12,7 @@
 import re
 from collections import Counter
 
+from cellmri.base.tables import read_table
 from cellmri.evidence.report.figures import Stage
 from cellmri.evidence.report.page import Report, auc_report
 from cellmri.evidence.scores import score_predictions
@@ -33,11 +34,12 @@ def _reason(message: str) -> str:
     return re.sub(r"\S*[0-9][^\s,]*", "…", re.split(r"[.:;](?:\s|$)", plain)[0]).strip()
 
 
-def cohort_stages(cohort: Cohort, folds: int) -> list[Stage]:
+def cohort_stages(cohort: Cohort, folds: int, copies: int = 0) -> list[Stage]:
     reasons, studies = Counter(map(_reason, cohort.excluded.values())), len(cohort.studies)
     shown = dict(reasons.most_common(5))
     shown |= {"other reasons": rest} if (rest := reasons.total() - sum(shown.values())) else {}
     used = f"{studies:,} studies of {cohort.studies['patient'].nunique():,} patients, predicted out of fold in {folds} folds"
+    used += f"; {copies:,} of them copy another's images, and share its fold" * (copies > 0)
     return [Stage(f"{studies + reasons.total():,} studies or rows listed"), Stage(used, shown)]
 
 
@@ -81,8 +83,9 @@ def knee_report(run: KneeRun) -> Report:
     """The report of a run whose folds are done, against the experts' labels if it has any."""
     predictions, cohort, folds = run.out_of_fold(), run.cohort, len(run.folds)
     training = training_methods(run.recipe, cohort, folds, run.run.identity["unit"])
+    copies = len(read_table(listed)) if (listed := run.path / "cohort" / "copies.csv").exists() else 0
     score = score_predictions(predictions, cohort.references["truth"])
-    return auc_report(score, predictions, earlier=cohort_stages(cohort, folds), training=training)
+    return auc_report(score, predictions, earlier=cohort_stages(cohort, folds, copies), training=training)
 
 
 # %% [markdown]
