@@ -33,14 +33,21 @@ def _thirds(years: pd.Series) -> pd.Series:
     names = [f"under {low}", f"{low} to {high - 1}", f"{high} and over"]
     return pd.Series(np.select([years < low, years < high, years >= high], names, MISSING), years.index)
 
-# %% ../../nbs/evidence/10_subgroups.ipynb #6585c322
+# %% ../../nbs/evidence/10_subgroups.ipynb #325d5bff
+def _as_typed(cells: pd.Series) -> pd.Series:
+    """Each case's category, in its commonest spelling."""
+    names = tags(cells)
+    spelling = cells.str.strip().groupby(names).transform(lambda own: own.mode()[0])
+    return names.where((names == MISSING) | names.str.fullmatch(r"[0-9.]+"), spelling)
+
+
 def categories(reference: Reference) -> dict[str, pd.Series]:
     """For each usable column of the metadata, the category of each labelled case, in the order to show them."""
-    found = {}
+    found, splits = {}, set[tuple[int, ...]]()
     for column in reference.metadata:
         cells = reference.column(column)
         aged = _is_age(column) and _years(cells).count() >= FEWEST_CASES
-        names = _thirds(_years(cells)) if aged else tags(cells)
+        names = _thirds(_years(cells)) if aged else _as_typed(cells)
         sizes = (
             reference.grouping.groupby(names)
             .agg(["size", "nunique"])
@@ -48,12 +55,25 @@ def categories(reference: Reference) -> dict[str, pd.Series]:
         )
         kept = sizes.index[(sizes["size"] >= FEWEST_CASES) & (sizes["nunique"] > 1)][:MOST_CATEGORIES]
         usable = names.isin(kept).mean() >= 0.5 and len(kept.difference([MISSING]))
-        if usable and role_of(column) != "patient" and name_key(column) not in ("fold", "group"):
+        split = tuple(pd.factorize(names)[0])
+        if (
+            usable
+            and (aged or split not in splits)
+            and role_of(column) != "patient"
+            and name_key(column) not in ("fold", "group")
+        ):
+            splits.add(split)
             known = kept.difference([MISSING])
             order = _years(cells).groupby(names).min()[known].sort_values().index if aged else known
             named = pd.Categorical(names.where(names.isin(kept), OTHER), [*order, OTHER, MISSING])
-            found["age" if aged else column] = pd.Series(named, names.index).cat.remove_unused_categories()
+            found["age" if aged else column.replace("_", " ")] = pd.Series(
+                named, names.index
+            ).cat.remove_unused_categories()
     return found
+
+
+def groups_noun(reference: Reference) -> str:
+    return "patients" if reference.grouping.name == "patient" else f"groups by {reference.grouping.name}"
 
 
 def cohort_table(reference: Reference) -> pd.DataFrame:
@@ -61,7 +81,7 @@ def cohort_table(reference: Reference) -> pd.DataFrame:
     labels, groups = reference.labels, reference.grouping
     rows = {("cases", ""): f"{len(labels):,}"}
     if groups.nunique() < len(labels):
-        rows[f"groups by {groups.name}", ""] = f"{groups.nunique():,}"
+        rows[groups_noun(reference), ""] = f"{groups.nunique():,}"
     for column in filter(_is_age, reference.metadata):
         if (years := _years(reference.column(column))).count() >= FEWEST_CASES:
             rows["age", "median (quartiles), years"] = "{:.0f} ({:.0f} to {:.0f})".format(

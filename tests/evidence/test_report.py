@@ -50,9 +50,9 @@ def test_the_cohort_is_described_in_aggregate_only(panel):
     about |= {"born": [f"19{at // 2:02}-03-04" for at in range(200)], "MRN": np.repeat(["77001", "77002"], 100)}
     reference = Reference(panel.labels, metadata=pd.DataFrame(about, panel.ids))
     cohort, subgroups = cohort_table(reference).iloc[:, 0], subgroup_aucs(Predictions(panel.table()), reference, 20)
-    assert cohort["sex", "f"] == "100 (50%)" and cohort["age", "median (quartiles), years"].startswith("46 (")
+    assert cohort["sex", "F"] == "100 (50%)" and cohort["age", "median (quartiles), years"].startswith("46 (")
     for text in (cohort.to_string(), subgroups.index.to_frame().to_string()):
-        assert not any(secret in text for secret in ("104", "lundy", "-03-04", "77001"))
+        assert not any(secret in text for secret in ("104", "Lundy", "-03-04", "77001"))
     assert subgroups.xs(("age", "macro"), level=("by", "finding"))["cases"].sum() == 200
 
 

@@ -3,12 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/18_report/00_figures.ipynb #289e43da
+# %% ../../../nbs/evidence/18_report/00_figures.ipynb #9aa35b6b
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from textwrap import fill, shorten
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from cellmri.evidence.reference import Reference, scores_for
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../../nbs/evidence/18_report/00_figures.ipynb #e45de1c0
+# %% ../../../nbs/evidence/18_report/00_figures.ipynb #f7983ed2
 def with_interval(estimate: float, low: float, high: float, form: str = ".3f") -> str:
     """'0.833 (0.801 to 0.862)'."""
     ends = f" ({low:{form}} to {high:{form}})" if np.isfinite([low, high]).all() else ""
@@ -52,9 +52,7 @@ def plot_intervals(tables: Mapping[str, pd.DataFrame], label: str, line: float, 
         if left - 2 * (right - left) < line < right + 2 * (right - left):
             axes.axvline(line, color="0.45", linewidth=0.9, linestyle="--")
         axes.set(xlabel=label, ylim=(len(rows) - 0.4, -0.6), yticks=range(len(rows)))
-        axes.set_yticklabels(
-            [shorten(str(row), 48, placeholder="…") if " " in str(row) else str(row)[-48:] for row in rows]
-        )
+        axes.set_yticklabels([row if len(row) <= 70 else f"{row[:40]}…{row[-28:]}" for row in map(str, rows)])
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x", color="0.92")
         axes.locator_params(axis="x", nbins=6)
@@ -63,7 +61,7 @@ def plot_intervals(tables: Mapping[str, pd.DataFrame], label: str, line: float, 
             drawn.legend(loc="outside upper center", ncols=count)
     return drawn
 
-# %% ../../../nbs/evidence/18_report/00_figures.ipynb #2bf06d1c
+# %% ../../../nbs/evidence/18_report/00_figures.ipynb #6e4dbcc9
 @dataclass(frozen=True)
 class Stage:
     """One box of a flow diagram, with the reasons, and their counts, for which cases left just before it."""
@@ -76,10 +74,9 @@ def plot_flow(stages: Sequence[Stage]) -> "Figure":
     """The stages from top to bottom, with what was left out to their right."""
     boxes, depth = list[tuple[float, float, str, str]](), 0.0
     for stage in stages:
-        reasons = [
-            fill(f"{count:,}  {reason}", 52, subsequent_indent="     ") for reason, count in stage.left_out.items()
-        ]
-        aside = "\n".join([f"{sum(stage.left_out.values()):,} left out", *reasons]) if reasons else ""
+        counts = stage.left_out
+        reasons = [fill(f"{count:,}  " * (len(counts) > 1) + reason, 52) for reason, count in counts.items()]
+        aside = "\n".join([f"{sum(counts.values()):,} left out:", *reasons]) if reasons else ""
         gap, text = (max(2.2, aside.count("\n") + 2.4) if boxes else 0), fill(stage.text, 40)
         boxes.append((depth, depth + gap, text, aside))
         depth += gap + text.count("\n") + 2
@@ -99,7 +96,7 @@ def plot_flow(stages: Sequence[Stage]) -> "Figure":
                 axes.text(0.5, (above + top) / 2, aside, va="center", size="small", bbox=frame)
     return drawn
 
-# %% ../../../nbs/evidence/18_report/00_figures.ipynb #a81ed77e
+# %% ../../../nbs/evidence/18_report/00_figures.ipynb #a2e89657
 @contextmanager
 def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple["Figure", dict[str, Any]]]:
     columns = len(findings) if len(findings) <= 4 else 3 if len(findings) in (5, 6, 9) else 4
@@ -119,7 +116,8 @@ def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple["Figure",
             name: line for panel in grid.flat for line, name in zip(*panel.get_legend_handles_labels(), strict=True)
         }
         across = int(size[0] / (0.7 + 0.085 * max(map(len, lines), default=1)))
-        drawn.legend(lines.values(), lines, loc="outside upper center", ncols=max(across, 1))
+        if len(lines) > 1:
+            drawn.legend(lines.values(), lines, loc="outside upper center", ncols=max(across, 1))
 
 
 def _pairs(table: Predictions, reference: Reference) -> Iterator[tuple[str, pd.DataFrame]]:

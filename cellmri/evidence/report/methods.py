@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/18_report/01_methods.ipynb #aa96f50d
+# %% ../../../nbs/evidence/18_report/01_methods.ipynb #e4463f71
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -11,9 +11,10 @@ from cellmri.evidence.auc import is_soft
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import worst
 from cellmri.evidence.reference import Reference, graded
+from cellmri.evidence.subgroups import groups_noun
 from cellmri.evidence.verdict import Verdict
 
-# %% ../../../nbs/evidence/18_report/01_methods.ipynb #cffa9663
+# %% ../../../nbs/evidence/18_report/01_methods.ipynb #2816e337
 _LABELS = {"expert": "expert labels", "report-derived": "labels derived from reports", "external": "external labels"}
 _SEPARATION = {
     "sealed": "No model, target or calibration behind a prediction had seen its {unit}, as the recorded provenance shows.",
@@ -30,7 +31,7 @@ def data_methods(tables: Sequence[Predictions], reference: Reference) -> str:
         reference.grouping,
         worst(graded(table, reference).grade for table in tables),
     )
-    grouped = f" in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(labels))
+    grouped = f" of {groups.nunique():,} {groups_noun(reference)}" * (groups.nunique() < len(labels))
     kind = _LABELS.get(reference.kind or "", "the reference labels")
     said = [
         f"{', '.join(map(str, labels))} {'was' if labels.shape[1] == 1 else 'were'} scored on {len(labels):,} cases{grouped}, against {kind}."

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #68eeb898
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #e7eb9390
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ from cellmri.evidence.reference import Reference, scores_for
 from cellmri.evidence.report.figures import Stage, plot_calibration, plot_flow, plot_intervals, plot_roc, with_interval
 from cellmri.evidence.report.methods import comparison_methods, data_methods, score_methods, software
 from cellmri.evidence.scores import AucScore, grade_note, metric_of
-from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, subgroup_aucs
+from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, groups_noun, subgroup_aucs
 from cellmri.evidence.thresholds import operating_points
 from cellmri.evidence.verdict import COLOURS, FEWEST_GROUPS, Verdict
 
@@ -99,10 +99,10 @@ def _findings(table: pd.DataFrame) -> pd.DataFrame:
     """The mean of one finding is that finding, so it is not shown twice."""
     return table.drop(index=MACRO) if len(table) == 2 else table
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #d65411c4
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #27031cca
 def _cohort(page: Report, table: Predictions, reference: Reference, earlier: Sequence[Stage]) -> None:
     groups, unlabelled = reference.grouping, len(table.values) - len(reference.labels)
-    grouped = f", in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(groups))
+    grouped = f", of {groups.nunique():,} {groups_noun(reference)}" * (groups.nunique() < len(groups))
     scored = Stage(f"{len(groups):,} scored{grouped}", {"no reference label": unlabelled} if unlabelled else {})
     page.heading("Cohort")
     page.figure(
@@ -147,7 +147,7 @@ def _discrimination(
         "These 95% intervals and tests are over cases alone, for these predictions: they allow for neither training nor choosing."
     )
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #352f8898
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #85816310
 def _thresholds(
     page: Report,
     models: Sequence[Predictions],
@@ -216,7 +216,7 @@ def _subgroups(page: Report, models: Sequence[Predictions], reference: Reference
         macro = table.xs(MACRO, level="finding").reset_index().rename(columns={"auc": "estimate"})
         fewer = macro["findings"].map(lambda defined: f", {defined} findings" * (defined < count))
         macros[name] = macro.set_axis(
-            macro["by"] + ": " + macro["subgroup"] + macro["cases"].map(" (n = {:,}".format) + fewer + ")"
+            macro["by"] + ": " + macro["subgroup"].str[:36] + macro["cases"].map(" (n = {:,}".format) + fewer + ")"
         )
     label = f"{'macro ' * (count > 1)}{metric_of(reference)} (95% interval)"
     page.figure(
@@ -242,7 +242,7 @@ def _results(
     _calibration(page, models, reference)
     _subgroups(page, models, reference)
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #6a67732a
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #8d78e0f6
 def _caveats(notes: Sequence[str]) -> list[str]:
     return [note for note in notes if note.startswith(("Warning: intervals", "Undefined", "A table of yes"))]
 
@@ -270,7 +270,7 @@ def auc_report(
     }
     metric = f"{'Macro ' * (reference.labels.shape[1] > 1)}{metric_of(reference)}"
     headline = f"{metric} {with_interval(macro['auc'], macro['low'], macro['high'])}: {said[outcome]}"
-    about = f"{predictions.name}, on {len(reference.labels):,} cases of {replace(reference, name=Path(reference.name).name)}."
+    about = f"{predictions.name}, scored on {len(reference.labels):,} cases against {replace(reference, name=Path(reference.name).name)}."
     page.answer(
         outcome, headline, [*faults, about, f"{grade_note(replace(score.grade, chain=()))}. {looks_note(score.looks)}"]
     )

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['knee_report']
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #9ac8a9ca
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #ecc9bcfc
 import re
 from collections import Counter
+from pathlib import Path
 
 from cellmri.base.tables import read_table
 from cellmri.evidence.report.figures import Stage
@@ -29,23 +30,31 @@ def cohort_stages(cohort: Cohort, folds: int, copies: int = 0) -> list[Stage]:
     used += f"; {copies:,} of them copy another's images, and share its fold" * (copies > 0)
     return [Stage(f"{studies + reasons.total():,} studies or rows listed"), Stage(used, shown)]
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #934e494e
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #155f9e11
 def training_methods(recipe: KneeRecipe, cohort: Cohort, folds: int, unit: str) -> str:
-    views, train, encoder = recipe.views, recipe.train, recipe.model.encoder
-    network = (
-        "a small convolutional encoder, trained from scratch,"
-        if encoder == "small"
-        else f"the pretrained encoder {encoder}"
+    views, train, model = recipe.views, recipe.train, recipe.model
+    left_out = f", after {len(cohort.excluded):,} had been left out" * (len(cohort.excluded) > 0)
+    encoder = (
+        "a small convolutional encoder"
+        if model.encoder == "small"
+        else f"the pretrained encoder {Path(model.encoder).name}"
     )
-    targets = "labels read from the radiology reports" if cohort.weak_kind == "report-derived" else "the given labels"
-    if len(cohort.expert) and cohort.weak_kind == "report-derived" and recipe.targets.calibration != "none":
-        targets += ", calibrated on the expert labels of the training folds only"
-    epochs = f"{'up to ' * bool(train.inner_share)}{train.epochs} epochs{', chosen on an inner split,' * bool(train.inner_share)}"
+    frozen = (
+        " (frozen)"
+        if train.encoder_rate == 0
+        else f" (the lowest {model.frozen:.0%} of its blocks frozen)" * (model.frozen > 0)
+    )
+    epochs = (
+        f"up to {train.epochs} epochs, chosen on an inner split," if train.inner_share else f"{train.epochs} epochs"
+    )
+    from_reports = cohort.weak_kind == "report-derived"
+    calibrated = from_reports and len(cohort.expert) > 0 and recipe.targets.calibration != "none"
     return (
-        f"Of {len(cohort.studies) + len(cohort.excluded):,} studies, {len(cohort.studies):,} had usable images. "
-        f"Images ({', '.join(views.roles)}) were cropped to {views.crop_mm:g} mm and resampled to {views.pixels} pixels. "
-        f"A network with {network}{' (frozen)' * (train.encoder_rate == 0)} and attention pooling was trained on {targets} for {epochs} with AdamW "
-        f"(batch {train.batch}, learning rate {train.rate:g}, seed {recipe.seed}), once for each of {folds} folds split by {unit}."
+        f"{len(cohort.studies):,} studies were used{left_out}. Images ({', '.join(views.roles)}) were cropped to "
+        f"{views.crop_mm:g} mm and resampled to {views.pixels} pixels. A network of {encoder}{frozen} and attention pooling was "
+        f"trained for {epochs} with AdamW (learning rate {train.rate:g}, and {train.encoder_rate:g} in the encoder), once for "
+        f"each of {folds} folds split by {unit}. Its targets were {'read from the radiology reports' if from_reports else 'the given labels'}"
+        f"{', and calibrated on the expert labels of the training folds only' * calibrated}."
     )
 
 # %% ../../../nbs/knee/22_analysis/03_report.ipynb #7ca2db1d

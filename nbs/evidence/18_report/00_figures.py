@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from textwrap import fill, shorten
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,9 +65,7 @@ def plot_intervals(tables: Mapping[str, pd.DataFrame], label: str, line: float, 
         if left - 2 * (right - left) < line < right + 2 * (right - left):
             axes.axvline(line, color="0.45", linewidth=0.9, linestyle="--")
         axes.set(xlabel=label, ylim=(len(rows) - 0.4, -0.6), yticks=range(len(rows)))
-        axes.set_yticklabels(
-            [shorten(str(row), 48, placeholder="…") if " " in str(row) else str(row)[-48:] for row in rows]
-        )
+        axes.set_yticklabels([row if len(row) <= 70 else f"{row[:40]}…{row[-28:]}" for row in map(str, rows)])
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x", color="0.92")
         axes.locator_params(axis="x", nbins=6)
@@ -107,10 +105,9 @@ def plot_flow(stages: Sequence[Stage]) -> "Figure":
     """The stages from top to bottom, with what was left out to their right."""
     boxes, depth = list[tuple[float, float, str, str]](), 0.0
     for stage in stages:
-        reasons = [
-            fill(f"{count:,}  {reason}", 52, subsequent_indent="     ") for reason, count in stage.left_out.items()
-        ]
-        aside = "\n".join([f"{sum(stage.left_out.values()):,} left out", *reasons]) if reasons else ""
+        counts = stage.left_out
+        reasons = [fill(f"{count:,}  " * (len(counts) > 1) + reason, 52) for reason, count in counts.items()]
+        aside = "\n".join([f"{sum(counts.values()):,} left out:", *reasons]) if reasons else ""
         gap, text = (max(2.2, aside.count("\n") + 2.4) if boxes else 0), fill(stage.text, 40)
         boxes.append((depth, depth + gap, text, aside))
         depth += gap + text.count("\n") + 2
@@ -172,7 +169,8 @@ def _panels(findings: Sequence[str], x: str, y: str) -> Iterator[tuple["Figure",
             name: line for panel in grid.flat for line, name in zip(*panel.get_legend_handles_labels(), strict=True)
         }
         across = int(size[0] / (0.7 + 0.085 * max(map(len, lines), default=1)))
-        drawn.legend(lines.values(), lines, loc="outside upper center", ncols=max(across, 1))
+        if len(lines) > 1:
+            drawn.legend(lines.values(), lines, loc="outside upper center", ncols=max(across, 1))
 
 
 def _pairs(table: Predictions, reference: Reference) -> Iterator[tuple[str, pd.DataFrame]]:

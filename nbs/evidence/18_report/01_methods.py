@@ -16,6 +16,7 @@ from cellmri.evidence.auc import is_soft
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.provenance import worst
 from cellmri.evidence.reference import Reference, graded
+from cellmri.evidence.subgroups import groups_noun
 from cellmri.evidence.verdict import Verdict
 
 # %% [markdown]
@@ -41,7 +42,7 @@ def data_methods(tables: Sequence[Predictions], reference: Reference) -> str:
         reference.grouping,
         worst(graded(table, reference).grade for table in tables),
     )
-    grouped = f" in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(labels))
+    grouped = f" of {groups.nunique():,} {groups_noun(reference)}" * (groups.nunique() < len(labels))
     kind = _LABELS.get(reference.kind or "", "the reference labels")
     said = [
         f"{', '.join(map(str, labels))} {'was' if labels.shape[1] == 1 else 'were'} scored on {len(labels):,} cases{grouped}, against {kind}."

@@ -33,7 +33,7 @@ from cellmri.evidence.reference import Reference, scores_for
 from cellmri.evidence.report.figures import Stage, plot_calibration, plot_flow, plot_intervals, plot_roc, with_interval
 from cellmri.evidence.report.methods import comparison_methods, data_methods, score_methods, software
 from cellmri.evidence.scores import AucScore, grade_note, metric_of
-from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, subgroup_aucs
+from cellmri.evidence.subgroups import FEWEST_CASES, cohort_table, groups_noun, subgroup_aucs
 from cellmri.evidence.thresholds import operating_points
 from cellmri.evidence.verdict import COLOURS, FEWEST_GROUPS, Verdict
 
@@ -122,7 +122,7 @@ def _findings(table: pd.DataFrame) -> pd.DataFrame:
 #| exporti
 def _cohort(page: Report, table: Predictions, reference: Reference, earlier: Sequence[Stage]) -> None:
     groups, unlabelled = reference.grouping, len(table.values) - len(reference.labels)
-    grouped = f", in {groups.nunique():,} groups by {groups.name}" * (groups.nunique() < len(groups))
+    grouped = f", of {groups.nunique():,} {groups_noun(reference)}" * (groups.nunique() < len(groups))
     scored = Stage(f"{len(groups):,} scored{grouped}", {"no reference label": unlabelled} if unlabelled else {})
     page.heading("Cohort")
     page.figure(
@@ -244,7 +244,7 @@ def _subgroups(page: Report, models: Sequence[Predictions], reference: Reference
         macro = table.xs(MACRO, level="finding").reset_index().rename(columns={"auc": "estimate"})
         fewer = macro["findings"].map(lambda defined: f", {defined} findings" * (defined < count))
         macros[name] = macro.set_axis(
-            macro["by"] + ": " + macro["subgroup"] + macro["cases"].map(" (n = {:,}".format) + fewer + ")"
+            macro["by"] + ": " + macro["subgroup"].str[:36] + macro["cases"].map(" (n = {:,}".format) + fewer + ")"
         )
     label = f"{'macro ' * (count > 1)}{metric_of(reference)} (95% interval)"
     page.figure(
@@ -307,7 +307,7 @@ def auc_report(
     }
     metric = f"{'Macro ' * (reference.labels.shape[1] > 1)}{metric_of(reference)}"
     headline = f"{metric} {with_interval(macro['auc'], macro['low'], macro['high'])}: {said[outcome]}"
-    about = f"{predictions.name}, on {len(reference.labels):,} cases of {replace(reference, name=Path(reference.name).name)}."
+    about = f"{predictions.name}, scored on {len(reference.labels):,} cases against {replace(reference, name=Path(reference.name).name)}."
     page.answer(
         outcome, headline, [*faults, about, f"{grade_note(replace(score.grade, chain=()))}. {looks_note(score.looks)}"]
     )
