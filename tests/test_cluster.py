@@ -135,6 +135,11 @@ def test_a_killed_driver_resumes_to_the_result_of_an_unbroken_sweep(cli, data, t
     assert [member.clean for member in read_bank(bank)] == [True, True]
 
 
+def test_a_sweep_of_several_arms_ends_in_a_verdict(cli, embryos, no_kernels, tmp_path):
+    said = cli("sweep", "cells", embryos, "--out", tmp_path / "bank", "--no-final", "--vary=link.max_gap=1,2")
+    assert "Verdict:" in said and "link.max_gap=2" in said
+
+
 @pytest.fixture
 def embryos(tmp_path):
     """Two simulated embryos, as tables."""
@@ -163,7 +168,7 @@ def test_a_sweep_on_a_cluster_that_loses_a_worker_equals_the_local_run(cli, dask
         assert here.fit(fold).weights == there.tracker(fold).weights
     for video in here.split["video"]:
         assert np.array_equal(here.lineage(video).edges, there.lineage(video).edges)
-    assert f"{there.score().total:.4f}" in shown and "sealed" in shown
+    assert f"{there.score().objective:.4f}" in shown and "sealed" in shown
     before = sha256(bank)
     assert cli(*command) == shown and sha256(bank) == before
 

@@ -28,11 +28,11 @@
 #
 # ```sh
 # cellmri sweep knee DATA --out bank --vary train.epochs=12,20 --seeds 0,1,2
-# cellmri compare bank/runs/knee_train.epochs-12_seed0 bank/runs/knee_train.epochs-20_seed0
 # cellmri blend bank --truth bank/runs/knee_train.epochs-12_seed0 --out runs/blend
 # ```
 #
-# That is six runs on the same folds, and `--recipe A,B` would double them. The sweep prints each arm's mean score and its spread over seeds, and
+# That is six runs on the same folds, and `--recipe A,B` would double them. The sweep prints each arm's mean score, its spread over seeds and a verdict
+# against the best arm (as `cellmri compare bank` does), and
 # `bank/sweep.csv` has a row for each run. Run it again with more seeds or values, and only the new runs train. Part values with `;` if they have commas
 # of their own: `--vary "repair.steps=prune; prune, gaps"`. `sweep cells` works alike; its runs are for `cellmri compare` and `cellmri cells blend`.
 #

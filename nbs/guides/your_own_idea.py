@@ -11,13 +11,13 @@
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pandas as pd
 
-from cellmri.app.cli import main
+import cellmri
+from cellmri.app.cells_repair import cells_repair
 from cellmri.base.datasets import fetch_dataset
 
 ascidian = fetch_dataset("ascidian")
@@ -48,15 +48,10 @@ for file in ascidian.glob("*.csv"):
 pd.DataFrame({"embryo": [f"Pm0{number}" for number in range(2, 8)], "fold": [0, 1] * 3}).to_csv(
     "folds.csv", index=False
 )
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
-
 Path("mine.ini").write_text("[plain]\nextends = anchor-scaled\nrepair.steps = relink\n")
-cellmri("cells oof data --dense --settings mine.ini --recipe plain --folds folds.csv --no-final --out baseline")
+options = {"dense": True, "settings": "mine.ini", "recipe": "plain", "folds": "folds.csv", "final": False}
+baseline = cellmri.cells_oof("data", "baseline", **options)
+print(baseline.score())
 
 # %% [markdown]
 # ## The verdict
@@ -64,15 +59,15 @@ cellmri("cells oof data --dense --settings mine.ini --recipe plain --folds folds
 # The quickest test is to repair the baseline's held-out lineages. Words after the function's name are its own settings.
 
 # %%
-cellmri("cells repair baseline/oof --steps 'idea.py:adopt reach_um=18' --out adopted")
+print(cells_repair("baseline/oof", "adopted", steps="idea.py:adopt reach_um=18"))
 
 # %% [markdown]
 # `compare` takes a run and any file or folder of lineages, a submission included, so this is also how you bring in the out-of-fold
-# predictions of a tracker of your own. Nothing records what made them, so `--held-out` vouches that it never saw these labels, and the grade
-# is `declared`. `--gates` adds the promotion table.
+# predictions of a tracker of your own. Nothing records what made them, so `held_out` vouches that it never saw these labels, and the grade
+# is `declared`. `gates` adds the promotion table.
 
 # %%
-cellmri("compare baseline adopted --held-out --gates")
+print(cellmri.compare("baseline", "adopted", held_out=True, gates=True))
 
 # %%
 from cellmri.cells.outside import promotion_table
@@ -80,6 +75,14 @@ from cellmri.cells.outside import promotion_table
 assert promotion_table("baseline", "adopted").failed == ["separation"]  # Promoted, but only if you vouch.
 
 # %% [markdown]
+# In a shell, the three steps are:
+#
+# ```sh
+# cellmri cells oof data --dense --settings mine.ini --recipe plain --folds folds.csv --no-final --out baseline
+# cellmri cells repair baseline/oof --steps 'idea.py:adopt reach_um=18' --out adopted
+# cellmri compare baseline adopted --held-out --gates
+# ```
+#
 # If you try many values of `reach_um` this way, the best one has been selected on these embryos. To have a threshold chosen honestly, write
 # an edit proposer instead.
 #

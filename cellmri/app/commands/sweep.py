@@ -52,13 +52,14 @@ _grid_options = options(
     folding_options,
 )
 
-# %% ../../../nbs/app/09_commands/09_sweep.ipynb #f6ca6230
+# %% ../../../nbs/app/09_commands/09_sweep.ipynb #bb7035cc
 @click.group("sweep")
 def sweep() -> None:
     """Run a grid of recipes, settings and seeds into a bank."""
 
 
 def _run(task: Any, out: Path, **given: Any) -> None:
+    from cellmri.app.compare import compare
     from cellmri.app.sweep import sweep
 
     arms = sweep(task, out=out, **given).groupby("arm")
@@ -67,7 +68,9 @@ def _run(task: Any, out: Path, **given: Any) -> None:
     click.echo(
         table.sort_values("mean", ascending=False).reset_index().to_string(index=False, float_format="%.4f", na_rep="-")
     )
-    click.echo(f"\nThe best of many scores is flattered by the choice. Runs for `cellmri compare`: {out / 'runs'}")
+    if len(table) > 1:
+        click.echo(f"\n{compare(out)}")
+    click.echo(f"\nThe runs are in {out / 'runs'}")
 
 
 @sweep.command("cells")

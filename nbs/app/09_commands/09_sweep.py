@@ -60,7 +60,7 @@ _grid_options = options(
 
 # %% [markdown]
 # Both tasks end in one table, with a row for each arm of the grid. The spread over seeds stands beside the mean, because a smaller difference
-# between arms says little.
+# between arms says little. The best of many arms is flattered by the choice, so the others are then compared with it under simultaneous intervals.
 
 
 # %%
@@ -71,6 +71,7 @@ def sweep() -> None:
 
 
 def _run(task: Any, out: Path, **given: Any) -> None:
+    from cellmri.app.compare import compare
     from cellmri.app.sweep import sweep
 
     arms = sweep(task, out=out, **given).groupby("arm")
@@ -79,7 +80,9 @@ def _run(task: Any, out: Path, **given: Any) -> None:
     click.echo(
         table.sort_values("mean", ascending=False).reset_index().to_string(index=False, float_format="%.4f", na_rep="-")
     )
-    click.echo(f"\nThe best of many scores is flattered by the choice. Runs for `cellmri compare`: {out / 'runs'}")
+    if len(table) > 1:
+        click.echo(f"\n{compare(out)}")
+    click.echo(f"\nThe runs are in {out / 'runs'}")
 
 
 @sweep.command("cells")
