@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['export_run']
 
-# %% ../../nbs/app/04_knee_export.ipynb #62cb6845
+# %% ../../nbs/app/04_knee_export.ipynb #58fa92aa
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from html import escape
@@ -13,7 +13,7 @@ import pandas as pd
 
 from cellmri.app.batch import write_page
 from cellmri.base.errors import InputError
-from cellmri.base.files import atomic, files_in
+from cellmri.base.files import atomic, files_in, writing
 from cellmri.base.runs import claim_run, finish_run
 from cellmri.base.settings import settings_text
 from cellmri.base.tables import write_table
@@ -21,9 +21,9 @@ from cellmri.evidence.provenance import Provenance
 from cellmri.evidence.scores import score_predictions
 from cellmri.knee.data.study_tables import REASONS
 from cellmri.knee.diagnostics import target_quality
-from cellmri.knee.labeller import state_counts
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.recipes import KneeRecipe
+from cellmri.knee.reports.readings import state_counts
 from cellmri.knee.runs import KneeRun
 
 # %% ../../nbs/app/04_knee_export.ipynb #2db09bb4
@@ -85,17 +85,15 @@ def _refuse_leaks(folder: Path, run: KneeRun) -> None:
         if found := next((word for word in private if len(word) >= 10 and word in text), None):
             raise InputError(f"Nothing was exported, because {file.name} would hold '{found}'. Is that in a setting?")
 
-# %% ../../nbs/app/04_knee_export.ipynb #18d72799
-def export_run(run: str | Path, out: str | Path) -> Path:
+# %% ../../nbs/app/04_knee_export.ipynb #46ebfb53
+def export_run(run: str | Path, out: str | Path, *, overwrite: bool = False) -> Path:
     """Write a run's final model (or else its fold models) and an aggregate report, with no id, report text or image."""
     source, out = KneeRun(run), Path(out)
     if not source.run.finished or "exported from" in source.run.identity:
         raise InputError(f"{run} is unfinished, or is itself an export. Give the folder of a finished `knee oof`.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} already exists, and what it holds would leave with the export. Choose a new --out.")
     folds: list[int | None] = [None] if source.has_model(None) else [*source.folds]
     recipe, simulated = source.recipe, source.cohort._simulated
-    with atomic(out) as draft:
+    with writing(out, inputs=[run], overwrite=overwrite), atomic(out) as draft:
         models = {fold: _anonymous(source.predictor(fold)) for fold in folds}
         plan = models[folds[0]].chain.plan
         reader = "rules" if recipe.targets.reader == "rules" else "a function that was not exported"

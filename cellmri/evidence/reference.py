@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = ['Reference', 'read_reference', 'write_reference']
 
-# %% ../../nbs/evidence/05_reference.ipynb #d80c3d7a
+# %% ../../nbs/evidence/05_reference.ipynb #20158636
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from cellmri.base.columns import find_column
 from cellmri.base.errors import InputError, did_you_mean, warn
@@ -84,11 +83,7 @@ def metadata_column(metadata: pd.DataFrame, name: str, ids: pd.Index, source: st
         )
     return metadata.loc[ids, spelling[name_key(name)]].fillna("").astype(str).rename(name)
 
-# %% ../../nbs/evidence/05_reference.ipynb #8f0d1e25
-def label_column(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
-    return label_values(table, column)
-
-
+# %% ../../nbs/evidence/05_reference.ipynb #11edc615
 def _is_labels(table: pd.DataFrame, column: str) -> bool:
     try:
         label_values(table, column)

@@ -18,7 +18,7 @@ import pandas as pd
 
 from cellmri.app.batch import write_page
 from cellmri.base.errors import InputError
-from cellmri.base.files import atomic, files_in
+from cellmri.base.files import atomic, files_in, writing
 from cellmri.base.runs import claim_run, finish_run
 from cellmri.base.settings import settings_text
 from cellmri.base.tables import write_table
@@ -26,9 +26,9 @@ from cellmri.evidence.provenance import Provenance
 from cellmri.evidence.scores import score_predictions
 from cellmri.knee.data.study_tables import REASONS
 from cellmri.knee.diagnostics import target_quality
-from cellmri.knee.labeller import state_counts
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.recipes import KneeRecipe
+from cellmri.knee.reports.readings import state_counts
 from cellmri.knee.runs import KneeRun
 
 # %% [markdown]
@@ -117,16 +117,14 @@ def _refuse_leaks(folder: Path, run: KneeRun) -> None:
 
 # %%
 #| export
-def export_run(run: str | Path, out: str | Path) -> Path:
+def export_run(run: str | Path, out: str | Path, *, overwrite: bool = False) -> Path:
     """Write a run's final model (or else its fold models) and an aggregate report, with no id, report text or image."""
     source, out = KneeRun(run), Path(out)
     if not source.run.finished or "exported from" in source.run.identity:
         raise InputError(f"{run} is unfinished, or is itself an export. Give the folder of a finished `knee oof`.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} already exists, and what it holds would leave with the export. Choose a new --out.")
     folds: list[int | None] = [None] if source.has_model(None) else [*source.folds]
     recipe, simulated = source.recipe, source.cohort._simulated
-    with atomic(out) as draft:
+    with writing(out, inputs=[run], overwrite=overwrite), atomic(out) as draft:
         models = {fold: _anonymous(source.predictor(fold)) for fold in folds}
         plan = models[folds[0]].chain.plan
         reader = "rules" if recipe.targets.reader == "rules" else "a function that was not exported"
@@ -151,12 +149,8 @@ def export_run(run: str | Path, out: str | Path) -> Path:
 
 
 # %% [markdown]
-# The [guide](../guides/inside_a_hospital.ipynb) makes an export, and a test searches it for planted identifiers.
+# The [guide](../guides/inside_a_hospital.ipynb) makes an export, and a test searches it for planted identifiers. These are all the tables that its report
+# can hold.
 
 # %%
-from tempfile import TemporaryDirectory
-
-import pytest
-
-with TemporaryDirectory() as folder, pytest.raises(InputError, match="is not a run folder"):
-    export_run(folder, Path(folder, "export"))
+pd.Series(_ABOUT, name="about").to_frame()

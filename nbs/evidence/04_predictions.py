@@ -166,12 +166,11 @@ def _holds_ids(frame: pd.DataFrame) -> bool:
     """Whether an index without a name is the ids, and not row numbers beside a column of them."""
     if not pd.api.types.is_integer_dtype(frame.index):
         return True
-    named = any(role_of(str(column)) in ("id", "study") for column in frame)
-    return (
-        not named
-        and all(map(pd.api.types.is_numeric_dtype, frame.dtypes[:1]))
-        and not (frame.iloc[:, :1] > 99).all(axis=None)
-    )
+    first = frame.iloc[:, :1]
+    counts_cases = all(map(pd.api.types.is_integer_dtype, first.dtypes)) and (first > 1).any(axis=None)
+    words = first.select_dtypes(exclude=["number", "bool"]).astype(str).map(str.lower)
+    names_cases = counts_cases or not words.isin(list(LABEL_WORDS)).all(axis=None)
+    return not names_cases and not any(role_of(str(column)) in ("id", "study") for column in frame)
 
 
 def read_by_id(source: str | Path | pd.DataFrame, name: str | None = None) -> tuple[pd.DataFrame, pd.Index]:

@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from cellmri.base.columns import find_column
 from cellmri.base.errors import InputError, did_you_mean, warn
@@ -114,10 +113,6 @@ assert panel.grouping.to_dict() == {"a": "ann", "b": "ann", "d": "case d"}
 
 # %%
 #| exporti
-def label_column(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
-    return label_values(table, column)
-
-
 def _is_labels(table: pd.DataFrame, column: str) -> bool:
     try:
         label_values(table, column)

@@ -29,7 +29,6 @@
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -38,11 +37,12 @@ import pydicom
 import torch
 from transformers import ResNetConfig, ResNetModel
 
-from cellmri.app.cli import main
+import cellmri
 from cellmri.knee.phantom import write_phantom
 
 os.chdir(mkdtemp(prefix="hospital"))
 os.environ["CELLMRI_CACHE"] = os.environ["CELLMRI_LEDGER"] = str(Path("private").absolute())
+os.environ["CELLMRI_KEY"] = str(Path("key").absolute())
 torch.manual_seed(0)
 ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])).save_pretrained("carry/encoder")
 
@@ -67,17 +67,11 @@ reports[["Acc", "Hospital", "Text"]].to_excel("reports.xlsx", index=False)
 reads = rows[:5].rename(columns={"ACL": "ACL torn", "side": "Knee"})
 reads[["Acc", "Knee", "ACL torn", "Effusion"]].to_csv("reads.csv", index=False)
 
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
-
 # %% [markdown]
-# ## 2. Check the join
+# ## 2. Join the tables to the images
 #
-# Each table is joined to the images by accession number or study UID; the two need not use the same. `--check` lists every row and study that is left out,
-# and trains nothing. The same list comes before any training, and is in the run's report.
+# Each table is joined to the images by accession number or study UID; the two need not use the same. Every row and study that is left out is listed
+# before any training, and in the run's report. With `--check`, the command stops at that list.
 #
 # | Option | Names the column of | Default |
 # |---|---|---|
@@ -86,14 +80,29 @@ def cellmri(arguments):
 # | `--expert-column FINDING[=COLUMN]` | one finding's labels; repeat it | every column of 0 and 1, or yes and no |
 # | `--side-column` | left or right, in either table | `Side` or `Laterality` |
 # | `--patient-column` | patients, where the headers have no id or several | `Patient`, `Patient ID` or `MRN` |
+#
+# ```sh
+# cellmri knee oof pacs --out run --reports reports.xlsx --text-column Text --id-column Acc --check \
+#     --expert reads.csv --side-column Knee --expert-column "ACL=ACL torn" --expert-column Effusion
+# ```
+#
+# In Python, and in a settings file, the same options are the keys `join.*`.
 
 # %%
-tables = """--reports reports.xlsx --text-column Text --id-column Acc
-    --expert reads.csv --side-column Knee --expert-column "ACL=ACL torn" --expert-column Effusion"""
-cellmri(f"knee oof pacs --out run {tables} --recipe knee-quick --check")
-
+Path("ours.ini").write_text(f"""
+[ours]
+extends = knee-quick
+join.reports = {Path("reports.xlsx").absolute()}
+join.expert = {Path("reads.csv").absolute()}
+join.text_column = Text
+join.id_column = Acc
+join.side_column = Knee
+join.expert_columns = ACL=ACL torn, Effusion
+model.encoder = {Path("carry/encoder").absolute()}
+train.epochs = 1
+""")
 # %% [markdown]
-# One report covers both knees of one order. It cannot be told which knee it describes, so it labels neither. The expert's rows give a side, so they do
+# Here, one report covers both knees of one order. It cannot be told which knee it describes, so it labels neither. The expert's rows give a side, so they do
 # join, and those two studies stay as references. To use such a report, split it into a row for each knee, each with its side.
 #
 # The model learns the findings that the experts read. For all twelve, or others, give [`--findings`](reports_to_targets.ipynb).
@@ -102,12 +111,11 @@ cellmri(f"knee oof pacs --out run {tables} --recipe knee-quick --check")
 #
 # The reports are read by rule, on this machine. The expert reads calibrate the targets inside each fold, and are the reference; they are not trained on.
 # To use a [language model](reading_with_a_model.ipynb) on a server of your own, `knee read` the same spreadsheet and add `--labels readings.csv`.
-# All studies of a patient share a fold. For real work, use `--recipe knee-pretrained`, five folds and a final model.
+# All studies of a patient share a fold, and so do [copies of a study](../benchmarks/copies.ipynb), which `run/cohort/copies.csv` lists.
+# For real work, use `--recipe knee-pretrained`, five folds and a final model.
 
 # %%
-encoder = shlex.quote(f"knee-quick.model.encoder={Path('carry/encoder').absolute()}")
-quick = f"--recipe knee-quick --set {encoder} --set knee-quick.train.epochs=1 --folds 2 --no-final"
-cellmri(f"knee oof pacs --out run {tables} {quick}")
+cellmri.knee_oof("pacs", "run", settings="ours.ini", recipe="ours", folds=2, final=False)
 
 folds = pd.read_csv("run/folds.csv").merge(rows, left_on="study", right_on="StudyInstanceUID")
 assert len(folds) == 13 and folds.groupby("MRN")["fold"].nunique().max() == 1
@@ -116,10 +124,13 @@ assert len(folds) == 13 and folds.groupby("MRN")["fold"].nunique().max() == 1
 # ## 4. Export
 #
 # The run folder and the cache (`CELLMRI_CACHE`) hold study UIDs and images, and stay with the data. The export holds the weights, the settings that
-# describe the model, and tables of counts and scores. It has no identifier, path, site name, report text or picture.
+# describe the model, and tables of counts and scores. It has no identifier, path, site name, report text or picture. The command is `cellmri knee export
+# run --out export`.
 
 # %%
-cellmri("knee export run --out export")
+from cellmri.app.knee_export import export_run
+
+export_run("run", "export")
 print(*sorted(str(file) for file in Path("export").rglob("*") if file.is_file()), sep="\n")
 pd.read_csv("export/exclusions.csv")
 
@@ -132,5 +143,26 @@ pd.read_csv("export/exclusions.csv")
 
 # %%
 Path("carry").rename("gone")
-cellmri("knee predict pacs --model export --out predictions.csv")
-assert pd.read_csv("predictions.csv").shape == (14, 3)
+predicted = cellmri.predict("pacs", model="export").to_frame()
+assert len(predicted) == 14
+predicted.head().round(3)
+
+# %% [markdown]
+# ## What is stored where
+#
+# | Place | Holds | Never holds |
+# |---|---|---|
+# | A run folder, the cache | Study ids, images or their hashes, labels, local paths; patients under keyed pseudonyms | A record number, or a digest from which one can be counted back |
+# | The sidecar of a table | The table's own ids, and a keyed token for each training case | A training case's id, an image hash, a path |
+# | An export, a Kaggle bundle | Weights, settings, aggregate figures | Any case, token or path |
+# | The key | A random secret, made on first use | |
+#
+# A study's id is whatever your table calls it. If that is a record number, every table that you make has it, so number the studies first.
+#
+# The key is the file `CELLMRI_KEY`, or else `cellmri/key` in your configuration folder (`~/.config` on Linux). Never send it with a run. Scores and folds do
+# not depend on it, and a table's grade can be read anywhere. But matching a run's patients with new studies takes the key that the run was made with.
+# Without it, the same study or its copy is still `seen`; anything else is `unknown`, and the grade says that it cannot tell. So colleagues who build on each
+# other's runs, and the workers of a cluster, should name one file.
+#
+# A run whose `folds.csv` has plain 16-digit hexadecimal patients was made without a key. It works as any other, and what is made from it is keyed. But its own
+# digests can be counted back, so keep that folder as you keep the data. It has no image hashes either, so it knows its studies only by their ids.

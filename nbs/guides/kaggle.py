@@ -46,7 +46,7 @@
 # | `dataset-metadata.json` | The data set's name. Its licence is `other`: set your own before you publish it. |
 # | `inference.ipynb`, `kernel-metadata.json` | The notebook: private, offline, with the competition attached, and with a GPU if the model has networks |
 #
-# No image, label, report, case id or key goes in. The record of which cases the model has seen stays behind too, so a bundled model's
+# No image, label, report, case id, local path or key goes in. The record of which cases the model has seen stays behind too, so a bundled model's
 # scores are graded `unknown`.
 #
 # ## 3. Upload
@@ -59,7 +59,8 @@
 # ```
 #
 # `bundle --upload` runs the first of these. The data set is private. Push the notebook once Kaggle has processed it, and submit from the
-# notebook's page. For a later model, bundle into the same folder and run `kaggle datasets version -p knee-bundle -m "what changed"`.
+# notebook's page. A name can be created only once, and `--upload` fails if it is taken. For a later model, bundle into the same folder and run
+# `kaggle datasets version -p knee-bundle -m "what changed"`. If you have edited that folder or put files in it, it is replaced only with `--overwrite`.
 #
 # ## When Kaggle's image changes
 #

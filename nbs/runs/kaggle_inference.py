@@ -51,10 +51,8 @@ print(f"cellmri {manifest['cellmri']}, task {manifest['task']}, options {manifes
 scratch = tempfile.TemporaryDirectory()
 home = Path(scratch.name)
 environment = os.environ | {"PYTHONPATH": str(home), "CELLMRI_CACHE": str(home / "cache"), "HF_HUB_OFFLINE": "1"}
-environment |= {
-    "CELLMRI_CODE": str(home / "code"),
-    "CELLMRI_TRUST_CODE": "1",
-}  # Your own functions, if the recipe has any.
+environment |= {"CELLMRI_KEY": str(home / "key")}
+environment |= {"CELLMRI_CODE": str(home / "code"), "CELLMRI_TRUST_CODE": "1"}  # For your own functions, if any.
 
 
 def python(*arguments):
@@ -68,19 +66,8 @@ def python(*arguments):
 
 wheels = [bundle / name for name in manifest["sha256"] if name.endswith(".whl")]
 if wheels:
-    python(
-        "-m",
-        "pip",
-        "--isolated",
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-deps",
-        "--no-compile",
-        "--target",
-        home,
-        *wheels,
-    )
+    offline = ["--quiet", "--no-index", "--no-deps", "--no-compile"]
+    python("-m", "pip", "--isolated", "install", *offline, "--target", home, *wheels)
 for name in ("package.pack", "model.pack"):
     with ZipFile(bundle / name) as archive:
         archive.extractall(home)
@@ -95,7 +82,7 @@ command = (
     if manifest["task"] == "cells"
     else ["knee", "predict", data]
 )
-python(*cellmri, *command, "--model", home / "model", "--out", submission, *manifest["options"])
+python(*cellmri, *command, "--model", home / "model", "--out", submission, "--overwrite", *manifest["options"])
 
 # %%
 python(*cellmri, "kaggle", "check", submission, "--data", data)

@@ -38,17 +38,6 @@ def execute(notebook, parameters):
             scope |= parameters if cell.metadata.get("tags") else {}
 
 
-def without_kernel(name, out, parameters, *_):
-    out.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(Path(cellmri.__path__[0], "runs", f"{name}.ipynb"), out)
-    if name == "knee_report":  # Its plots are slow, and tested elsewhere.
-        from cellmri.knee.runs import KneeRun
-
-        KneeRun(parameters["run"]).out_of_fold()
-    else:
-        execute(out, parameters)
-
-
 def fake_download(folder):
     for name in ("absent_there", "numpy"):
         with ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
@@ -58,11 +47,10 @@ def fake_download(folder):
 
 
 @pytest.fixture(scope="module")
-def home(cli, guide_commands, tmp_path_factory):
+def home(cli, guide_commands, without_kernels, tmp_path_factory):
     """A folder in which the guide has been followed, up to the upload."""
     folder = tmp_path_factory.mktemp("mes données")
-    with chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batch, "_execute", without_kernel)
+    with chdir(folder), without_kernels(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(kaggle, "_download_wheels", fake_download)
         simulate_embryos(
             "cell-data", Simulation(shape=(5, 1, 64, 64), annotated=0.5), embryos=2, videos=1, test_embryos=2
@@ -71,16 +59,12 @@ def home(cli, guide_commands, tmp_path_factory):
         Path("ideas.py").write_text("def drop_first(lineage):\n    return lineage.keep_nodes(lineage.frames > 0)\n")
         both = "--folds", 2, "--workers", 1
         cli("cells", "oof", "cell-data", "--out", "runs/cells", *both, "--recipe", "blobs", f"--set={OWN_REPAIR}")
-        cli(
-            "knee",
-            "oof",
-            "knee-data",
-            "--out",
-            "runs/knee",
-            *both,
-            "--set=knee.train.epochs=1",
-            "--set=knee.views.pixels=16",
-        )
+        table = pd.read_csv("knee-data/train.csv")
+        table.iloc[:, :2].to_csv("reports.csv", index=False)
+        table.drop(columns="Report").to_csv("reads.csv", index=False)
+        quick = "--recipe=knee-quick", "--set=knee-quick.train.epochs=1", "--set=knee-quick.views.pixels=16"
+        tables = "--reports", folder / "reports.csv", "--expert", folder / "reads.csv"
+        cli("knee", "oof", "knee-data", "--out", "runs/knee", *both, *quick, *tables)
         for line in guide_commands("kaggle"):
             if line.startswith("cellmri "):
                 cli(*shlex.split(line)[1:])
@@ -187,7 +171,7 @@ def test_the_folder_is_flat_private_and_holds_only_what_kaggle_lacks(home):
 
 
 def test_only_upload_calls_the_client(cli, home, tmp_path, monkeypatch):
-    (client := tmp_path / "kaggle").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/called"\n')
+    (client := tmp_path / "kaggle").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/called"\necho "$ANSWER"\n')
     client.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     command = (
@@ -203,12 +187,27 @@ def test_only_upload_calls_the_client(cli, home, tmp_path, monkeypatch):
         tmp_path / "b",
     )
     assert "Nothing was uploaded" in cli(*command) and not (tmp_path / "called").exists()
-    cli(*command, "--upload")
+    monkeypatch.setenv("ANSWER", 'Dataset creation error: The requested title "cellmri-cells" is already in use')
+    refused = cli(*command, "--upload", fails=True)
+    assert "already in use" in refused and "kaggle datasets version" in refused and "kernels push" not in refused
+    monkeypatch.setenv("ANSWER", "Your private Dataset is being created.")
+    assert "kernels push" in cli(*command, "--upload")
     assert (tmp_path / "called").read_text() == f"datasets create -p {tmp_path / 'b'}\n"
     client.unlink()
     assert "pip install" in cli(*command, "--upload", fails=True)
     assert "--ensembel" in cli(*command, "--", "--ensembel", fails=True)
     assert "on this machine" in cli(*command, "--", "--settings", home / "runs/cells/settings.ini", fails=True)
+
+
+def test_bundling_again_spares_the_users_files(cli, home, tmp_path):
+    command = "kaggle", "bundle", "--model", home / "runs/knee", "--out", (out := tmp_path / "b"), "--wheels"
+    cli(*command, home / "cells-bundle")
+    cli(*command, out)
+    assert home.name not in (out / "settings.ini").read_text(encoding="utf-8")
+    (out / "notes.txt").write_text("mine")
+    assert "--overwrite" in cli(*command, out, fails=True) and (out / "notes.txt").read_text() == "mine"
+    cli(*command, out, "--overwrite")
+    assert not (out / "notes.txt").exists() and any(out.glob("*.whl"))
 
 
 def edited(row, column, value):
@@ -256,9 +255,8 @@ def test_real_submissions_pass_and_unrewarded_edges_warn(shared, tmp_path):
         check_submission(tmp_path / "a.csv")
 
 
-def test_papermill_by_hand(cli, guide_commands, home, tmp_path, monkeypatch):
+def test_papermill_by_hand(cli, guide_commands, home, no_kernels, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batch, "_execute", without_kernel)
     Path("videos").symlink_to(home / "cell-data")
     first, *rest = guide_commands("papermill_by_hand")
     cli(*shlex.split(first)[1:])

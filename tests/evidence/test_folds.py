@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cellmri.base.errors import InputError
 from cellmri.evidence.crossfit import outer_folds
-from cellmri.evidence.folds import assign_folds, check_coverage, tied_groups
+from cellmri.evidence.folds import assign_folds, check_coverage, role_unit, tied_groups
 from cellmri.evidence.predictions import Predictions
 from cellmri.evidence.reference import Reference
 
@@ -76,3 +76,11 @@ def test_a_light_step_takes_the_tables_folds_only_if_they_agree_and_keep_groups_
     for tables in ([with_folds(by_patient), with_folds(np.arange(200) // 100)], [with_folds(np.arange(200) % 2)]):
         folds = outer_folds(panel.reference, tables)
         assert folds.nunique() == 5 and folds.groupby(panel.patients).nunique().max() == 1
+
+
+def test_a_case_in_the_wrong_fold_and_too_few_groups_are_named():
+    cases = pd.DataFrame({"embryo": list("aab"), "video": ["a_1", "a_2", "b_1"]})
+    with pytest.raises(InputError, match="fold 1 lacks b_1, fold 0 should not hold b_1"):
+        check_coverage(cases.assign(fold=[0, 0, 1]), {0: ["a_1", "a_2", "b_1"], 1: []})
+    with pytest.raises(InputError, match=r"3 groups are needed.*by embryo there are only 2.*--group-by video"):
+        role_unit(cases, "embryo", "Add data.")

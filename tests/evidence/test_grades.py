@@ -1,10 +1,11 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from cellmri.base.errors import InputWarning
-from cellmri.evidence.predictions import Predictions
+from cellmri.base.errors import InputError, InputWarning
+from cellmri.evidence.predictions import Predictions, align, read_predictions, write_predictions
 from cellmri.evidence.provenance import (
     Exposure,
     Origin,
@@ -15,6 +16,7 @@ from cellmri.evidence.provenance import (
     to_json,
     write_origin,
 )
+from cellmri.evidence.reference import read_reference, scores_for
 
 STUDIES = pd.DataFrame({"patient": ["ann", "ann", "bob", "cat"], "study": ["1", "2", "3", "4"]})
 ANN, BOB, CAT = STUDIES[:2], STUDIES[2:3], STUDIES[3:]
@@ -84,3 +86,80 @@ def test_a_sidecar_speaks_only_for_the_file_that_it_was_written_for(tmp_path):
 def test_a_recorded_leak_cannot_be_vouched_away():
     leaky = Predictions(pd.DataFrame({"ACL": [0.5]}, ["4"]), origin=Origin.of("patient", [(fitted(CAT), CAT)]))
     assert leaky.declared().grade.level == "seen"
+
+
+def test_rounding_in_sample_predictions_does_not_hold_them_out(cli, tmp_path):
+    values = pd.DataFrame({"ACL": [0.912, 0.834, 0.126, 0.248]}, pd.Index(STUDIES["study"]))
+    write_predictions(
+        Predictions(values, origin=Origin.of("patient", [(fitted(STUDIES), STUDIES)])), tmp_path / "a.csv"
+    )
+    values.round(1).to_csv(tmp_path / "a.csv")
+    with pytest.warns(InputWarning, match="keeps the grade 'seen'"):
+        assert read_predictions(tmp_path / "a.csv").declared().grade.level == "seen"
+
+
+def test_a_travelled_table_shows_its_leak_at_home_and_cannot_tell_elsewhere(tmp_path, monkeypatch):
+    (file := tmp_path / "teacher.csv").write_text("study,ACL\n")
+    teacher = fitted(ANN, name="/home/ann/runs/first/final", dataset="St Wendreda")
+    write_origin(Origin.of("patient", [(teacher, BOB)]), file)
+    sidecar = (tmp_path / "teacher.csv.provenance.json").read_text()
+    assert not any(word in sidecar for word in ("ann", "bob", "Wendreda", '"1"')) and "first/final" in sidecar
+    student = fitted(BOB, parents=(read_origin(file).parts[0][0],))
+    assert [grade(student, cases, "patient").level for cases in (ANN, CAT)] == ["seen", "sealed"]
+    monkeypatch.setenv("CELLMRI_KEY", str(tmp_path / "another key"))
+    assert [grade(student, cases, "patient").level for cases in (ANN, CAT)] == ["unknown", "unknown"]
+    assert read_origin(file).grade.level == "sealed"
+
+
+@pytest.mark.parametrize("column", ["PatientID", "MRN", "patient_id", "Subject"])
+def test_the_patient_column_is_used_under_any_usual_name(column, cli, shared, tmp_path):
+    folder = shared / "checks/inputs/patient-column"
+    pd.read_csv(folder / "PatientID.csv").rename(columns={"PatientID": column}).to_csv(tmp_path / "t.csv", index=False)
+    shown = cli("compare", folder / "a.csv", folder / "b.csv", "--truth", tmp_path / "t.csv", "--held-out")
+    assert "Verdict: unresolved" in shown and "by patient" in shown
+
+
+@pytest.mark.parametrize(("folds", "verdict"), [(np.arange(120) // 2 % 3, "better"), (np.arange(120) % 3, "invalid")])
+def test_declared_folds_must_keep_patients_whole(folds, verdict, cli, tmp_path):
+    rng, ids = np.random.default_rng(0), pd.Index([f"s{number}" for number in range(120)], name="study")
+    truth = pd.DataFrame({"ACL": rng.integers(0, 2, 120), "MRN": 4711000 + np.arange(120) // 2}, ids)
+    truth.to_csv(tmp_path / "truth.csv")
+    for name, skill in {"a": 0.1, "b": 3}.items():
+        pd.DataFrame({"ACL": skill * truth["ACL"] + rng.normal(size=120), "fold": folds}).to_csv(
+            tmp_path / f"{name}.csv"
+        )
+    tables = tmp_path / "a.csv", tmp_path / "b.csv", "--truth", tmp_path / "truth.csv", "--held-out"
+    assert f"Verdict: {verdict}" in cli("compare", *tables)
+
+
+def test_a_blend_stores_no_record_number(cli, tmp_path):
+    rng, ids = np.random.default_rng(0), pd.Index([f"s{number}" for number in range(40)], name="study")
+    truth = pd.DataFrame({"ACL": np.arange(40) % 2, "MRN": [f"MRN47{number // 2:02}" for number in range(40)]}, ids)
+    truth.to_csv(tmp_path / "truth.csv")
+    for name in "ab":
+        (truth[["ACL"]] / 4 + rng.random((40, 1)) / 2).to_csv(tmp_path / f"{name}.csv")
+    members = tmp_path / "a.csv", tmp_path / "b.csv", "--truth", tmp_path / "truth.csv", "--held-out"
+    cli("blend", *members, "--out", tmp_path / "run", "--no-report")
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    assert not [file.name for file in files if b"MRN47" in file.read_bytes()]
+    assert read_reference(tmp_path / "run").grouping.nunique() == 20
+
+
+def test_a_dataframe_has_its_ids_in_its_index_or_in_a_column():
+    calls = pd.DataFrame({"ACL": ["yes", "no", "yes"], "Sex": [0, 1, 1]}, ["a", "b", "c"])
+    for table in (
+        calls,
+        calls.rename_axis("study").reset_index(),
+        calls.assign(study=calls.index).reset_index(drop=True),
+    ):
+        assert read_predictions(table).values.to_dict() == {"ACL": {"a": 1, "b": 0, "c": 1}}
+        assert list(read_reference(table).labels) == ["ACL"]
+    assert list(read_predictions(pd.DataFrame({"ACL": [0.2, 0.9, 0.4]})).values.index) == ["0", "1", "2"]
+
+
+def test_ids_spelt_otherwise_and_a_slip_in_a_label_are_named():
+    model = Predictions(pd.DataFrame({"ACL": 0.5, "Effusion": 0.5}, ["007", "003"]))
+    with pytest.raises(InputError, match=r"lacks 2 ids \(7, 3\)"):
+        align(model.values, pd.Index(["7", "3"]), ["ACL"])
+    with pytest.raises(InputError, match="'Effusion' must be from 0 to 1"):
+        scores_for(model, read_reference(pd.DataFrame({"ACL": [1, 0], "Effusion": [2, 0]}, ["007", "003"])))

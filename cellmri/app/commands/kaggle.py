@@ -3,10 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #dd5d2e73
-import shlex
-import shutil
-import subprocess
+# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #b75728e6
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,7 @@ import click
 from cellmri.app.commands import cells_track as cli_cells
 from cellmri.app.commands import knee as cli_knee
 from cellmri.app.commands.options import EXISTING, NEW, trust_option
-from cellmri.base.errors import InputError, missing_extra
+from cellmri.base.errors import InputError
 
 
 @click.group("kaggle")
@@ -40,37 +37,36 @@ def _check_options(model: Path, options: tuple[str, ...]) -> None:
     if given["ensemble"]:
         raise InputError("Put --ensemble before the `--`, so that the fold models are bundled.")
 
-# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #adf39d85
+# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #ae4d7656
 @kaggle.command("bundle")
 @click.option("--model", type=EXISTING, required=True, metavar="RUN", help="A finished run of either task, or a blend.")
-@click.option("--out", type=NEW, required=True, metavar="DIR", help="A new folder, or an earlier bundle to replace.")
+@click.option("--out", type=NEW, required=True, metavar="FOLDER", help="A new folder, or an earlier bundle to replace.")
 @click.option("--owner", envvar="KAGGLE_USERNAME", show_envvar=True, metavar="NAME", help="Your Kaggle user name.")
 @click.option("--name", metavar="SLUG", help="Of the data set. Default: cellmri-cells or cellmri-knee.")
 @click.option("--competition", metavar="SLUG", help="Default: the Biohub or the RSNA knee competition.")
 @click.option("--ensemble", is_flag=True, help="Bundle the fold models, in place of the final one.")
-@click.option("--wheels", type=EXISTING, metavar="DIR", help="Take the wheels from here, and download nothing.")
+@click.option(
+    "--wheels", type=click.Path(exists=True), metavar="DIR", help="Take the wheels from here, and download nothing."
+)
 @click.option("--upload", is_flag=True, help="Also create the data set on Kaggle, as a private one.")
 @trust_option
 @click.argument("options", nargs=-1, metavar="[-- OPTIONS OF track OR predict]")
 def _bundle(model: Path, out: Path, upload: bool, **given: Any) -> None:
     """Write a data set with the package, the model and the wheels that Kaggle lacks, and a notebook that runs them."""
-    from cellmri.app.kaggle.bundle import write_bundle
+    from cellmri.app.kaggle.bundle import require_client, upload_bundle, upload_commands, write_bundle
 
     _check_options(model, given["options"])
     if upload and not given["owner"]:
         raise click.UsageError("--upload needs --owner.")
-    if upload and not shutil.which("kaggle"):
-        raise missing_extra("--upload", "kaggle")
+    if upload:
+        require_client()
     files = list(write_bundle(model, out, **given).iterdir())
     click.echo(f"{out}: {len(files)} files, {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
-    create = ["kaggle", "datasets", "create", "-p", str(out)]
-    if not upload:
-        click.echo(f"Nothing was uploaded. To create the data set:\n  {shlex.join(create)}")
-    elif subprocess.run(create).returncode:
-        raise InputError(f"Kaggle's client did not upload {out}. See its message above.")
+    commands = upload_commands(out)
     click.echo(
-        f"When Kaggle has processed it, send the notebook:\n  {shlex.join(['kaggle', 'kernels', 'push', '-p', str(out)])}"
+        upload_bundle(out) if upload else f"Nothing was uploaded. To create the data set:\n  {commands['create']}"
     )
+    click.echo(f"When Kaggle has processed it, send the notebook:\n  {commands['push']}")
 
 
 @kaggle.command("check")

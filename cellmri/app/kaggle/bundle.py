@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = ['write_bundle']
 
-# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #91fb0aee
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #b21e0a34
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,16 +16,17 @@ from importlib.metadata import requires, version
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import pandas as pd
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cellmri.base.errors import InputError, warn
-from cellmri.base.files import atomic, files_in, sha256, write_record, write_text
+from cellmri.base.errors import InputError, missing_extra, warn
+from cellmri.base.files import atomic, files_in, sha256, write_record, write_text, writing
 from cellmri.base.plugins import frozen_name
-from cellmri.base.runs import Run, finish_run, open_run
+from cellmri.base.runs import Run, _save, open_run
 from cellmri.base.tables import write_table
 from cellmri.evidence.provenance import Provenance, to_json
 from cellmri.evidence.selection import read_composition, write_composition
@@ -34,13 +36,32 @@ _OF_THE_RUN = ("settings.ini", "policies.json", "code/*/*.py")
 _OF_A_MODEL = ("tracker.json", "ep_*/manifest.json", "ep_*/weights.safetensors")
 _IDENTITY = ("unit", "parent")
 
-# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #36e42ff7
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #313890e2
 _FORGOTTEN = to_json(Provenance("bundled model", basis="unknown"))
+
+
+_PATH = re.compile(
+    r"^\s*([/\\~]|\.\.|[A-Za-z]:[/\\])"  # From the root, the home folder or above.
+    r"|[/\\].*\.(csv|tsv|xlsx|gz|json|yaml|npy)$"  # A table in some folder.
+)
+
+
+def _without_paths(value: Any) -> Any:
+    """A setting's text, or anything that JSON can hold."""
+    if isinstance(value, dict):
+        return {name: _without_paths(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_paths, value))
+    return "withheld" if isinstance(value, str) and any(map(_PATH.search, value.split(", "))) else value
 
 
 def _copy(source: Path, target: Path) -> None:
     if source.name in ("tracker.json", "manifest.json"):
-        write_text(target, json.dumps(json.loads(source.read_bytes()) | {"provenance": _FORGOTTEN}, indent=1))
+        record = json.loads(source.read_bytes()) | {"provenance": _FORGOTTEN}
+        write_text(target, json.dumps(_without_paths(record), indent=1))
+    elif source.name == "settings.ini":
+        lines = (line.partition(" = ") for line in source.read_text(encoding="utf-8").splitlines())
+        write_text(target, "".join(f"{key}{equals}{_without_paths(value)}\n" for key, equals, value in lines))
     else:
         with atomic(target) as draft:
             shutil.copyfile(source, draft)
@@ -86,9 +107,10 @@ def write_bare_run(path: Path, out: Path, ensemble: bool) -> Run:
     for file in files:
         _copy(file, out / file.relative_to(path))
     identity = {key: run.identity[key] for key in _IDENTITY if key in run.identity}
-    return finish_run(replace(run, path=out, data="", identity=identity | {"bare copy of": run.hash}))
+    _save(bare := replace(run, path=out, data="", identity=identity | {"bare copy of": run.hash}))
+    return bare
 
-# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #2bcc068c
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #c7c84232
 _PACKAGE = Path(str(files("cellmri")))
 _ON_KAGGLE = _PACKAGE / "app" / "kaggle_libraries.txt"
 _COMPETITIONS = {"cells": "biohub-cell-tracking-during-development", "knee": "rsna-knee-abnormality-detection"}
@@ -124,7 +146,7 @@ def _add_wheels(source: Path, out: Path) -> None:
         if canonicalize_name(wheel.name.partition("-")[0]) not in {"cellmri", *_on_kaggle()}:
             shutil.copyfile(wheel, out / wheel.name)
 
-# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #fbb96c9c
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #534d8ad9
 def _pack(folder: Path, archive: Path) -> None:
     kept = [
         file
@@ -163,9 +185,7 @@ def _write_metadata(out: Path, dataset: str, competition: str, gpu: bool) -> Non
         (out / file).write_text(json.dumps(content, indent=1) + "\n")
 
 
-def _check_names(out: Path, owner: str | None, name: str | None) -> None:
-    if out.exists() and not (out / _MANIFEST).is_file() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} already exists, and what it holds would be uploaded too. Choose a new --out.")
+def _check_names(owner: str | None, name: str | None) -> None:
     if name is not None and not (re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", name) and 6 <= len(name) <= 46):
         raise InputError(f"--name {name} must be 6 to 46 small letters, digits and single hyphens.")
     if owner is None:
@@ -173,7 +193,7 @@ def _check_names(out: Path, owner: str | None, name: str | None) -> None:
     elif not re.fullmatch(r"[\w.-]+", owner, re.ASCII):
         raise InputError(f"--owner {owner} is not a Kaggle user name. Give the last part of your profile's address.")
 
-# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #09d9e86c
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #145d6789
 def write_bundle(
     model: str | Path,
     out: str | Path,
@@ -184,16 +204,15 @@ def write_bundle(
     ensemble: bool = False,
     wheels: str | Path | None = None,
     options: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> Path:
-    """Write a Kaggle data set and notebook for a finished run, replacing an earlier bundle. Nothing is uploaded.
+    """Write a Kaggle data set and notebook for a finished run. Nothing is uploaded.
 
     `options` are passed on to `cells track` or `knee predict`. `wheels` is a folder to take them from, in place of a download.
     """
     out = Path(out)
-    _check_names(out, owner, name)
-    if out.resolve() in Path(model).resolve().parents:
-        raise InputError(f"{out} holds the run itself. Choose another --out.")
-    with TemporaryDirectory() as scratch, atomic(out) as draft:
+    _check_names(owner, name)
+    with writing(out, inputs=[model], overwrite=overwrite), TemporaryDirectory() as scratch, atomic(out) as draft:
         draft.mkdir()
         run = write_bare_run(Path(model), Path(scratch, "model"), ensemble)
         task = "cells" if run.task == "cells" else "knee"
@@ -214,3 +233,26 @@ def write_bundle(
         dataset, gpu = f"{owner or 'your-name'}/{name or f'cellmri-{task}'}", any(run.path.rglob("*.safetensors"))
         _write_metadata(draft, dataset, competition or _COMPETITIONS[task], gpu)
     return out
+
+# %% ../../../nbs/app/08_kaggle/01_bundle.ipynb #8c472189
+def upload_commands(bundle: str | Path) -> dict[str, str]:
+    """What creates the data set, gives it a new version, and sends the notebook."""
+    steps = {"create": "datasets create", "version": "datasets version -m 'a new model'", "push": "kernels push"}
+    return {step: f"kaggle {words} -p {shlex.quote(str(bundle))}" for step, words in steps.items()}
+
+
+def require_client() -> None:
+    if not shutil.which("kaggle"):
+        raise missing_extra("--upload", "kaggle")
+
+
+def upload_bundle(bundle: str | Path) -> str:
+    """Create the private data set, and return what the client said."""
+    commands = upload_commands(bundle)
+    done = subprocess.run(shlex.split(commands["create"]), stdout=subprocess.PIPE, text=True)
+    if done.returncode or "is being created" not in done.stdout:
+        raise InputError(
+            f"Kaggle did not create the data set from {bundle}. Its client said:\n{done.stdout.strip()}\n"
+            f"If the name is taken, choose another --name, or send a new version:\n  {commands['version']}"
+        )
+    return done.stdout.strip()

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Is this a valid submission?
+# # Submissions, and what a leaderboard says of them
 #
 # Kaggle answers a bad file with "Submission Scoring Error", hours later, and no more. These checks say what is wrong, and in which rows.
 # Everywhere else we forgive what a spreadsheet does to a table. Kaggle does not, so here the file must be plain.
@@ -133,17 +133,12 @@ def check_submission(path: str | Path, data: str | Path | None = None) -> str:
 # %%
 from tempfile import TemporaryDirectory
 
-import pytest
-
 scratch = TemporaryDirectory()
 submission = Path(scratch.name) / "submission.csv"
 rows = [",".join(SUBMISSION), "0,a,node,1,0,3,40,50,-1,-1", "1,a,node,2,1,3,41,50,-1,-1", "2,a,edge,-1,-1,-1,-1,-1,1,2"]
 submission.write_text("\n".join(rows))
 assert "2 nodes and 1 edges" in check_submission(submission)
-
-submission.write_text("\n".join(rows).replace("41", "41.5"))
-with pytest.raises(InputError, match=r"'y' must be a whole number.*row 3"):
-    check_submission(submission)
+check_submission(submission).removeprefix(scratch.name + "/")
 
 # %% [markdown]
 # ## Reading one finding off a leaderboard

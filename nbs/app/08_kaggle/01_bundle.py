@@ -1,5 +1,10 @@
 # %% [markdown]
-# # A run without its data
+# # A bundle for Kaggle
+#
+# A code competition runs a notebook with no network, so everything must arrive as a data set: this package, the model, and the libraries that
+# Kaggle lacks. That data set leaves your machine, so it must hold nothing of your data or of your disk.
+#
+# ## A run without its data
 #
 # A run folder holds reports, held-out predictions, pictures and the id of every case. Prediction needs none of that. A *bare* run is what is left:
 # a folder that `--model` accepts, made only of the files listed here, so whatever a later release adds to a run stays behind.
@@ -11,6 +16,7 @@
 #| exporti
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,16 +26,17 @@ from importlib.metadata import requires, version
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import pandas as pd
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cellmri.base.errors import InputError, warn
-from cellmri.base.files import atomic, files_in, sha256, write_record, write_text
+from cellmri.base.errors import InputError, missing_extra, warn
+from cellmri.base.files import atomic, files_in, sha256, write_record, write_text, writing
 from cellmri.base.plugins import frozen_name
-from cellmri.base.runs import Run, finish_run, open_run
+from cellmri.base.runs import Run, _save, open_run
 from cellmri.base.tables import write_table
 from cellmri.evidence.provenance import Provenance, to_json
 from cellmri.evidence.selection import read_composition, write_composition
@@ -41,16 +48,36 @@ _IDENTITY = ("unit", "parent")
 
 # %% [markdown]
 # A model's provenance lists every case that it has seen. An empty list would claim that it has seen none, so the whole record is replaced, and a
-# score of the bare model is graded `unknown`.
+# score of the bare model is graded `unknown`. The settings name the tables, teachers and encoder that training read. Prediction reads none of them, and
+# a path can name a user, a hospital or a patient, so every value that holds one is withheld. Names on the model hub and the run's own code stay.
 
 # %%
 #| exporti
 _FORGOTTEN = to_json(Provenance("bundled model", basis="unknown"))
 
 
+_PATH = re.compile(
+    r"^\s*([/\\~]|\.\.|[A-Za-z]:[/\\])"  # From the root, the home folder or above.
+    r"|[/\\].*\.(csv|tsv|xlsx|gz|json|yaml|npy)$"  # A table in some folder.
+)
+
+
+def _without_paths(value: Any) -> Any:
+    """A setting's text, or anything that JSON can hold."""
+    if isinstance(value, dict):
+        return {name: _without_paths(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_paths, value))
+    return "withheld" if isinstance(value, str) and any(map(_PATH.search, value.split(", "))) else value
+
+
 def _copy(source: Path, target: Path) -> None:
     if source.name in ("tracker.json", "manifest.json"):
-        write_text(target, json.dumps(json.loads(source.read_bytes()) | {"provenance": _FORGOTTEN}, indent=1))
+        record = json.loads(source.read_bytes()) | {"provenance": _FORGOTTEN}
+        write_text(target, json.dumps(_without_paths(record), indent=1))
+    elif source.name == "settings.ini":
+        lines = (line.partition(" = ") for line in source.read_text(encoding="utf-8").splitlines())
+        write_text(target, "".join(f"{key}{equals}{_without_paths(value)}\n" for key, equals, value in lines))
     else:
         with atomic(target) as draft:
             shutil.copyfile(source, draft)
@@ -96,12 +123,12 @@ def write_bare_run(path: Path, out: Path, ensemble: bool) -> Run:
     for file in files:
         _copy(file, out / file.relative_to(path))
     identity = {key: run.identity[key] for key in _IDENTITY if key in run.identity}
-    return finish_run(replace(run, path=out, data="", identity=identity | {"bare copy of": run.hash}))
+    _save(bare := replace(run, path=out, data="", identity=identity | {"bare copy of": run.hash}))
+    return bare
 
 
 # %%
-
-from cellmri.base.runs import claim_run
+from cellmri.base.runs import claim_run, finish_run
 from cellmri.cells.runs import CellRun
 from cellmri.evidence.provenance import Exposure
 
@@ -119,18 +146,15 @@ assert not any("mutant_7" in file.read_text() for file in files_in(bare))
 [file.relative_to(bare).as_posix() for file in files_in(bare)]
 
 # %% [markdown]
-# ## A bundle for Kaggle
+# ## What Kaggle gets
 #
-# A code competition runs a notebook with no network, so everything must arrive as a data set: this package, the model, and the libraries that
-# Kaggle lacks. The [notebook](../../runs/kaggle_inference.ipynb) then runs the very command that you would run at home.
+# The [notebook](../../runs/kaggle_inference.ipynb) runs the very command that you would run at home.
 #
 # The bundle is one flat folder, because Kaggle's client skips subfolders unless it is told otherwise. Its two archives are zip files named `.pack`,
 # because Kaggle unpacks whatever is named `.zip`, and the checksums would then have nothing to check.
 
 # %%
 #| exporti
-
-
 _PACKAGE = Path(str(files("cellmri")))
 _ON_KAGGLE = _PACKAGE / "app" / "kaggle_libraries.txt"
 _COMPETITIONS = {"cells": "biohub-cell-tracking-during-development", "knee": "rsna-knee-abnormality-detection"}
@@ -226,9 +250,7 @@ def _write_metadata(out: Path, dataset: str, competition: str, gpu: bool) -> Non
         (out / file).write_text(json.dumps(content, indent=1) + "\n")
 
 
-def _check_names(out: Path, owner: str | None, name: str | None) -> None:
-    if out.exists() and not (out / _MANIFEST).is_file() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} already exists, and what it holds would be uploaded too. Choose a new --out.")
+def _check_names(owner: str | None, name: str | None) -> None:
     if name is not None and not (re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", name) and 6 <= len(name) <= 46):
         raise InputError(f"--name {name} must be 6 to 46 small letters, digits and single hyphens.")
     if owner is None:
@@ -249,16 +271,15 @@ def write_bundle(
     ensemble: bool = False,
     wheels: str | Path | None = None,
     options: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> Path:
-    """Write a Kaggle data set and notebook for a finished run, replacing an earlier bundle. Nothing is uploaded.
+    """Write a Kaggle data set and notebook for a finished run. Nothing is uploaded.
 
     `options` are passed on to `cells track` or `knee predict`. `wheels` is a folder to take them from, in place of a download.
     """
     out = Path(out)
-    _check_names(out, owner, name)
-    if out.resolve() in Path(model).resolve().parents:
-        raise InputError(f"{out} holds the run itself. Choose another --out.")
-    with TemporaryDirectory() as scratch, atomic(out) as draft:
+    _check_names(owner, name)
+    with writing(out, inputs=[model], overwrite=overwrite), TemporaryDirectory() as scratch, atomic(out) as draft:
         draft.mkdir()
         run = write_bare_run(Path(model), Path(scratch, "model"), ensemble)
         task = "cells" if run.task == "cells" else "knee"
@@ -282,12 +303,37 @@ def write_bundle(
 
 
 # %% [markdown]
-# The [guide](../../guides/kaggle.ipynb) makes a bundle and runs its notebook. A folder with anything else in it is refused, since all of it would be uploaded.
+# ## Uploading
+#
+# Kaggle's own client does it, and keeps your key. When Kaggle refuses, as it does if the name is taken, the client prints an error and still exits with
+# status 0. The notebook would then run the old model. So only the client's own words of success count. The [guide](../../guides/kaggle.ipynb) goes
+# through every step.
+
 
 # %%
-import pytest
+#| exporti
+def upload_commands(bundle: str | Path) -> dict[str, str]:
+    """What creates the data set, gives it a new version, and sends the notebook."""
+    steps = {"create": "datasets create", "version": "datasets version -m 'a new model'", "push": "kernels push"}
+    return {step: f"kaggle {words} -p {shlex.quote(str(bundle))}" for step, words in steps.items()}
 
-with TemporaryDirectory() as folder:
-    Path(folder, "kaggle.json").write_text("a key")
-    with pytest.raises(InputError, match="would be uploaded too"):
-        write_bundle("run", folder)
+
+def require_client() -> None:
+    if not shutil.which("kaggle"):
+        raise missing_extra("--upload", "kaggle")
+
+
+def upload_bundle(bundle: str | Path) -> str:
+    """Create the private data set, and return what the client said."""
+    commands = upload_commands(bundle)
+    done = subprocess.run(shlex.split(commands["create"]), stdout=subprocess.PIPE, text=True)
+    if done.returncode or "is being created" not in done.stdout:
+        raise InputError(
+            f"Kaggle did not create the data set from {bundle}. Its client said:\n{done.stdout.strip()}\n"
+            f"If the name is taken, choose another --name, or send a new version:\n  {commands['version']}"
+        )
+    return done.stdout.strip()
+
+
+# %%
+print(*upload_commands("knee-bundle").values(), sep="\n")

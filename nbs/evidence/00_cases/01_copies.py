@@ -120,7 +120,7 @@ drawn
 # ## How similar is a copy?
 #
 # Two radiographs of strangers seldom pass 0.3, but renderings of one phantom do. So the bar depends on the collection. Let $c$ be an image's similarity to
-# its look-alikes, the 90th percentile over a sample of the others. A copy must cover half the way from $c$ to 1. We hold $c$ between 0.2 and 0.6, so that
+# its look-alikes, the 97th percentile over a sample of the others. A copy must cover half the way from $c$ to 1. We hold $c$ between 0.2 and 0.6, so that
 # an image is still recognised when most of the collection is copies of it.
 
 
@@ -128,7 +128,7 @@ drawn
 #| exporti
 def _bars(hashes: Hashes) -> NDArray[np.float64]:
     sample = hashes[:: len(hashes) // 256 + 1]
-    place = max(2, len(sample) // 10)  # The first is the image itself, and the second may be its copy.
+    place = max(2, len(sample) // 32)  # The first is the image itself, and the second may be its copy.
     if place >= len(sample):
         return np.full(len(hashes), 0.6)
     crowd = np.array([np.sort(similarity(one, sample))[-1 - place] for one in hashes])
