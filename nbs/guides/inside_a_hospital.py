@@ -152,7 +152,7 @@ predicted.head().round(3)
 #
 # | Place | Holds | Never holds |
 # |---|---|---|
-# | A run folder, the cache | Study ids, images or their hashes, labels, local paths; patients under keyed pseudonyms | A record number, or a digest from which one can be counted back |
+# | A run folder, the cache | Study ids, images, labels, paths; patients under keyed pseudonyms | A record number, or a digest that can be counted back |
 # | The sidecar of a table | The table's own ids, and a keyed token for each training case | A training case's id, an image hash, a path |
 # | An export, a Kaggle bundle | Weights, settings, aggregate figures | Any case, token or path |
 # | The key | A random secret, made on first use | |

@@ -15,8 +15,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import cellmri
-from cellmri.app import batch
 from cellmri.app.browsers import _attention, browse_study
 from cellmri.app.kaggle import bundle as kaggle
 from cellmri.app.kaggle.submissions import check_submission
@@ -200,13 +198,14 @@ def test_only_upload_calls_the_client(cli, home, tmp_path, monkeypatch):
 
 
 def test_bundling_again_spares_the_users_files(cli, home, tmp_path):
-    command = "kaggle", "bundle", "--model", home / "runs/knee", "--out", (out := tmp_path / "b"), "--wheels"
-    cli(*command, home / "cells-bundle")
-    cli(*command, out)
+    command = "kaggle", "bundle", "--model", home / "runs/knee", "--out", (out := tmp_path / "b")
+    command += "--wheels", home / "cells-bundle"
+    cli(*command)
+    cli(*command)
     assert home.name not in (out / "settings.ini").read_text(encoding="utf-8")
     (out / "notes.txt").write_text("mine")
-    assert "--overwrite" in cli(*command, out, fails=True) and (out / "notes.txt").read_text() == "mine"
-    cli(*command, out, "--overwrite")
+    assert "--overwrite" in cli(*command, fails=True) and (out / "notes.txt").read_text() == "mine"
+    cli(*command, "--overwrite")
     assert not (out / "notes.txt").exists() and any(out.glob("*.whl"))
 
 

@@ -37,7 +37,7 @@ def _check_options(model: Path, options: tuple[str, ...]) -> None:
     if given["ensemble"]:
         raise InputError("Put --ensemble before the `--`, so that the fold models are bundled.")
 
-# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #ae4d7656
+# %% ../../../nbs/app/09_commands/10_kaggle.ipynb #baf028f2
 @kaggle.command("bundle")
 @click.option("--model", type=EXISTING, required=True, metavar="RUN", help="A finished run of either task, or a blend.")
 @click.option("--out", type=NEW, required=True, metavar="FOLDER", help="A new folder, or an earlier bundle to replace.")
@@ -45,9 +45,7 @@ def _check_options(model: Path, options: tuple[str, ...]) -> None:
 @click.option("--name", metavar="SLUG", help="Of the data set. Default: cellmri-cells or cellmri-knee.")
 @click.option("--competition", metavar="SLUG", help="Default: the Biohub or the RSNA knee competition.")
 @click.option("--ensemble", is_flag=True, help="Bundle the fold models, in place of the final one.")
-@click.option(
-    "--wheels", type=click.Path(exists=True), metavar="DIR", help="Take the wheels from here, and download nothing."
-)
+@click.option("--wheels", type=EXISTING, metavar="DIR", help="Take the wheels from here, and download nothing.")
 @click.option("--upload", is_flag=True, help="Also create the data set on Kaggle, as a private one.")
 @trust_option
 @click.argument("options", nargs=-1, metavar="[-- OPTIONS OF track OR predict]")

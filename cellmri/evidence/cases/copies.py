@@ -25,10 +25,11 @@ _LOWEST = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="sta
 Hashes = NDArray[np.uint8]  # (image, 128)
 Pairs = NDArray[np.intp]  # (pair, 2)
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #1a65ce20
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #4a932841
 def _detail(image: ArrayLike) -> NDArray[np.float32]:
-    plane = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    plane = plane.reshape(-1, *plane.shape[-2:]).mean(axis=0)
+    planes = np.asarray(image, np.float32)
+    plane = planes.reshape(-1, *planes.shape[-2:]).mean(axis=0)
+    plane[~np.isfinite(plane)] = 0
     small = np.array(Image.fromarray(plane - plane.min()).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
     if not (detail := small - gaussian_filter(small, 2)).any():
         return np.zeros_like(small)

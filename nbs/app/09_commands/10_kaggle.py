@@ -61,9 +61,7 @@ def _check_options(model: Path, options: tuple[str, ...]) -> None:
 @click.option("--name", metavar="SLUG", help="Of the data set. Default: cellmri-cells or cellmri-knee.")
 @click.option("--competition", metavar="SLUG", help="Default: the Biohub or the RSNA knee competition.")
 @click.option("--ensemble", is_flag=True, help="Bundle the fold models, in place of the final one.")
-@click.option(
-    "--wheels", type=click.Path(exists=True), metavar="DIR", help="Take the wheels from here, and download nothing."
-)
+@click.option("--wheels", type=EXISTING, metavar="DIR", help="Take the wheels from here, and download nothing.")
 @click.option("--upload", is_flag=True, help="Also create the data set on Kaggle, as a private one.")
 @trust_option
 @click.argument("options", nargs=-1, metavar="[-- OPTIONS OF track OR predict]")

@@ -62,8 +62,9 @@ def exported_again(image):
 # %%
 #| exporti
 def _detail(image: ArrayLike) -> NDArray[np.float32]:
-    plane = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    plane = plane.reshape(-1, *plane.shape[-2:]).mean(axis=0)
+    planes = np.asarray(image, np.float32)
+    plane = planes.reshape(-1, *planes.shape[-2:]).mean(axis=0)
+    plane[~np.isfinite(plane)] = 0
     small = np.array(Image.fromarray(plane - plane.min()).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
     if not (detail := small - gaussian_filter(small, 2)).any():
         return np.zeros_like(small)
