@@ -133,13 +133,13 @@ def tracked_masks(lineage: Lineage, masks: Any, tracks: Ints | None = None) -> M
 
     return replace(cells, read=read)
 
-# %% ../../nbs/cells/05_masks.ipynb #104a14e0
+# %% ../../nbs/cells/05_masks.ipynb #e2d5747c
 def check_masks_name(path: str | PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".tif", ".tiff", ".zarr"):
         raise InputError(f"{path}: the name for masks must end in .tif or .zarr.")
 
 
-def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
+def write_label_tiff(movie: Movie, path: Path) -> None:
     import tifffile
 
     shape, axes = (movie.shape, "TZYX") if movie.ndim == 3 else ((len(movie), *movie.shape[2:]), "TYX")
@@ -147,6 +147,8 @@ def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
     if movie.unit != "pixel":
         about |= {f"PhysicalSize{axis}": size for axis, size in zip("ZYX", movie.voxel_um, strict=True) if axis in axes}
     planes = (plane for t in progress(range(len(movie)), "Masks") for plane in movie.stored(t))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dtype = movie.stored(0).dtype
     large = np.prod(shape, dtype=float) * dtype.itemsize > 2**31
     tifffile.imwrite(
         path,
@@ -160,7 +162,7 @@ def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
         metadata=about,
     )
 
-# %% ../../nbs/cells/05_masks.ipynb #b42dbf1f
+# %% ../../nbs/cells/05_masks.ipynb #cb324322
 def write_masks(lineage: Lineage, masks: Any, path: str | PathLike[str]) -> None:
     """Write `tracked_masks` as an OME-TIFF (.tif) or OME-Zarr (.zarr)."""
     check_masks_name(path)
@@ -171,7 +173,7 @@ def write_masks(lineage: Lineage, masks: Any, path: str | PathLike[str]) -> None
             calibration = None if movie.unit == "pixel" else movie.voxel_um
             write_ome_zarr(draft, movie.stored, movie.shape, calibration, dtype, movie.origin_um, movie.interval_s)
         else:
-            _write_tiff(movie, draft, dtype)
+            write_label_tiff(movie, draft)
 
 # %% ../../nbs/cells/05_masks.ipynb #28f55c76
 def write_outlined_challenge(lineage: Lineage, masks: Movie, folder: Path) -> None:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Review', 'review', 'Curation', 'read_curation']
 
-# %% ../../nbs/cells/24_proofreading.ipynb #92828988
+# %% ../../nbs/cells/24_proofreading.ipynb #e52822f1
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
@@ -34,9 +34,9 @@ from cellmri.cells.linking.linker import (
     marked,
 )
 from cellmri.cells.masks import open_images
-from cellmri.cells.movies import in_image
+from cellmri.cells.movies import Movie, in_image
 
-# %% ../../nbs/cells/24_proofreading.ipynb #4cbe4576
+# %% ../../nbs/cells/24_proofreading.ipynb #4c9424ca
 def _links(lineage: Lineage, detected: Flags, chances: pd.Series) -> pd.DataFrame:
     arriving = np.flatnonzero(detected[lineage.edges[:, 1]])
     last, cells = lineage.edges[arriving].T
@@ -70,18 +70,26 @@ def _described(lineage: Lineage, rows: Ints, name: str, prefix: str) -> pd.DataF
     return table.where(pd.Series(rows >= 0), axis=0)
 
 
-def _chances(lineage: Lineage, rows: Ints) -> pd.Series:
-    found = Detections.from_arrays(lineage.frames[rows], lineage.positions[rows])
-    chances = chances_of(event_costs(found, LinkSettings()))[0]
-    return chances.set_axis(pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)]))
+def detections_of(lineage: Lineage, masks: Movie | None = None) -> Detections:
+    """Its detected nodes, with what was measured on them."""
+    nodes = lineage.keep_nodes(detected_nodes(lineage))
+    features = {
+        name: values for name, values in nodes.node_data.items() if name in ("size", "intensity", "elongation", "label")
+    }
+    outlined = masks is not None and {"size", "elongation", "label"} <= set(features)
+    found = replace(Detections.from_arrays(nodes.frames, nodes.positions), voxel_um=lineage.voxel_um, unit=lineage.unit)
+    return replace(found, features=features | {"mask_frame": nodes.frames}, outlines=masks if outlined else None)
 
 
-def doubtful_events(lineage: Lineage, chances: pd.Series | None = None) -> pd.DataFrame:
-    """Every event, the most doubtful first. `chances` are those of the links between the lineage's rows, if they are known."""
+def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFrame:
+    """Every event, the most doubtful first."""
     rows = np.flatnonzero(detected := detected_nodes(lineage))
     events = pd.DataFrame({"event": "", "confidence": 0.0, "cell": rows[:0], "from": rows[:0]})
     if len(rows):
-        chances = _chances(lineage, rows) if chances is None else chances
+        chances = chances_of(
+            event_costs(detections_of(in_image(lineage, masks) if masks else lineage, masks), LinkSettings())
+        )[0]
+        chances.index = pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)])
         events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
     events = events.sort_values("confidence", kind="stable", ignore_index=True)
     cells, parents = (
@@ -91,7 +99,7 @@ def doubtful_events(lineage: Lineage, chances: pd.Series | None = None) -> pd.Da
     table = pd.concat([events[["event", "confidence"]].assign(verdict=""), cells, parents], axis=1)
     return table.assign(tracked_parent=table["parent"], unit=lineage.unit)
 
-# %% ../../nbs/cells/24_proofreading.ipynb #58b0a557
+# %% ../../nbs/cells/24_proofreading.ipynb #5abb3d40
 @dataclass(frozen=True, repr=False)
 class Review:
     """A lineage's `events`, the most doubtful first, each with an empty `verdict` for you to fill in."""
@@ -145,7 +153,9 @@ def review(
         found = read_lineage(lineage, voxel)
         image, outlines = open_images(found, movie, masks, voxel, **options)
         grid = image or outlines
-        result = Review(doubtful_events(found), Gallery(in_image(found, grid) if grid else found, image, outlines), top)
+        result = Review(
+            doubtful_events(found, outlines), Gallery(in_image(found, grid) if grid else found, image, outlines), top
+        )
         if out:
             result.write(out)
     return result

@@ -110,7 +110,9 @@ def read_videos(
         return {
             name: found for file in files.values() for name, found in read_videos(file, voxel, voxel_of)[0].items()
         }, True
-    if has_columns(path, SPOT_COLUMNS):
+    if has_columns(path, SPOT_COLUMNS) and not any(
+        has_columns(path, [name]) for name in ("parent", "parent_id", "mother")
+    ):
         return {video_name(path): read_trackmate_table(path, voxel)}, False
     return _from_table(path, video_name(path), voxel, voxel_of)
 
@@ -125,7 +127,7 @@ def _from_table(
         return {name: from_verdicts(table, voxel)[0]}, False
     if "row_type" in table:
         return from_submission(table, voxel_of, voxel), True
-    return {name: from_plain(table, voxel)}, False
+    return {name: from_plain(table if "id" in table else table.rename(columns={"node_id": "id"}), voxel)}, False
 
 
 # %%

@@ -186,7 +186,7 @@ def check_masks_name(path: str | PathLike[str]) -> None:
         raise InputError(f"{path}: the name for masks must end in .tif or .zarr.")
 
 
-def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
+def write_label_tiff(movie: Movie, path: Path) -> None:
     import tifffile
 
     shape, axes = (movie.shape, "TZYX") if movie.ndim == 3 else ((len(movie), *movie.shape[2:]), "TYX")
@@ -194,6 +194,8 @@ def _write_tiff(movie: Movie, path: Path, dtype: Any) -> None:
     if movie.unit != "pixel":
         about |= {f"PhysicalSize{axis}": size for axis, size in zip("ZYX", movie.voxel_um, strict=True) if axis in axes}
     planes = (plane for t in progress(range(len(movie)), "Masks") for plane in movie.stored(t))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dtype = movie.stored(0).dtype
     large = np.prod(shape, dtype=float) * dtype.itemsize > 2**31
     tifffile.imwrite(
         path,
@@ -220,7 +222,7 @@ def write_masks(lineage: Lineage, masks: Any, path: str | PathLike[str]) -> None
             calibration = None if movie.unit == "pixel" else movie.voxel_um
             write_ome_zarr(draft, movie.stored, movie.shape, calibration, dtype, movie.origin_um, movie.interval_s)
         else:
-            _write_tiff(movie, draft, dtype)
+            write_label_tiff(movie, draft)
 
 
 # %% [markdown]

@@ -40,7 +40,7 @@ from cellmri.cells.linking.linker import (
     marked,
 )
 from cellmri.cells.masks import open_images
-from cellmri.cells.movies import in_image
+from cellmri.cells.movies import Movie, in_image
 
 # %% [markdown]
 # An event is a link between two detected cells (across a `gap`, if nodes were interpolated between them, and a `division` if the cell
@@ -83,18 +83,26 @@ def _described(lineage: Lineage, rows: Ints, name: str, prefix: str) -> pd.DataF
     return table.where(pd.Series(rows >= 0), axis=0)
 
 
-def _chances(lineage: Lineage, rows: Ints) -> pd.Series:
-    found = Detections.from_arrays(lineage.frames[rows], lineage.positions[rows])
-    chances = chances_of(event_costs(found, LinkSettings()))[0]
-    return chances.set_axis(pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)]))
+def detections_of(lineage: Lineage, masks: Movie | None = None) -> Detections:
+    """Its detected nodes, with what was measured on them."""
+    nodes = lineage.keep_nodes(detected_nodes(lineage))
+    features = {
+        name: values for name, values in nodes.node_data.items() if name in ("size", "intensity", "elongation", "label")
+    }
+    outlined = masks is not None and {"size", "elongation", "label"} <= set(features)
+    found = replace(Detections.from_arrays(nodes.frames, nodes.positions), voxel_um=lineage.voxel_um, unit=lineage.unit)
+    return replace(found, features=features | {"mask_frame": nodes.frames}, outlines=masks if outlined else None)
 
 
-def doubtful_events(lineage: Lineage, chances: pd.Series | None = None) -> pd.DataFrame:
-    """Every event, the most doubtful first. `chances` are those of the links between the lineage's rows, if they are known."""
+def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFrame:
+    """Every event, the most doubtful first."""
     rows = np.flatnonzero(detected := detected_nodes(lineage))
     events = pd.DataFrame({"event": "", "confidence": 0.0, "cell": rows[:0], "from": rows[:0]})
     if len(rows):
-        chances = _chances(lineage, rows) if chances is None else chances
+        chances = chances_of(
+            event_costs(detections_of(in_image(lineage, masks) if masks else lineage, masks), LinkSettings())
+        )[0]
+        chances.index = pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)])
         events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
     events = events.sort_values("confidence", kind="stable", ignore_index=True)
     cells, parents = (
@@ -107,7 +115,7 @@ def doubtful_events(lineage: Lineage, chances: pd.Series | None = None) -> pd.Da
 
 # %% [markdown]
 # If confidences are chances, their shortfalls add up to the number of events that are wrong. The
-# [benchmark](../benchmarks/proofreading.ipynb) sets that estimate beside the count.
+# [benchmark](../benchmarks/linking_masks.ipynb) sets that estimate beside the count.
 
 
 # %%
@@ -165,7 +173,9 @@ def review(
         found = read_lineage(lineage, voxel)
         image, outlines = open_images(found, movie, masks, voxel, **options)
         grid = image or outlines
-        result = Review(doubtful_events(found), Gallery(in_image(found, grid) if grid else found, image, outlines), top)
+        result = Review(
+            doubtful_events(found, outlines), Gallery(in_image(found, grid) if grid else found, image, outlines), top
+        )
         if out:
             result.write(out)
     return result

@@ -6,26 +6,18 @@
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pandas as pd
-from IPython.display import Image
 
-from cellmri.app.cli import main
+import cellmri
 from cellmri.base.datasets import fetch_dataset
 
 data = fetch_dataset("drosophila")
 os.chdir(mkdtemp())
 Path("fly").symlink_to(data)
-VOXEL = "--voxel 2.03 0.406 0.406"
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
+VOXEL = (2.03, 0.406, 0.406)
 
 # %% [markdown]
 # ## 1. Preview
@@ -39,8 +31,7 @@ def cellmri(arguments):
 # The result is in the whole movie's frames and coordinates, an OME translation included, so it overlays the full data in any viewer.
 
 # %%
-cellmri(f"cells track fly/frames {VOXEL} --frames 10:16 --region :,20:,50: --out preview.csv")
-preview = pd.read_csv("preview.csv")
+preview = cellmri.track("fly/frames", voxel=VOXEL, frames="10:16", region=":,20:,50:").to_frame()
 assert preview["t"].min() == 10 and preview["x"].min() > 49 * 0.406
 
 # %% [markdown]
@@ -51,8 +42,11 @@ assert preview["t"].min() == 10 and preview["x"].min() > 49 * 0.406
 # and in `score`, `explain`, `convert`, `measure`, `oof` and `sweep`.
 
 # %%
-cellmri(f"cells show fly/frames fly/tgmm-mini.mastodon {VOXEL} --frame 12 --out truth.png")
-Image("truth.png", width=800)
+from cellmri.cells.formats import read_lineage
+from cellmri.cells.movies import open_movie
+from cellmri.cells.plots import plot_alignment
+
+plot_alignment(read_lineage("fly/tgmm-mini.mastodon", VOXEL), open_movie("fly/frames", VOXEL), t=12)
 
 # %% [markdown]
 # To train on them, put `NAME.mastodon` beside `NAME.zarr` and run `cellmri cells oof FOLDER --group-by block --tag verified --out RUN`. It writes
@@ -64,7 +58,7 @@ Image("truth.png", width=800)
 # Finished frames are kept in a hidden folder beside `--out` until the result is written. After an interruption, type the same command again.
 
 # %%
-cellmri(f"cells track fly/frames {VOXEL} --frames 0:10 --out first.csv")
+cellmri.track("fly/frames", "first.csv", voxel=VOXEL, frames="0:8")
 
 # %% [markdown]
 # ## 4. Proofread
@@ -77,12 +71,13 @@ cellmri(f"cells track fly/frames {VOXEL} --frames 0:10 --out first.csv")
 # `review` puts the most doubtful events first. How many errors that catches is in the [benchmark](../benchmarks/untrained_tracking.ipynb).
 
 # %%
-cellmri("cells review first.csv --out review.csv --top 5")
+cellmri.review("first.csv", "fly/frames", voxel=VOXEL, out="review.csv", top=3)
 
 # %% [markdown]
-# Write `yes` or `no` in the `verdict` column, in a spreadsheet if you like. To give a cell another parent, change the row's `parent_t`,
-# `parent_z`, `parent_y` and `parent_x`, and say `yes`. Then solve again. `--keep` also takes any lineage, such as a Mastodon project, all
-# of which then counts as verified, or with `--tag` the tagged part.
+# Write `yes` or `no` in the `verdict` column, in a spreadsheet if you like. To give a cell another parent, change the row's `parent` (or its `parent_t`,
+# `parent_z`, `parent_y` and `parent_x`) and say `yes`; erase it to say that there is none. `review.html` has the pictures, and [the
+# viewer](a_day_with_masks.ipynb) does all this by clicks. Then solve again. `--keep` also takes any lineage, such as a Mastodon project, all of which
+# then counts as verified, or with `--tag` the tagged part.
 
 # %%
 review = pd.read_csv("review.csv", dtype={"verdict": object})
@@ -90,8 +85,7 @@ links = review.index[review["event"] == "link"]
 review.loc[links[:2], "verdict"] = ["no", "yes"]
 review.to_csv("review.csv", index=False)
 
-cellmri(f"cells track fly/frames {VOXEL} --frames 0:10 --keep review.csv --out second.csv")
-second = pd.read_csv("second.csv")
+second = cellmri.track("fly/frames", "second.csv", voxel=VOXEL, frames="0:8", keep="review.csv").to_frame()
 assert (second["link_status"] == "curated").sum() == 1
 second["link_status"].value_counts()
 
@@ -103,5 +97,18 @@ second["link_status"].value_counts()
 # that were reproduced without a single error.
 
 # %%
-cellmri("cells measure second.csv --interval 30 --truth first.csv --out measures")
-Image("measures/measures.png", width=900)
+measured = cellmri.measure("second.csv", interval_s=30, truth="first.csv", out="measures")
+print(measured)
+measured.plot()
+
+# %% [markdown]
+# ## The same in a shell
+#
+# ```sh
+# cellmri cells track fly/frames --voxel 2.03 0.406 0.406 --frames 10:16 --region :,20:,50: --out preview.csv
+# cellmri cells show fly/frames fly/tgmm-mini.mastodon --voxel 2.03 0.406 0.406 --frame 12 --out truth.png
+# cellmri cells track fly/frames --voxel 2.03 0.406 0.406 --out first.csv
+# cellmri cells review first.csv --movie fly/frames --voxel 2.03 0.406 0.406 --out review.csv
+# cellmri cells track fly/frames --voxel 2.03 0.406 0.406 --keep review.csv --out second.csv
+# cellmri cells measure second.csv --interval 30 --truth first.csv --out measures
+# ```

@@ -10,44 +10,60 @@
 # | napari | Our own table of tracks | `--format napari`, or `to_napari` in Python |
 # | Cell Tracking Challenge | `01_GT`, `01_GT/TRA` or `01_RES` | `--format ctc` |
 # | networkx, Cytoscape, Gephi | | `NAME.graphml`, or `lineage.to_networkx()` |
-# | TrackMate | Its session or tracks XML; its table of spots | |
-# | Mastodon | `NAME.mastodon` | |
-# | Cellpose, StarDist, ilastik | Label images, as detections | |
+# | TrackMate | Its session or tracks XML; its table of spots | `NAME.xml`, a session |
+# | Mastodon | `NAME.mastodon` | `NAME.xml`, for its TrackMate importer |
+# | Cellpose, StarDist, ilastik | Label images, as detections | `--masks-out`: the same outlines, by track |
 #
-# The examples use a small **simulated** embryo.
+# ## Movies
+#
+# | Format | Axes and calibration come from |
+# |---|---|
+# | OME-Zarr, also plates and bioformats2raw | Its metadata. A scale of 1 with no unit is no calibration. |
+# | TIFF: OME (in one file or many), ImageJ, Micro-Manager, LSM | Its metadata |
+# | CZI, ND2, LIF | Its metadata. These need the `microscopes` extra. |
+# | HDF5 | `axistags` or dimension labels, and `element_size_um` |
+# | A folder of TIFF or PNG files | The names, such as `dish_t003_z12_ch01.tif`. A missing frame is named, and read as empty. |
+# | `.npy`, a bare TIFF or Zarr array | You. Only four long axes are taken, as t, z, y, x. |
+#
+# What a file leaves open, the message asks for. In Python these are keywords of the same names.
+#
+# | Option | Says |
+# |---|---|
+# | `--voxel 2 0.4 0.4` | The voxel in µm |
+# | `--pixels` | That there is none. The output's unit is then `pixel`. |
+# | `--axes tzyx` | What each axis is: `t`, `z`, `c`, `y`, `x`, or `p` for positions. For a folder, first a letter for each part of the names that varies. |
+# | `--channel 1` | Which channel shows the cells, from 0 |
+# | `--position B/2/0` | Which stage position, scene, image or HDF5 dataset, by name or by number from 0 |
+#
+# The examples below use a small **simulated** embryo.
 
 # %%
 import os
-import shlex
 from tempfile import mkdtemp
 
 import numpy as np
-import tifffile
 
-from cellmri.app.cli import main
-from cellmri.cells.formats import read_lineage, write_lineages
+import cellmri
+from cellmri.cells.formats import write_lineages
 from cellmri.cells.simulate import Simulation, simulate_video
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
 
 os.chdir(mkdtemp())
 movie, truth = simulate_video(Simulation(shape=(8, 12, 48, 48)), np.random.default_rng(0))
-tifffile.imwrite("movie.tif", np.stack([movie.frame(t) for t in range(8)]))
 write_lineages(truth, "embryo.geff")
 
 # %% [markdown]
 # ## The Cell Tracking Challenge
 #
-# The layout is a label image for each frame. Give the movie, so that the images get its size. cellmri tracks points, and draws a ball for each: good for
-# the challenge's detection and tracking measures, and meaningless for its segmentation measure.
+# The layout is a label image for each frame, of the movie's size. From `link` on masks, or with `convert --masks`, they hold your own outlines. Otherwise
+# each cell is a ball: good for the challenge's detection and tracking measures, and meaningless for its segmentation measure.
+#
+# ```sh
+# cellmri cells convert embryo.geff 01_RES --format ctc --movie movie.tif --voxel 1.625 0.8125 0.8125
+# ```
 
 # %%
-cellmri("cells convert embryo.geff 01_RES --format ctc --movie movie.tif --voxel 1.625 0.8125 0.8125")
-cellmri("cells score 01_RES embryo.geff --dense")
+write_lineages({"01": truth}, "01_RES", "ctc", shapes={"01": movie.shape})
+cellmri.score("01_RES", "embryo.geff", dense=True)
 
 # %% [markdown]
 # A downloaded training set, with `01` beside `01_GT`, is a data folder for `cells oof` as it is. Its images state no voxel size, so give
@@ -55,12 +71,11 @@ cellmri("cells score 01_RES embryo.geff --dense")
 #
 # ## Your own segmentation
 #
-# `link` takes label images as a TIFF, a folder of frames or a Zarr store. Each label in each frame is one detection, and each node keeps its `label`,
-# so you can go back to the mask. The images that we just wrote will do.
+# `link` takes label images in any of the formats above. Each label in each frame is one detection, and each node keeps its `label`,
+# so you can go back to the mask. [A day with masks](a_day_with_masks.ipynb) goes on from there. The images that we just wrote will do.
 
 # %%
-cellmri("cells link 01_RES --out linked.geff --keep-all")
-linked = read_lineage("linked.geff")
+linked = cellmri.link("01_RES", "linked.geff")
 assert linked.node_data["label"].max() > 0
 
 # %% [markdown]
@@ -71,16 +86,17 @@ assert linked.node_data["label"].max() > 0
 # ```python
 # viewer = napari.Viewer()
 # viewer.add_image(tifffile.imread("movie.tif"), scale=(1, *movie.voxel_um))
+# viewer.add_labels(tifffile.imread("tracked.tif"), scale=(1, *movie.voxel_um))  # From --masks-out.
 # viewer.add_tracks(**to_napari(linked))
 # ```
 #
-# `to_napari` is in `cellmri.cells.tracks`. Where napari lives in another environment, write a table: its first columns are the layer's data, and
-# `parent_track_id` is its graph.
+# `to_napari` is in `cellmri.cells.tracks`, and its track numbers are those of the masks. Where napari lives in another environment, write a table: its
+# first columns are the layer's data, and `parent_track_id` is its graph.
 
 # %%
 import pandas as pd
 
-cellmri("cells convert linked.geff tracks.csv --format napari")
+linked.save("tracks.csv", "napari")
 pd.read_csv("tracks.csv").head(3)
 
 # %% [markdown]
@@ -89,7 +105,7 @@ pd.read_csv("tracks.csv").head(3)
 # %%
 import networkx as nx
 
-cellmri("cells convert linked.geff linked.graphml")
+linked.save("linked.graphml")
 graph = nx.read_graphml("linked.graphml", node_type=int)
 assert nx.utils.edges_equal(graph.edges, linked.to_networkx().edges)
 graph.nodes[0]
@@ -102,3 +118,6 @@ graph.nodes[0]
 #
 # A table of spots says which track each is in, but not who descends from whom. So if cells divide, export the edges too, as `NAME_edges.csv` beside
 # `NAME_spots.csv`, and give the spots. A file whose unit is "pixel" needs `--voxel`.
+#
+# `cellmri cells convert lineage.geff session.xml --movie movie.tif` writes a session that names the movie. Our own reader gets the lineage back from it,
+# but it has not been opened in Fiji.

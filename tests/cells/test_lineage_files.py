@@ -115,6 +115,14 @@ def test_depth_is_used_under_any_name(tmp_path, header, voxel, place):
         )
 
 
+@pytest.mark.parametrize(
+    "header", ["ID,FRAME,POSITION_Z,POSITION_Y,POSITION_X,parent", "node_id,frame,z,y,x,parent_id"]
+)
+def test_a_parent_column_is_never_lost(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"{header}\n1,0,0,0,0,\n2,1,0,0,0,1\n")
+    assert read_lineage(tmp_path / "a.csv").edges.tolist() == [[0, 1]]
+
+
 def test_slices_need_a_voxel():
     with pytest.raises(InputError, match="z counts voxels"):
         read_detections(pd.DataFrame({"t": [0, 1], "Slice": [3, 4], "y": 1, "x": 1}))
@@ -206,7 +214,7 @@ def test_vast_label_images_are_refused(tmp_path, cli):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.geff"])
 def test_a_lineage_in_pixels_says_so(tmp_path, cli, name):
-    tifffile.imwrite(tmp_path / "masks.tif", CELLS.astype(np.uint8))
+    tifffile.imwrite(tmp_path / "masks.tif", CELLS.astype(np.uint8), photometric="minisblack")
     cli("cells", "link", tmp_path / "masks.tif", "--axes", "tyx", "--pixels", "--out", tmp_path / name)
     assert read_lineage(tmp_path / name).unit == "pixel" and "px/min" in cli(
         "cells", "measure", tmp_path / name, "--interval", 60

@@ -144,7 +144,8 @@ def leica(path):
         f'<DimensionDescription DimID="{number}" NumberOfElements="{size}" Origin="0" Length="{step * (size - 1)}" Unit="m" BytesInc="{stride}" BitInc="0"/>'
         for number, size, step, stride in ((1, 16, 5e-7, 2), (2, 12, 5e-7, 32), (3, 5, 2e-6, 384), (4, 6, 90, 1920))
     )
-    channel = '<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="65535" Unit="" LUTName="Gray" BytesInc="0" BitInc="0"/>'
+    channel = '<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="65535" Unit="" '
+    channel += 'NameOfMeasuredQuantity="" LUTName="Gray" IsLUTInverted="0" BytesInc="0" BitInc="0"/>'
     images = "".join(
         f'<Element Name="Series{at}"><Data><Image><ImageDescription><Channels>{channel}</Channels><Dimensions>{dimensions}</Dimensions>'
         f'</ImageDescription></Image></Data><Memory Size="11520" MemoryBlockID="M{at}"/></Element>'

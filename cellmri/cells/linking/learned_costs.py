@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['FitSettings']
 
-# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #19abfca0
+# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #b78af81d
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +22,7 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.events import Events, division_geometry
 from cellmri.cells.linking.linker import LinkSettings, cheapest
+from cellmri.cells.linking.masks import mask_features
 from cellmri.cells.linking.motion_model import neighbourly
 from cellmri.cells.linking.solver import constraint_matrix, touching
 from cellmri.cells.matching.nodes import match_nodes
@@ -70,7 +71,7 @@ def _of_links(links: Events, born: Floats, dividing: Floats) -> Features:
         "change of score": np.abs(cells.normal_scores[targets] - cells.normal_scores[sources]),
     }
 
-# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #7fc9b85b
+# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #ec04a581
 def _of_divisions(forks: Events, born: Floats, dividing: Floats) -> Features:
     cells, (mothers, first, second) = forks.cells, forks.rows.T
     midpoints, sisters, missed = division_geometry(forks.rows, forks)
@@ -114,6 +115,7 @@ def _described(events: Events) -> Iterator[tuple[str, Flags, Floats]]:
     }
     for kind, (rows, describe) in kinds.items():
         common = {"bias": np.ones(rows.sum()), "cost": events.costs[rows] / 4}
+        common |= {} if kind == "false" else mask_features(events[rows])
         for name, values in (common | describe(events[rows], *context)).items():
             yield f"{kind}: {name}", rows, values
 
@@ -234,7 +236,7 @@ def _contrasts(weights: Floats, settings: LinkSettings, temptation: float, examp
     contrasts = np.column_stack([signs @ events.net_costs, signs @ example.features])
     return np.asarray(contrasts[signs @ example.losses > 0])
 
-# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #6eb0fc01
+# %% ../../../nbs/cells/12_linking/05_learned_costs.ipynb #8c62202b
 def _regress(contrasts: Floats, prior: Floats, strength: float, held: Sequence[bool]) -> Floats:
     def loss(weights: Floats) -> tuple[float, Floats]:
         wins = expit(contrasts[:, 0] + contrasts[:, 1:] @ weights)
@@ -249,6 +251,11 @@ def _loss(examples: Sequence[TrainingExample], link: LinkSettings, weights: Floa
     return float(sum(one.losses @ cheapest(one.events, link, one.features @ weights, rough=True) for one in examples))
 
 
+def _widened(example: TrainingExample, names: tuple[str, ...]) -> TrainingExample:
+    columns = [example.names.index(name) if name in example.names else -1 for name in names]
+    return replace(example, names=names, features=np.pad(example.features, ((0, 0), (0, 1)))[:, columns])
+
+
 def fit_costs(
     examples: Sequence[TrainingExample],
     link: LinkSettings,
@@ -258,7 +265,8 @@ def fit_costs(
     """A weight for each feature."""
     if not examples:
         return dict(prior or {})
-    names = examples[0].names
+    names = max((one.names for one in examples), key=len)  # Videos of masks have more features than tables have.
+    examples = [one if one.names == names else _widened(one, names) for one in examples]
     weights = start = np.array([(prior or {}).get(name, 0.0) for name in names])
     contrasts: list[Floats] = []
     for _ in range(settings.rounds):

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['LinkSettings']
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #e12a3b94
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #154ee87f
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -18,10 +18,11 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.events import Events, candidate_events
+from cellmri.cells.linking.masks import mask_overlaps, with_masks
 from cellmri.cells.linking.size_and_age import refractory_fines, with_appearance
 from cellmri.cells.linking.solver import Solver, constraint_matrix, solve_packing, touching
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #91e44470
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #a7e4bbc1
 @dataclass(frozen=True, kw_only=True)
 class LinkSettings:
     """How detections are linked. None of these is a length, so none depends on the specimen or the unit."""
@@ -30,14 +31,14 @@ class LinkSettings:
     neighbours: Annotated[int, Field(ge=1, le=20)] = 4  # Successors, and pairs of daughters, on offer to each cell.
     divisions: bool = True
     remove_drift: bool = True
-    appearance: bool = True  # Use the detections' size and intensity, where they have them.
+    appearance: bool = True  # Use the detections' size, intensity and masks, where they have them.
     refractory: bool = True  # A cell that has just been born does not divide.
     keep_all: bool = False  # Treat no detection as false.
     rounds: Annotated[int, Field(ge=0)] = 2  # Times that the movie's statistics are re-estimated.
     solver: Solver = "highs"
     time_limit_s: Annotated[float, Field(gt=0)] = 300.0  # For each programme.
 
-# %% ../../../nbs/cells/12_linking/04_linker.ipynb #378703cf
+# %% ../../../nbs/cells/12_linking/04_linker.ipynb #21a775fc
 def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float = 0.0, rough: bool = False) -> Flags:
     """Which events make up the cheapest consistent set, with `surcharge` added to their costs."""
     return solve_packing(
@@ -76,10 +77,13 @@ def event_costs(detections: Detections, settings: LinkSettings) -> Events:
         return with_appearance(events) if settings.appearance else events
 
     events = offered(mutual_nearest_neighbours(cells), counted=False)
-    for _ in progress(range(settings.rounds), "Linking"):
+    if masks := detections.outlines if settings.appearance else None:
+        events = with_masks(events, overlaps := mask_overlaps(events, masks), masks)
+    for _ in progress(range(settings.rounds + bool(masks)), "Linking"):
         assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
         events = offered(assignment, counted=True)
+        events = with_masks(events, overlaps, masks) if masks else events
     return events
 
 # %% ../../../nbs/cells/12_linking/04_linker.ipynb #f518f81d

@@ -3,8 +3,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #925d9c0a
-from dataclasses import replace
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #a4d9e9a9
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,18 @@ _MOSTLY = 0.6  # A mask lies in another, or in the background, if this share of 
 _BARRED, _UNSIGNED = 30.0, 1.0  # In nats: for what cannot have happened, and for a fault that left no sign.
 _ERRS = 0.005  # A segmenter errs if it is caught at it in this share of its masks.
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #15deacde
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #b1f1f55f
+@dataclass(frozen=True, eq=False)
+class MaskEvents(Events):
+    """Events that know their masks' `overlaps`."""
+
+    overlaps: csr_array
+
+
+def _with_overlaps(events: Events, overlaps: csr_array) -> MaskEvents:
+    return MaskEvents(**{one.name: getattr(events, one.name) for one in fields(Events)}, overlaps=overlaps)
+
+
 def _sampled(labels: Ints, names: Ints) -> tuple[Ints, Ints]:
     """Some voxels of the named masks, as (N, 3) indices; and the place of each one's name."""
     flat = np.flatnonzero(labels)
@@ -57,7 +68,7 @@ def mask_overlaps(events: Events, masks: Movie) -> csr_array:
 def event_overlaps(events: Events) -> Floats:
     """Intersection over union, of the carried mask and its successor or both daughters. NaN across a gap, and without masks."""
     (sources, first, second), frames = events.rows.T, events.cells.frames
-    if events.overlaps is None or not len(sources):
+    if not isinstance(events, MaskEvents) or not len(sources):
         return np.full(len(sources), np.nan)
     sizes = np.append(events.detections.features["size"], 0)  # The extra entry is for the row -1.
     landed = sum(events.overlaps[sources, child.clip(0)] * (child >= 0) for child in (first, second))
@@ -127,7 +138,7 @@ def _mother_costs(events: Events) -> Floats:
     odds = _logits(list(mask_traits(events).values()), divides, lasts) - logit(divides.sum() / lasts.sum())
     return np.asarray(-0.5 * odds[events.rows[:, 0]] * events.is_division)
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #323acdf8
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #0692a8d1
 def _faults(events: Events, overlaps: csr_array, masks: Movie) -> tuple[Flags, Ints, Flags]:
     """For each detection: whether it is lost in the next frame, the mask that it rejoins if it is a piece (or -1), and whether it is a speck."""
     found, count = events.detections, len(events.cells)
@@ -167,18 +178,18 @@ def _fault_costs(events: Events, overlaps: csr_array, masks: Movie) -> Floats:
 
 def with_masks(events: Events, overlaps: csr_array, masks: Movie) -> Events:
     """With all that the masks say. `overlaps` are those of `mask_overlaps`."""
-    events = replace(events, overlaps=overlaps)
+    events = _with_overlaps(events, overlaps)
     return replace(
         events,
         costs=events.costs + _overlap_costs(events) + _mother_costs(events) + _fault_costs(events, overlaps, masks),
     )
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #74bc5b03
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #08aa71db
 def mask_features(events: Events) -> dict[str, Floats]:
     """For some links, or some divisions."""
     names = ("overlap", "mask size", "mask elongation", "mask growth", "change of size", "change of shape")
-    if events.overlaps is None:
-        return dict.fromkeys(names, np.zeros(len(events.rows)))
+    if not isinstance(events, MaskEvents):
+        return {}
     (sources, first, second), traits, features = events.rows.T, mask_traits(events), events.detections.features
     sizes, shapes = np.append(features["size"], 0), np.log(features["elongation"])
     changes = (

@@ -10,7 +10,7 @@
 
 # %%
 #| exporti
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,17 @@ _ERRS = 0.005  # A segmenter errs if it is caught at it in this share of its mas
 
 # %%
 #| exporti
+@dataclass(frozen=True, eq=False)
+class MaskEvents(Events):
+    """Events that know their masks' `overlaps`."""
+
+    overlaps: csr_array
+
+
+def _with_overlaps(events: Events, overlaps: csr_array) -> MaskEvents:
+    return MaskEvents(**{one.name: getattr(events, one.name) for one in fields(Events)}, overlaps=overlaps)
+
+
 def _sampled(labels: Ints, names: Ints) -> tuple[Ints, Ints]:
     """Some voxels of the named masks, as (N, 3) indices; and the place of each one's name."""
     flat = np.flatnonzero(labels)
@@ -71,7 +82,7 @@ def mask_overlaps(events: Events, masks: Movie) -> csr_array:
 def event_overlaps(events: Events) -> Floats:
     """Intersection over union, of the carried mask and its successor or both daughters. NaN across a gap, and without masks."""
     (sources, first, second), frames = events.rows.T, events.cells.frames
-    if events.overlaps is None or not len(sources):
+    if not isinstance(events, MaskEvents) or not len(sources):
         return np.full(len(sources), np.nan)
     sizes = np.append(events.detections.features["size"], 0)  # The extra entry is for the row -1.
     landed = sum(events.overlaps[sources, child.clip(0)] * (child >= 0) for child in (first, second))
@@ -217,7 +228,7 @@ def _fault_costs(events: Events, overlaps: csr_array, masks: Movie) -> Floats:
 
 def with_masks(events: Events, overlaps: csr_array, masks: Movie) -> Events:
     """With all that the masks say. `overlaps` are those of `mask_overlaps`."""
-    events = replace(events, overlaps=overlaps)
+    events = _with_overlaps(events, overlaps)
     return replace(
         events,
         costs=events.costs + _overlap_costs(events) + _mother_costs(events) + _fault_costs(events, overlaps, masks),
@@ -227,7 +238,7 @@ def with_masks(events: Events, overlaps: csr_array, masks: Movie) -> Events:
 # %% [markdown]
 # ## With annotations
 #
-# [Fitting](05_learned_costs.ipynb) may weigh the same evidence anew. Without masks, these features are zero.
+# [Fitting](05_learned_costs.ipynb) may weigh the same evidence anew. Without masks there are no such features.
 
 
 # %%
@@ -235,8 +246,8 @@ def with_masks(events: Events, overlaps: csr_array, masks: Movie) -> Events:
 def mask_features(events: Events) -> dict[str, Floats]:
     """For some links, or some divisions."""
     names = ("overlap", "mask size", "mask elongation", "mask growth", "change of size", "change of shape")
-    if events.overlaps is None:
-        return dict.fromkeys(names, np.zeros(len(events.rows)))
+    if not isinstance(events, MaskEvents):
+        return {}
     (sources, first, second), traits, features = events.rows.T, mask_traits(events), events.detections.features
     sizes, shapes = np.append(features["size"], 0), np.log(features["elongation"])
     changes = (
@@ -266,7 +277,7 @@ masks = (
 )
 cells = neighbourhood_of(detect_labels(masks))
 events = candidate_events(cells, mutual_nearest_neighbours(cells), max_gap=1, neighbours=4, divide=True, counted=False)
-events = replace(events, overlaps=mask_overlaps(events, masks))
+events = _with_overlaps(events, mask_overlaps(events, masks))
 links = pd.DataFrame(
     {"overlap": event_overlaps(events), "cost": _overlap_costs(events), "chosen": _in_assignment(events)}
 )

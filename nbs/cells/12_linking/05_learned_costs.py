@@ -32,6 +32,7 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
 from cellmri.cells.linking.events import Events, division_geometry
 from cellmri.cells.linking.linker import LinkSettings, cheapest
+from cellmri.cells.linking.masks import mask_features
 from cellmri.cells.linking.motion_model import neighbourly
 from cellmri.cells.linking.solver import constraint_matrix, touching
 from cellmri.cells.matching.nodes import match_nodes
@@ -147,6 +148,7 @@ def _described(events: Events) -> Iterator[tuple[str, Flags, Floats]]:
     }
     for kind, (rows, describe) in kinds.items():
         common = {"bias": np.ones(rows.sum()), "cost": events.costs[rows] / 4}
+        common |= {} if kind == "false" else mask_features(events[rows])
         for name, values in (common | describe(events[rows], *context)).items():
             yield f"{kind}: {name}", rows, values
 
@@ -361,6 +363,11 @@ def _loss(examples: Sequence[TrainingExample], link: LinkSettings, weights: Floa
     return float(sum(one.losses @ cheapest(one.events, link, one.features @ weights, rough=True) for one in examples))
 
 
+def _widened(example: TrainingExample, names: tuple[str, ...]) -> TrainingExample:
+    columns = [example.names.index(name) if name in example.names else -1 for name in names]
+    return replace(example, names=names, features=np.pad(example.features, ((0, 0), (0, 1)))[:, columns])
+
+
 def fit_costs(
     examples: Sequence[TrainingExample],
     link: LinkSettings,
@@ -370,7 +377,8 @@ def fit_costs(
     """A weight for each feature."""
     if not examples:
         return dict(prior or {})
-    names = examples[0].names
+    names = max((one.names for one in examples), key=len)  # Videos of masks have more features than tables have.
+    examples = [one if one.names == names else _widened(one, names) for one in examples]
     weights = start = np.array([(prior or {}).get(name, 0.0) for name in names])
     contrasts: list[Floats] = []
     for _ in range(settings.rounds):
