@@ -28,12 +28,13 @@
 #
 # ## From Python
 #
-# `run_notebook` takes a path or one of the names above. It refuses a misspelt parameter, and always uses the Python that you are in.
+# `run_notebook` takes a path or one of the names above. It refuses a misspelt parameter, always uses the Python that you are in, and keeps to the
+# [rule on replacing files](settings_and_file_formats.ipynb#replacing-files).
 #
 # ```python
 # from cellmri.app.batch import run_notebook
 #
-# run_notebook("cells_report", "report.ipynb", run="runs/by-hand")
+# run_notebook("cells_report", "again.ipynb", run="runs/by-hand")
 # ```
 #
 # ## A fold that failed

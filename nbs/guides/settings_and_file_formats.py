@@ -196,6 +196,7 @@ tracks.to_frame()[["id", "t", "z", "y", "x", "parent"]].head(4)
 # | `run.json`, `settings.ini`, `folds.csv` | What made it: hashes of the data, the whole recipe, and the split |
 # | `fold_K/`, `final/` | The executed notebook and the model, with its weights in `ep_NNNN/` |
 # | `oof/` | The held-out predictions, and what their models have seen |
+# | `seeds/N/` | With `--seeds`, the same run under further seeds. Each is a run of its own. |
 # | `code/` | Your own functions, if the recipe names any |
 # | `report.ipynb`, `report.html` | The report |
 #

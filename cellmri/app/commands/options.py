@@ -81,7 +81,7 @@ device_option = click.option(
     "--device", metavar="NAME", help="cpu, cuda or a GPU's number. Default: a GPU if there is one."
 )
 
-# %% ../../../nbs/app/09_commands/00_options.ipynb #978d1cd4
+# %% ../../../nbs/app/09_commands/00_options.ipynb #e89e88cc
 folding_options = options(
     click.option("--folds", metavar="K|FILE.csv", help="How many folds, or a table of your own."),
     click.option("--group-by", metavar="UNIT", help="The unit that folds keep whole."),
@@ -100,11 +100,18 @@ oof_options = options(
     click.argument("data", type=EXISTING),
     click.option("--out", type=NEW, required=True, metavar="RUN", help="The run folder. A rerun resumes it."),
     recipe_options,
-    click.option("--fold", type=int, metavar="K", help="Run just this fold."),
+    click.option("--fold", type=int, metavar="K", help="Run just this fold. The last one brings the final model."),
+    click.option(
+        "--seeds",
+        type=click.IntRange(1, 100),
+        default=1,
+        metavar="N",
+        help="Train under N seeds, so that `compare` can measure training noise.",
+    ),
     folding_options,
 )
 
-# %% ../../../nbs/app/09_commands/00_options.ipynb #b36b87f2
+# %% ../../../nbs/app/09_commands/00_options.ipynb #2fba487e
 _RESUMED, _ADDED_TO = ("RUN", "NEW_RUN"), ("BANK", "DIR", "FILE.jsonl")
 
 
@@ -140,15 +147,7 @@ def guard(command: click.Command) -> None:
     about = "Replace an output that cellmri did not write, or that was changed. Never an input or a finished run."
     command.params.append(click.Option(["--overwrite"], is_flag=True, help=about))
 
-
-def refuse_overwriting(out: Path | None, *inputs: Path | None) -> None:
-    if out is None:
-        return
-    for path in filter(None, inputs):
-        if path.resolve().is_relative_to(out.resolve()) or (out.exists() and path.exists() and out.samefile(path)):
-            raise InputError(f"{out} would overwrite the input. Choose another name.")
-
-
+# %% ../../../nbs/app/09_commands/00_options.ipynb #73a17ee4
 def check_picture(path: Path | None) -> None:
     if path and path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"{path}: the name of a picture must end in .png, .pdf or .svg.")
@@ -160,7 +159,7 @@ def save_picture(drawn: "Figure", path: Path) -> None:
     with atomic(path) as draft:
         drawn.savefig(draft, dpi=150)
 
-# %% ../../../nbs/app/09_commands/00_options.ipynb #4c6f0c47
+# %% ../../../nbs/app/09_commands/00_options.ipynb #16a05597
 def _by_name(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     pairs = [text.partition("=") if "=" in text else ("", "", text) for text in texts]
     if option.name == "table_columns" and not all(role and name for role, _, name in pairs):
@@ -186,7 +185,12 @@ def offer_table_options(command: click.Command) -> None:
 
     command.callback = told
     for flag, name, metavar, about in (
-        ("--column", "columns", "ROLE=NAME", "A table's t, z, y, x, id, parent, study, patient or site; or none."),
+        (
+            "--column",
+            "columns",
+            "ROLE=NAME",
+            "A table's t, z, y, x, id, parent, study, patient or site. NAME may be none.",
+        ),
         ("--sheet", "sheet", "[TABLE=]NAME", "The sheet of a workbook."),
         ("--encoding", "encoding", "[TABLE=]NAME", "Of your tables, or of one, if not UTF-8: cp1252, utf-16, ..."),
     ):

@@ -119,7 +119,14 @@ oof_options = options(
     click.argument("data", type=EXISTING),
     click.option("--out", type=NEW, required=True, metavar="RUN", help="The run folder. A rerun resumes it."),
     recipe_options,
-    click.option("--fold", type=int, metavar="K", help="Run just this fold."),
+    click.option("--fold", type=int, metavar="K", help="Run just this fold. The last one brings the final model."),
+    click.option(
+        "--seeds",
+        type=click.IntRange(1, 100),
+        default=1,
+        metavar="N",
+        help="Train under N seeds, so that `compare` can measure training noise.",
+    ),
     folding_options,
 )
 
@@ -176,14 +183,34 @@ def guard(command: click.Command) -> None:
     command.params.append(click.Option(["--overwrite"], is_flag=True, help=about))
 
 
-def refuse_overwriting(out: Path | None, *inputs: Path | None) -> None:
-    if out is None:
-        return
-    for path in filter(None, inputs):
-        if path.resolve().is_relative_to(out.resolve()) or (out.exists() and path.exists() and out.samefile(path)):
-            raise InputError(f"{out} would overwrite the input. Choose another name.")
+# %% [markdown]
+# Here a command is aimed at a file of the user's.
+
+# %%
+from tempfile import TemporaryDirectory
+
+from click.testing import CliRunner
 
 
+@click.command()
+@click.option("--out", type=NEW)
+def track(out):
+    click.echo("An hour of work.")
+
+
+guard(track)
+with TemporaryDirectory() as folder:
+    (truth := Path(folder, "truth.csv")).write_text("id,t,y,x,parent")
+    refused = CliRunner().invoke(track, ["--out", str(truth)])
+    assert not refused.output and CliRunner().invoke(track, ["--out", str(truth), "--overwrite"]).output
+    print(str(refused.exception).replace(f"{folder}/", ""))
+
+# %% [markdown]
+# A picture's name is checked early too, since matplotlib would only object when it comes to save.
+
+
+# %%
+#| exporti
 def check_picture(path: Path | None) -> None:
     if path and path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"{path}: the name of a picture must end in .png, .pdf or .svg.")
@@ -194,21 +221,6 @@ def save_picture(drawn: "Figure", path: Path) -> None:
 
     with atomic(path) as draft:
         drawn.savefig(draft, dpi=150)
-
-
-# %%
-from tempfile import TemporaryDirectory
-
-import pytest
-
-with TemporaryDirectory() as folder:
-    truth, alias = Path(folder, "truth.csv"), Path(folder, "alias.csv")
-    truth.touch()
-    alias.hardlink_to(truth)
-    refuse_overwriting(Path(folder, "scores.csv"), truth, None)
-    for out in (truth, alias, Path(folder)):
-        with pytest.raises(InputError, match="would overwrite"):
-            refuse_overwriting(out, truth)
 
 
 # %% [markdown]
@@ -245,7 +257,12 @@ def offer_table_options(command: click.Command) -> None:
 
     command.callback = told
     for flag, name, metavar, about in (
-        ("--column", "columns", "ROLE=NAME", "A table's t, z, y, x, id, parent, study, patient or site; or none."),
+        (
+            "--column",
+            "columns",
+            "ROLE=NAME",
+            "A table's t, z, y, x, id, parent, study, patient or site. NAME may be none.",
+        ),
         ("--sheet", "sheet", "[TABLE=]NAME", "The sheet of a workbook."),
         ("--encoding", "encoding", "[TABLE=]NAME", "Of your tables, or of one, if not UTF-8: cp1252, utf-16, ..."),
     ):
