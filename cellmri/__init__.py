@@ -3,8 +3,25 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/reference.ipynb #01a9314b
+# %% ../nbs/reference.ipynb #58e521d5
 from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # For editors and type checkers.
+    from cellmri.app.cells_oof import cells_oof as cells_oof
+    from cellmri.app.cells_oof import train as train
+    from cellmri.app.compare import auc as auc
+    from cellmri.app.compare import blend as blend
+    from cellmri.app.compare import compare as compare
+    from cellmri.app.knee_oof import knee_oof as knee_oof
+    from cellmri.cells.measures import measure as measure
+    from cellmri.cells.metric import score as score
+    from cellmri.cells.proofreading import review as review
+    from cellmri.cells.tracking import link as link
+    from cellmri.cells.tracking import track as track
+    from cellmri.knee.budget import predict as predict
+    from cellmri.knee.inspection import inspect as inspect
+    from cellmri.knee.labeller import read_reports as read_reports
 
 _HOMES = {
     "track": "cellmri.cells.tracking",
@@ -28,3 +45,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"cellmri has no '{name}'. It has {', '.join(_HOMES)}.")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

@@ -1,20 +1,26 @@
-"""Print what users may rely on: every command with its options, and every exported name with its parameters.
+"""Print what users may rely on: the commands, the settings keys, and the names that the README and the guides show.
 
 `python tools/public_api.py > tests/public_api.txt` records additions. A line may grow, but never lose or reorder a part.
 """
 
-import importlib
 import inspect
 import pkgutil
+import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import click
 
 import cellmri
 from cellmri.app.cli import main
+from cellmri.base.settings import flatten
+from cellmri.cells.recipes import cell_recipe
+from cellmri.knee.recipes import knee_recipe
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def commands(command: click.Command, name: str) -> Iterator[str]:
@@ -46,12 +52,23 @@ def names(thing: Any, name: str) -> Iterator[str]:
             yield from names(getattr(thing, member), f"{name}.{member}")
 
 
+def shown() -> list[str]:
+    """The dotted names of the short API, and of what the README and the guides import or spell out."""
+    pages = [ROOT / "README.md", *(ROOT / "nbs" / "guides").glob("*.py")]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages if page.stem != "contributing")
+    imports = re.findall(r"from (cellmri[\w.]*) import (\([^)]*\)|[\w, ]+)", text)
+    found = {f"{module}.{name}" for module, names in imports for name in re.findall(r"\w+", names)}
+    found |= set(re.findall(r"(?<![\w./])(?<!from )cellmri(?:\.\w+){3,}", text))
+    return sorted(found | {f"cellmri.{name}" for name in dir(cellmri)})
+
+
 def surface() -> Iterator[str]:
     yield from commands(main, "cellmri")
-    for found in pkgutil.walk_packages(cellmri.__path__, "cellmri."):
-        module = importlib.import_module(found.name)
-        for name in sorted(getattr(module, "__all__", [])):
-            yield from names(getattr(module, name), f"{found.name}.{name}")
+    for task, recipe in (("cells", cell_recipe()), ("knee", knee_recipe())):
+        yield from (f"{task} setting {key}: *" for key in flatten(recipe))
+    for name in shown():
+        if not inspect.ismodule(thing := pkgutil.resolve_name(name)):
+            yield from names(thing, name)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ from cellmri.knee.train.soups import SoupSettings
 
 DEFAULT_RECIPE = "knee"
 
-# %% ../../nbs/knee/17_recipes.ipynb #bc323699
+# %% ../../nbs/knee/17_recipes.ipynb #3c6ef282
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """Which labels are used. Files are relative to the data folder."""
@@ -83,6 +83,8 @@ class KneeRecipe:
             named(LOSSES, loss, "train.losses")
         if self.join != JoinSettings() and not (self.join.reports or self.join.expert):
             raise InputError("Columns are named for a join, but no table is. Add --reports or --expert.")
+        if self.start.self_supervised_epochs and self.model.frozen == self.model.depth:
+            raise InputError("Self-supervision trains the encoder, and all of this one is frozen. Lower model.frozen.")
         if self.soup.start_share and self.start.parts != "all":
             raise InputError("soup.start_share needs a trained start. Set start.run, and start.parts = all.")
 

@@ -6,7 +6,7 @@
 #
 # ## 1. See whether there is a shortcut
 #
-# The report of every `cellmri knee oof` run with more than one site has a section called Sites.
+# The report of every knee run with more than one site has a section called Sites.
 #
 # | Check | A sign of site habits |
 # |---|---|
@@ -18,29 +18,63 @@
 # with only one machine, each language of report is. `data.sites = table`, `scanner` or `language` chooses. The run lists each study's site in
 # `oof/metadata.csv`, and `--group-by site` holds out whole sites.
 #
+# Here are 90 **simulated** knees whose sites have strong habits: some report mild changes as findings, and others leave findings out.
+
+# %%
+import os
+from pathlib import Path
+from tempfile import mkdtemp
+
+from cellmri.knee.analysis.checks import metadata_auc, site_rates
+from cellmri.knee.cohorts import gather_cohort, split_cohort
+from cellmri.knee.phantom import write_phantom
+from cellmri.knee.recipes import knee_recipe
+
+os.chdir(mkdtemp())
+os.environ["CELLMRI_CACHE"], os.environ["CELLMRI_LEDGER"] = "cache", "ledger"
+write_phantom("data", 90, test_studies=0, experts=0, habits=2.5, pixels=16, seed=11)
+cohorts = {
+    labels: gather_cohort("data", knee_recipe("knee-quick", overrides=[f"knee-quick.data.table={labels}.csv"]))
+    for labels in ("reported", "truth")
+}
+site_rates(cohorts["reported"]).round(2)
+
+# %% [markdown]
+# Without looking at a pixel, the site predicts what was reported. It says less about what is true, and the gap is the shortcut.
+
+# %%
+from_site = {labels: metadata_auc(cohort, split_cohort(cohort)).macro for labels, cohort in cohorts.items()}
+assert from_site["reported"] > from_site["truth"]
+print(
+    f"Macro AUC of the site and headers alone: {from_site['reported']:.2f} on the reports, {from_site['truth']:.2f} on the truth."
+)
+
+# %% [markdown]
 # ## 2. Train with site offsets
 #
 # The [offsets](../knee/16_train/02_site_effects.ipynb) exist only in the loss. The saved model is like any other, and needs no site to predict.
 
 # %%
-from pathlib import Path
-from tempfile import mkdtemp
-
-from cellmri.knee.recipes import knee_recipe
-
-mine = Path(mkdtemp(), "mine.ini")
-mine.write_text("""
+Path("mine.ini").write_text("""
 [sites]
-extends = knee-pretrained
+extends = knee
 sites.table = true        # an offset for each site and finding
 sites.acquisition = true  # and one from the scanner and protocol
 sites.spread = 1.0        # their prior deviation in logits; raise it for strong habits
 """)
-assert knee_recipe("sites", mine).sites.table
+assert knee_recipe("sites", "mine.ini").sites.table
 
 # %% [markdown]
+# ```python
+# import cellmri
+#
+# cellmri.knee_oof("DATA", "runs/plain")
+# cellmri.knee_oof("DATA", "runs/sites", recipe="sites", settings="mine.ini")
+# cellmri.compare("runs/plain", "runs/sites")
+# ```
+#
 # ```sh
-# cellmri knee oof DATA --out runs/plain --recipe knee-pretrained
+# cellmri knee oof DATA --out runs/plain
 # cellmri knee oof DATA --out runs/sites --recipe sites --settings mine.ini
 # cellmri compare runs/plain runs/sites
 # ```

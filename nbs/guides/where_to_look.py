@@ -4,7 +4,7 @@
 # A tear fills a few of a study's thousands of tokens, and a label does not say which. The parts on this page narrow the search: with boxes, with close-ups,
 # or with a better head. Each is switched on by a line or two of a recipe, they can all be used together, and `knee oof` and `knee predict` need nothing
 # else. What each did on the phantom is in the [ablation](../benchmarks/knee_ablation.ipynb). Those results are simulated and establish no clinical gain, so
-# test each part on your own data with [`cellmri compare`](did_my_change_help.ipynb). None has been run on a GPU.
+# test each part on your own data with [`cellmri compare`](did_my_change_help.ipynb).
 #
 # ## With boxes
 #
@@ -13,13 +13,11 @@
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from cellmri.app.cli import main
 from cellmri.knee.phantom import write_phantom
 
 os.chdir((scratch := TemporaryDirectory()).name)
@@ -38,14 +36,20 @@ pd.read_csv("data/boxes.csv").iloc[[0, 12], 1:]
 
 # %% [markdown]
 # Check the table before you train. A box outside its study, on an absent series or in the wrong units is named by its row, and stops the command unless
-# `boxes.bad_rows = skip`. The same command says how much of the evidence each view keeps. In these two **simulated** studies, the close-up of the joint
+# `boxes.bad_rows = skip`. `knee boxes` also says how much of the evidence each view keeps. In these two **simulated** studies, the close-up of the joint
 # loses part of the MCL and of the kneecap.
 
 # %%
-main(shlex.split("knee boxes data --settings mine.ini --recipe boxed"), standalone_mode=False)
+from cellmri.knee.analysis.checks import evidence_retained
+from cellmri.knee.cohorts import gather_cohort
+from cellmri.knee.recipes import knee_recipe
+
+boxed = knee_recipe("boxed", "mine.ini")
+evidence_retained(gather_cohort("data", boxed), boxed.views).round(2)
 
 # %% [markdown]
 # ```sh
+# cellmri knee boxes data --settings mine.ini --recipe boxed
 # cellmri knee oof data --out plain --recipe knee-quick
 # cellmri knee oof data --out boxed --settings mine.ini --recipe boxed
 # cellmri compare plain boxed
@@ -74,6 +78,9 @@ main(shlex.split("knee boxes data --settings mine.ini --recipe boxed"), standalo
 # | [Mirrored compartments](../knee/15_model/06_heads.ipynb) | `views.kinds += medial half, lateral half`, `model.readouts += compartments` | |
 # | [Six channels](../knee/02_preprocess/00_windows.ipynb) | `views.channels = roles` | |
 # | [3D grid](../knee/15_model/06_heads.ipynb) | `model.readouts += grid`; `model.volume.*` | |
+#
+# The default recipe keeps its encoder's features in a cache. A part under `model.lenses` changes the pixels first, so it cannot use that cache, and wants
+# a GPU.
 #
 # On real studies, set `views.centre = joint` with ROI pooling, compartments or the grid, since they measure from the centre. The recipe `competition` is a
 # start [at the leading solutions' sizes](../benchmarks/knee_competition.ipynb).

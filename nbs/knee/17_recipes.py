@@ -98,6 +98,8 @@ class KneeRecipe:
             named(LOSSES, loss, "train.losses")
         if self.join != JoinSettings() and not (self.join.reports or self.join.expert):
             raise InputError("Columns are named for a join, but no table is. Add --reports or --expert.")
+        if self.start.self_supervised_epochs and self.model.frozen == self.model.depth:
+            raise InputError("Self-supervision trains the encoder, and all of this one is frozen. Lower model.frozen.")
         if self.soup.start_share and self.start.parts != "all":
             raise InputError("soup.start_share needs a trained start. Set start.run, and start.parts = all.")
 

@@ -360,3 +360,19 @@ def test_knee_predict_runs_a_blend_and_decodes_each_slice_once(cli, data, plain,
 
     moved = shutil.copytree(tmp_path / "blend", tmp_path / "deeper" / "blend")
     assert "no longer at" in cli("knee", "predict", data, "--model", moved, "--out", tmp_path / "none.csv", fails=True)
+
+
+def test_moments_come_back_laid_out_like_their_weights(tmp_path):
+    """A table made from a DataFrame is column-major, and fused AdamW ignores strides."""
+
+    def stepped(steps, state_file):
+        table = torch.nn.ParameterDict({"offsets": torch.nn.Parameter(torch.arange(12.0).reshape(3, 4).T)})
+        state = training.TrainingState(torch.nn.ModuleDict({"table": table}), [table.values()], weight_decay=0)
+        state.resume(state_file)
+        for _ in range(steps):
+            state.step((table["offsets"] ** 3).sum(), [0.1])
+        state.save(state_file)
+        return table["offsets"]
+
+    stepped(2, tmp_path / "stopped")
+    assert torch.equal(stepped(2, tmp_path / "stopped"), stepped(4, tmp_path / "whole"))
