@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from cellmri.app.compare import blend as blend
     from cellmri.app.compare import compare as compare
     from cellmri.app.knee_oof import knee_oof as knee_oof
+    from cellmri.app.viewer import proofread as proofread
     from cellmri.cells.measures import measure as measure
     from cellmri.cells.metric import score as score
     from cellmri.cells.proofreading import review as review
@@ -35,6 +36,7 @@ _HOMES = {
     "train": "cellmri.app.cells_oof",
     "score": "cellmri.cells.metric",
     "review": "cellmri.cells.proofreading",
+    "proofread": "cellmri.app.viewer",
     "measure": "cellmri.cells.measures",
     "cells_oof": "cellmri.app.cells_oof",
     "read_reports": "cellmri.knee.labeller",

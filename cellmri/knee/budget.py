@@ -59,7 +59,7 @@ def _check_specialists(model: str | Path, specialists: Mapping[str | Path, float
                 f"The specialist {run} learnt {first_few(theirs)}, and {model} has none of those. Name another."
             )
 
-# %% ../../nbs/knee/26_budget.ipynb #d32c76e8
+# %% ../../nbs/knee/26_budget.ipynb #b926c071
 def run_stages(
     core: Callable[[], Submission], later: Mapping[str, Stage], out: Path, seconds: float | None
 ) -> Submission:
@@ -72,7 +72,7 @@ def run_stages(
         written = replace(best, ran={name: entry["outcome"] for name, entry in ran.items()})
         written.write(out)
         record = {"budget_s": seconds, "over_budget": time.time() > ends, "models": best.models, "stages": ran}
-        write_record(out.with_suffix(".ran.json"), "knee stages", record)
+        write_record(out.with_suffix(".ran.json"), "knee stages", record, internal=False)
         return written
 
     for name, stage in later.items():
@@ -94,7 +94,7 @@ def run_stages(
         warn(f"The core alone took {ran['core']['seconds']:g} s, which is over the budget of {seconds:g} s.")
     return write()
 
-# %% ../../nbs/knee/26_budget.ipynb #eb0f9f1b
+# %% ../../nbs/knee/26_budget.ipynb #4a74e65a
 def predict(
     scans: str | Path,
     model: str | Path,
@@ -130,8 +130,14 @@ def predict(
     for number, (run, share) in enumerate((specialists or {}).items(), 1):
         name, special = f"{Path(run).resolve().name} at {share:g}", partial(by, run, findings=None, knockouts=())
         later[f"specialist {number}: {name}"] = partial(_with_specialist, special, share, name)
-    with writing(out, inputs=[scans, metadata, options.get("ids"), options.get("findings")], overwrite=overwrite):
-        if out and (later or budget_s is not None):
+    staged = bool(later) or budget_s is not None
+    with writing(
+        out,
+        Path(out).with_suffix(".ran.json") if out and staged else None,
+        inputs=[scans, metadata, options.get("ids"), options.get("findings")],
+        overwrite=overwrite,
+    ):
+        if out and staged:
             return run_stages(partial(by, model, **dict.fromkeys(deferred, False)), later, Path(out), budget_s)
         submission = reduce(lambda best, stage: stage(best), later.values(), by(model))
         if out:

@@ -96,9 +96,10 @@ def knee_recipe(name: str | None = None, file: str | Path | None = None, overrid
     _check_needs(recipe)
     return recipe
 
-# %% ../../nbs/knee/17_recipes.ipynb #aeb7cfa6
+# %% ../../nbs/knee/17_recipes.ipynb #6258252a
 def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
-    return replace(recipe, seed=seed_of(recipe.seed, fold))
+    start = recipe.start if recipe.start.seed is None else replace(recipe.start, seed=seed_of(recipe.start.seed, fold))
+    return replace(recipe, seed=seed_of(recipe.seed, fold), start=start)
 
 # %% ../../nbs/knee/17_recipes.ipynb #f287d1b1
 def _check_needs(recipe: KneeRecipe) -> None:

@@ -58,6 +58,7 @@ spine = timed(lambda: cellmri.knee_oof(source, "spine"))
 # DINOv2-small's class token and mean patch after the last block, at 224 pixels, averaged over a study's pictures.
 
 # %%
+torch.set_num_threads(1)
 network = AutoModel.from_pretrained("facebook/dinov2-small").eval()
 mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 

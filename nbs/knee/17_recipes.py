@@ -119,7 +119,8 @@ def knee_recipe(name: str | None = None, file: str | Path | None = None, overrid
 # %%
 #| exporti
 def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
-    return replace(recipe, seed=seed_of(recipe.seed, fold))
+    start = recipe.start if recipe.start.seed is None else replace(recipe.start, seed=seed_of(recipe.start.seed, fold))
+    return replace(recipe, seed=seed_of(recipe.seed, fold), start=start)
 
 
 # %% [markdown]

@@ -104,7 +104,7 @@ def run_stages(
         written = replace(best, ran={name: entry["outcome"] for name, entry in ran.items()})
         written.write(out)
         record = {"budget_s": seconds, "over_budget": time.time() > ends, "models": best.models, "stages": ran}
-        write_record(out.with_suffix(".ran.json"), "knee stages", record)
+        write_record(out.with_suffix(".ran.json"), "knee stages", record, internal=False)
         return written
 
     for name, stage in later.items():
@@ -168,8 +168,14 @@ def predict(
     for number, (run, share) in enumerate((specialists or {}).items(), 1):
         name, special = f"{Path(run).resolve().name} at {share:g}", partial(by, run, findings=None, knockouts=())
         later[f"specialist {number}: {name}"] = partial(_with_specialist, special, share, name)
-    with writing(out, inputs=[scans, metadata, options.get("ids"), options.get("findings")], overwrite=overwrite):
-        if out and (later or budget_s is not None):
+    staged = bool(later) or budget_s is not None
+    with writing(
+        out,
+        Path(out).with_suffix(".ran.json") if out and staged else None,
+        inputs=[scans, metadata, options.get("ids"), options.get("findings")],
+        overwrite=overwrite,
+    ):
+        if out and staged:
             return run_stages(partial(by, model, **dict.fromkeys(deferred, False)), later, Path(out), budget_s)
         submission = reduce(lambda best, stage: stage(best), later.values(), by(model))
         if out:

@@ -219,8 +219,8 @@ def test_the_core_is_on_disk_before_a_specialist_starts(data, runs, tmp_path, mo
 
 
 def test_a_stage_that_runs_out_of_time_between_studies_counts_for_none(predict, runs, monkeypatch):
-    (core, _), read, now, calls = predict(model=runs[1]), KneeModel.read, time.time, []
-    monkeypatch.setattr(KneeModel, "read", lambda *given: calls.append(1) or read(*given))
+    (core, _), read, now, calls = predict(model=runs[1]), KneeModel.forward, time.time, []
+    monkeypatch.setattr(KneeModel, "forward", lambda *given: calls.append(1) or read(*given))
     monkeypatch.setattr(
         time, "time", lambda: now() + 7200 * (len(calls) > 4)
     )  # two folds of two studies, then one more

@@ -24,7 +24,7 @@ from cellmri.knee.io import stacks
 from cellmri.knee.model.features import weights_hash
 from cellmri.knee.phantom import write_phantom
 from cellmri.knee.prediction import predict_studies
-from cellmri.knee.recipes import knee_recipe
+from cellmri.knee.recipes import knee_recipe, seeded
 from cellmri.knee.stages import check_borrowing
 from cellmri.knee.train import loop as training
 from cellmri.knee.train.soups import soup
@@ -113,7 +113,7 @@ def fit(cohort, split, monkeypatch):
 
     def run(*settings, cohort=cohort, **options):
         stages.clear()
-        found = fit_model(cohort, recipe(*settings), split[split["fold"] != 0], **options)
+        found = fit_model(cohort, seeded(recipe(*settings), 0), split[split["fold"] != 0], **options)
         level = grade(found.predictor.provenance, split[split["fold"] == 0], "patient").level
         return SimpleNamespace(**found._asdict(), level=level, stages=list(stages), targets=stages[-1].targets)
 
@@ -348,9 +348,14 @@ def test_knee_predict_runs_a_blend_and_decodes_each_slice_once(cli, data, plain,
     cli("blend", plain.path, wider.path, "--truth", plain.path, "--out", tmp_path / "blend", *options)
     assert read_composition(tmp_path / "blend").sources["wider"].hash == wider.run.hash
 
-    decoded, decode = [], stacks.decode
+    decoded, decode = [], stacks.Stack._slice_at
     monkeypatch.setenv("CELLMRI_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(stacks, "decode", lambda one: decoded.append(one.file) or decode(one))
+
+    def counted(stack, k):
+        decoded.extend([stack.slices[k].file] * (k not in (stack.kept or {})))
+        return decode(stack, k)
+
+    monkeypatch.setattr(stacks.Stack, "_slice_at", counted)
     cli("knee", "predict", data, "--model", tmp_path / "blend", "--out", tmp_path / "submission.csv")
     assert len(decoded) == len(set(decoded)) > 0
     one, other = (logit(predict_studies(data, run.path).predictions.values) for run in (plain, wider))

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['site_rates', 'metadata_auc', 'restore_offsets', 'reversal_check', 'site_checks', 'evidence_retained']
 
-# %% ../../../nbs/knee/22_analysis/01_checks.ipynb #f28e5075
+# %% ../../../nbs/knee/22_analysis/01_checks.ipynb #26704e67
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -33,8 +33,8 @@ from cellmri.evidence.scores import (
     metric_of,
     score_predictions,
     tags,
-    within_site_auc,
 )
+from cellmri.evidence.sites import within_site_auc
 from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort
 from cellmri.knee.data.boxes import EVERY_ROLE, corners_of
 from cellmri.knee.preprocess.views import Views, ViewSettings

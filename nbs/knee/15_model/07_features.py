@@ -27,7 +27,7 @@ from torch.nn.utils.rnn import pad_sequence
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder, fingerprint
 from cellmri.base.training import load_tensors, mixed_precision, save_tensors
-from cellmri.base.workers import progress
+from cellmri.base.workers import map_tasks
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
@@ -96,9 +96,18 @@ class FeatureCache:
         )
 
     def fill(self) -> None:
-        for entry in progress(self.missing(), "Frozen features"):
+        """On a processor, a study for each core: cores that share one study wait for each other, and badly so on a busy machine."""
+
+        def make_if_absent(entry: tuple[str, int]) -> None:
             if not self.path(*entry).exists():  # Another fold may have got there first.
                 self.make(*entry)
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            map_tasks(make_if_absent, self.missing(), "Frozen features", threads if self.device.type == "cpu" else 1)
+        finally:
+            torch.set_num_threads(threads)
 
     def batch(self, versions: Mapping[str, int]) -> Batch:
         """These studies, each in the given version."""

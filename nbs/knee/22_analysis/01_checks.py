@@ -42,8 +42,8 @@ from cellmri.evidence.scores import (
     metric_of,
     score_predictions,
     tags,
-    within_site_auc,
 )
+from cellmri.evidence.sites import within_site_auc
 from cellmri.knee.cohorts import Cohort, fitted_recipe, gather_cohort
 from cellmri.knee.data.boxes import EVERY_ROLE, corners_of
 from cellmri.knee.preprocess.views import Views, ViewSettings
