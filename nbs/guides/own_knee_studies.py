@@ -82,8 +82,10 @@ import os
 from tempfile import mkdtemp
 
 os.chdir(mkdtemp())
-write_phantom("phantom", studies=12, test_studies=2, experts=12, pixels=32)
-run = cellmri.knee_oof("phantom", "run", recipe="knee-quick", folds=2, overrides=["knee-quick.train.epochs=2"])
+write_phantom("phantom", studies=12, test_studies=2, experts=0, pixels=32)
+run = cellmri.knee_oof(
+    "phantom", "run", recipe="knee-quick", folds=2, final=False, overrides=["knee-quick.train.epochs=2"]
+)
 run.to_frame().head()
 
 # %% [markdown]

@@ -287,7 +287,7 @@ def inspect(
 
 
 # %% [markdown]
-# Of the **real** knee's eight echoes, the model is shown the one nearest to 35 ms.
+# Of the **real** knee's eight echoes, the model is shown those nearest to 35 ms.
 
 # %%
 from cellmri.knee.phantom import example_knee

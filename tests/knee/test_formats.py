@@ -11,6 +11,7 @@ from PIL import Image
 
 import cellmri
 from cellmri.base.errors import InputError
+from cellmri.knee.cohorts import gather_cohort
 from cellmri.knee.data.boxes import BoxSettings, corners_of, read_boxes
 from cellmri.knee.data.study_tables import find_table, read_worklist
 from cellmri.knee.dicom import read_stacks, read_studies
@@ -19,6 +20,7 @@ from cellmri.knee.io.names import group_files, id_key
 from cellmri.knee.preprocess.cache import StoredViews, prepare
 from cellmri.knee.preprocess.crops import RegionSettings
 from cellmri.knee.preprocess.views import ViewSettings, choose_stacks, study_views
+from cellmri.knee.recipes import knee_recipe
 
 NOISE = np.random.default_rng(0).integers(256, size=(5, 20, 24), dtype=np.uint8)
 AFFINE = np.array([[0, 0, 4, 60], [-0.5, 0, 0, 5], [0, 0.5, 0, -5], [0, 0, 0, 1]])
@@ -131,9 +133,13 @@ def test_a_series_table_gives_plane_and_contrast(tmp_path):
 
 
 @pytest.mark.parametrize("inside", ["", "train"])
-def test_mrnet(tmp_path, inside):
+def test_mrnet(tmp_path, inside, monkeypatch):
+    monkeypatch.setenv("CELLMRI_CACHE", str(tmp_path / ".cache"))
     for split, study in (("train", "0000"), ("train", "0001"), ("valid", "1130")):
-        save(tmp_path / split / "sagittal" / f"{study}.npy")
+        save(
+            tmp_path / split / "sagittal" / f"{study}.npy",
+            NOISE + np.random.default_rng(int(study)).random(NOISE.shape) * 999,
+        )
     for name, text in {
         "train-acl": "0000,0\n0001,1\n",
         "train-abnormal": "0000,1\n0001,1",
@@ -141,6 +147,7 @@ def test_mrnet(tmp_path, inside):
     }.items():
         (tmp_path / f"{name}.csv").write_text(text)
     labels = read_worklist(find_table(tmp_path / inside)).labels
+    assert list(gather_cohort(tmp_path / inside, knee_recipe()).studies.index) == list(labels.index)
     assert list(labels.index) == [study.id for study in read_studies(tmp_path / inside).studies]
     assert labels["ACL"].tolist() == [0, 1, 1][: 2 if inside else 3] and labels["abnormal"].sum() == 2
 

@@ -96,7 +96,7 @@ def read_ids(path: Path) -> tuple[pd.DataFrame, str]:
     refuse_rows(table, ids, table[ids].duplicated(keep=False), "the id of one row only")
     return table, ids
 
-# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #3f7a0b06
+# %% ../../../nbs/knee/11_data/00_study_tables.ipynb #695120a0
 _DEMOGRAPHICS = {
     "age": ("age", "PatientAge", "patient age", "age years"),
     "sex": ("sex", "gender", "PatientSex", "patient sex"),
@@ -143,7 +143,7 @@ def _graded(table: pd.DataFrame) -> dict[str, int]:
 
 def _how_to_cut(table: pd.DataFrame) -> str:
     cuts = [f"{name}>={grade}" for name, grade in _graded(table).items()]
-    return f" A column of grades needs a threshold, such as --set 'data.findings={', '.join(cuts)}'." * bool(cuts)
+    return f" A column of grades needs a threshold, such as --set 'knee.data.findings={', '.join(cuts)}'." * bool(cuts)
 
 
 def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:

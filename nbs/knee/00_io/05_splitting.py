@@ -326,8 +326,8 @@ def without_repeats(stacks: Sequence[Stack]) -> tuple[list[Stack], list[tuple[St
 
 
 # %% [markdown]
-# The **real** knee's first and last echoes, with every tag that tells them apart wiped, and shuffled. Numbers alone would mix them (top). Their pixels do
-# not (bottom).
+# The **real** knee's first and last echoes, with every tag that tells them apart wiped, and with UIDs that alternate. Numbers alone would mix them (top).
+# Their pixels do not (bottom).
 
 # %%
 from cellmri.base.figures import figure
@@ -336,10 +336,8 @@ from cellmri.knee.phantom import example_knee
 
 first, *_, last = read_stacks(example_knee())
 pair = [first.slices, last.slices if last.plane == first.plane else ()]
-rng = np.random.default_rng(3)
-wiped = [
-    one._replace(header=first.header, instance=0, when=(0, 0, ""), uid=str(rng.random())) for own in pair for one in own
-]
+same = {"header": first.header, "instance": 0, "when": (0, 0, "")}
+wiped = [one._replace(uid=str((k + echo) % 2), **same) for echo, own in enumerate(pair) for k, one in enumerate(own)]
 stacks = split_into_stacks(wiped, flags={})
 assert {one.file for one in stacks[0].slices} in [{one.file for one in own} for own in pair]
 

@@ -167,7 +167,7 @@ def _graded(table: pd.DataFrame) -> dict[str, int]:
 
 def _how_to_cut(table: pd.DataFrame) -> str:
     cuts = [f"{name}>={grade}" for name, grade in _graded(table).items()]
-    return f" A column of grades needs a threshold, such as --set 'data.findings={', '.join(cuts)}'." * bool(cuts)
+    return f" A column of grades needs a threshold, such as --set 'knee.data.findings={', '.join(cuts)}'." * bool(cuts)
 
 
 def label_columns(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
