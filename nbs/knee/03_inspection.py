@@ -303,4 +303,4 @@ found
 from cellmri.base.datasets import find_dataset
 
 spine = find_dataset("spine-mri")
-spine and inspect(spine / "studies" / "1")
+spine and inspect(spine / "studies" / "10")

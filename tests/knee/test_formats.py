@@ -134,7 +134,7 @@ def test_a_series_table_gives_plane_and_contrast(tmp_path):
 
 @pytest.mark.parametrize("inside", ["", "train"])
 def test_mrnet(tmp_path, inside, monkeypatch):
-    monkeypatch.setenv("CELLMRI_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setenv("CELLMRI_CACHE", str(tmp_path.with_name(f"{tmp_path.name} cache")))
     for split, study in (("train", "0000"), ("train", "0001"), ("valid", "1130")):
         save(
             tmp_path / split / "sagittal" / f"{study}.npy",
