@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['train', 'cells_oof']
 
-# %% ../../nbs/app/01_cells_oof.ipynb #b63e5c82
+# %% ../../nbs/app/01_cells_oof.ipynb #ac1d4c23
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,6 +27,7 @@ from cellmri.cells.oof.networks import resolve_learning
 from cellmri.cells.plots import plot_alignment
 from cellmri.cells.recipes import DEFAULT_RECIPE, UNSTATED, CellRecipe
 from cellmri.cells.runs import BYTES, CellRun, data_identity
+from cellmri.cells.same_movies import cases_and_copies
 from cellmri.evidence.folds import assign_folds
 from cellmri.evidence.seeds import further_seeds
 
@@ -112,14 +113,15 @@ def train(
             finish_run(run)
     return CellRun(out)
 
-# %% ../../nbs/app/01_cells_oof.ipynb #de075725
+# %% ../../nbs/app/01_cells_oof.ipynb #86c16183
 def _split(plan: _Plan, unit: str, folds: int | str | Path | None, dense: bool) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The cases with their folds, and what a rerun must share with them."""
     videos = cut_videos(plan.videos, unit, plan.recipe.parts, dense)
-    if unit not in (cases := cases_of(videos)):
+    cases, copies = cases_and_copies(videos)
+    if unit not in cases:
         raise InputError(f"Videos cannot be grouped by '{unit}'. {did_you_mean(unit, UNITS)}")
     folds = int(np.clip(cases[unit].nunique(), 2, 5)) if folds is None else folds
-    split = assign_folds(cases, unit, folds, np.random.default_rng(plan.recipe.fold_seed))
+    split = assign_folds(cases, unit, folds, np.random.default_rng(plan.recipe.fold_seed), copies)
     return split, data_identity(videos) | {"dense": dense, "folds": fingerprint(split.to_csv()), "unit": unit}
 
 # %% ../../nbs/app/01_cells_oof.ipynb #2c22c42e

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['UNSTATED', 'ScoreSettings', 'CellRecipe', 'cell_recipe', 'Tracker']
 
-# %% ../../nbs/cells/23_recipes.ipynb #4cddfa77
+# %% ../../nbs/cells/23_recipes.ipynb #91e6a374
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -36,7 +36,14 @@ from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import Rules
 from cellmri.cells.movies import Movie, in_world
 from cellmri.cells.nets.outputs import PRIOR, NetworkOutput, network_features
-from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
+from cellmri.cells.nets.settings import (
+    FIRST_INFER,
+    FIRST_NETWORK,
+    FIRST_TRAIN,
+    InferSettings,
+    NetworkSettings,
+    TrainSettings,
+)
 from cellmri.cells.policies import Policy, apply_policies
 from cellmri.cells.repair.edits import Center
 from cellmri.cells.repair.pipeline import RepairSettings, repair_stages
@@ -50,7 +57,7 @@ if TYPE_CHECKING:
 DEFAULT_RECIPE = "events"
 Evidence = Detections | NetworkOutput
 
-# %% ../../nbs/cells/23_recipes.ipynb #6d0d469c
+# %% ../../nbs/cells/23_recipes.ipynb #ccc58898
 @dataclass(frozen=True, kw_only=True)
 class ScoreSettings:
     """How a run is scored, and so how its detections are matched to truth."""
@@ -82,7 +89,11 @@ class CellRecipe:
 
 # What a stored run means by a setting that its file lacks.
 UNSTATED = CellRecipe(
-    blobs=BlobSettings(screen=False, polarity="bright"), link=LinkSettings(appearance=False, refractory=False)
+    blobs=BlobSettings(screen=False, polarity="bright"),
+    link=LinkSettings(appearance=False, refractory=False),
+    network=FIRST_NETWORK,
+    train=FIRST_TRAIN,
+    infer=FIRST_INFER,
 )
 
 

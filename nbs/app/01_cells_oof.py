@@ -33,6 +33,7 @@ from cellmri.cells.oof.networks import resolve_learning
 from cellmri.cells.plots import plot_alignment
 from cellmri.cells.recipes import DEFAULT_RECIPE, UNSTATED, CellRecipe
 from cellmri.cells.runs import BYTES, CellRun, data_identity
+from cellmri.cells.same_movies import cases_and_copies
 from cellmri.evidence.folds import assign_folds
 from cellmri.evidence.seeds import further_seeds
 
@@ -153,10 +154,11 @@ def train(
 def _split(plan: _Plan, unit: str, folds: int | str | Path | None, dense: bool) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The cases with their folds, and what a rerun must share with them."""
     videos = cut_videos(plan.videos, unit, plan.recipe.parts, dense)
-    if unit not in (cases := cases_of(videos)):
+    cases, copies = cases_and_copies(videos)
+    if unit not in cases:
         raise InputError(f"Videos cannot be grouped by '{unit}'. {did_you_mean(unit, UNITS)}")
     folds = int(np.clip(cases[unit].nunique(), 2, 5)) if folds is None else folds
-    split = assign_folds(cases, unit, folds, np.random.default_rng(plan.recipe.fold_seed))
+    split = assign_folds(cases, unit, folds, np.random.default_rng(plan.recipe.fold_seed), copies)
     return split, data_identity(videos) | {"dense": dense, "folds": fingerprint(split.to_csv()), "unit": unit}
 
 

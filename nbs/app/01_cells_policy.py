@@ -62,7 +62,7 @@ def _with_policy_settings(
 
 
 # %%
-#| export
+#| exporti
 def cells_policy(
     run: str | Path,
     out: str | Path,
@@ -119,7 +119,7 @@ def _graph_recipes(anchor: CellRun, search: Sequence[str]) -> dict[str, CellReci
 
 
 # %%
-#| export
+#| exporti
 def blend_runs(
     anchor: str | Path,
     other: str | Path,

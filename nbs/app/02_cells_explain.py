@@ -54,7 +54,7 @@ _GALLERY = "Seen along z. Each tail leads back to the parent. The loss is what t
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The errors, and whichever of the rest was asked for."""

@@ -44,7 +44,7 @@ print(f"{annotated:,} of {cells:,} nodes are annotated ({annotated / cells:.1%})
 # %% [markdown]
 # `events` is `cellmri cells oof DATA --out RUN --folds 2 --no-final`.
 #
-# `anchor` is its ILP and its five repairs with their stock values, replayed on the captures of that run. So it has the same training
+# `anchor` is its ILP and its five repairs with their stock values, replayed on the network outputs of that run. So it has the same training
 # budget to the step, and the very same detector and link scorer. Its threshold of 0.97 belongs to a detector with another loss, so it
 # gets the best of three, chosen on the held-out videos, which favours it. A fourth choice is the whole recipe, with networks of its own
 # trained for as many steps, its Center model and its eight views.
@@ -54,7 +54,7 @@ with capture_output():
     events = cells_oof(work / "data" / "train", work / "events", folds=2, final=False)
 as_anchor = ["linker=anchor", "refine=false", f"repair.steps={','.join(cell_recipe('anchor').repair.steps)}"]
 start, anchors = time.process_time(), {}
-for level in (0.2, 0.5, 0.8):
+for level in (0.2, 0.35, 0.6):
     replayed = replay(events, [f"events.{change}" for change in (*as_anchor, f"infer.threshold={level}")])
     anchors[f"threshold {level}"] = replayed.stages, replayed.lineages
 print(f"A replay of all {len(sparse)} videos took {(time.process_time() - start) / 3:.0f} s of CPU time.")
@@ -124,6 +124,19 @@ in_full = {name: score_lineages(lineages, complete) for name, lineages in tracke
 for rival in ("untrained", "anchor"):
     print(f"edge Jaccard, events - {rival}: {gain(in_full[rival], in_full['events'])}")
 summary(in_full)
+
+# %% [markdown]
+# Light fades with depth, and a detector that learns what is not a cell might give up on the dim ones. This is the share of true nodes that is found in each third of the depth.
+
+# %%
+from cellmri.cells.matching.nodes import match_nodes
+
+depths = np.concatenate([truth.positions[:, 0] for truth in complete.values()])
+found = {
+    name: np.concatenate([match_nodes(truth, lineages[video], 3) >= 0 for video, truth in complete.items()])
+    for name, lineages in tracked.items()
+}
+pd.DataFrame(found).groupby(pd.cut(depths, 3, labels=["shallow", "middle", "deep"]), observed=True).mean().round(3)
 
 # %% [markdown]
 # ## In half precision

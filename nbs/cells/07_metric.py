@@ -482,7 +482,7 @@ score(with_debris, worm.truth, reach_um=2.5, dense=True)
 
 
 # %%
-#| export
+#| exporti
 def score_difference(a: Score, b: Score, by: str = "video", seed: int = 0) -> Difference:
     """The pooled `objective` of `b` minus that of `a`, on the same videos, with an interval from resampling the column `by`."""
     if sorted(a.counts["video"]) != sorted(b.counts["video"]):

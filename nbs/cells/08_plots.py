@@ -104,7 +104,7 @@ def plot_tracks(
 
 
 # %%
-#| export
+#| exporti
 def plot_alignment(truth: Lineage, movie: Movie, *, t: int | None = None, title: str = "") -> Figure:
     """Sections through the middle annotated cell of frame `t`; by default, of the frame with the most. Reads only those sections."""
     truth, voxel = in_image(truth, movie), np.array(movie.voxel_um)

@@ -103,7 +103,7 @@ drawn
 
 
 # %%
-#| export
+#| exporti
 def annotate_sparsely(lineage: Lineage, share: float, rng: np.random.Generator, *, frames: int = 15) -> Lineage:
     """About `share` of the nodes, as stretches of up to `frames` frames from random cells through their descendants."""
     kept, (sources, targets) = np.full(len(lineage), share >= 1), lineage.edges.T

@@ -30,7 +30,7 @@ Operator = EdgeReplacement | DivisionRecovery | OwnProposer
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class EditCaps:
     """The most edits that a policy makes in one video: in all, and as a share of its edges."""
@@ -137,3 +137,4 @@ scratch = TemporaryDirectory()
 both = [Policy("replacement", EdgeReplacement(), EditCaps(), reason="It made no gain."), by_hand]
 write_policies(both, Path(scratch.name) / "policies.json")
 assert read_policies(Path(scratch.name) / "policies.json") == both
+both

@@ -50,7 +50,7 @@ from cellmri.evidence.gates import (
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class GateSettings:
     """The limits of the gates."""
@@ -106,7 +106,7 @@ def score_change(before: Score, after: Score) -> Change:
 
 
 # %%
-#| export
+#| exporti
 def judge_change(
     before: Score,
     after: Score,

@@ -49,7 +49,7 @@ NEVER = 1e-4  # Probabilities are kept this far from 0 and 1.
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class TrackerBlend:
     """`weight` is the second tracker's. `merge` is in cell spacings, and `absent` in logits."""
@@ -200,7 +200,7 @@ BOXES = ["both_right", "only_anchor", "only_other", "both_wrong"]
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class Complementarity:
     """The four-way `table`, for edges and for divisions, and the scores of both trackers and of the oracle."""
@@ -236,7 +236,7 @@ def _one_video(a: Audit, b: Audit) -> tuple[Ints, list[int]]:
 
 
 # %%
-#| export
+#| exporti
 def complementarity(
     anchor: Videos,
     other: Videos,
@@ -301,7 +301,7 @@ BLENDS = blends_of((0.5, 0.25))
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class BlendStudy:
     """Both held-out gains, what each fold chose, and the score of every setting on all videos, which is not held out."""
@@ -353,7 +353,7 @@ def _in_step(anchor: Sequence[HeldOutVideo], other: Sequence[HeldOutVideo]) -> l
 
 
 # %%
-#| export
+#| exporti
 def study_blend(
     anchor: Sequence[HeldOutVideo],
     other: Sequence[HeldOutVideo],

@@ -232,7 +232,7 @@ _SHORTEST_BLOCK = 6  # A division is scored over four frames.
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class PartSettings:
     """How many parts each video is cut into, when grouping by block or lineage; and the frames left out between blocks."""

@@ -46,7 +46,14 @@ from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import Rules
 from cellmri.cells.movies import Movie, in_world
 from cellmri.cells.nets.outputs import PRIOR, NetworkOutput, network_features
-from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
+from cellmri.cells.nets.settings import (
+    FIRST_INFER,
+    FIRST_NETWORK,
+    FIRST_TRAIN,
+    InferSettings,
+    NetworkSettings,
+    TrainSettings,
+)
 from cellmri.cells.policies import Policy, apply_policies
 from cellmri.cells.repair.edits import Center
 from cellmri.cells.repair.pipeline import RepairSettings, repair_stages
@@ -94,7 +101,11 @@ class CellRecipe:
 
 # What a stored run means by a setting that its file lacks.
 UNSTATED = CellRecipe(
-    blobs=BlobSettings(screen=False, polarity="bright"), link=LinkSettings(appearance=False, refractory=False)
+    blobs=BlobSettings(screen=False, polarity="bright"),
+    link=LinkSettings(appearance=False, refractory=False),
+    network=FIRST_NETWORK,
+    train=FIRST_TRAIN,
+    infer=FIRST_INFER,
 )
 
 

@@ -27,7 +27,7 @@ network.features = 8
 network.link_blocks = 1
 train.epochs = 2
 train.steps = 25
-train.batch = 4
+train.batch = 3
 train.crop = 8, 12, 12
 train.learning_rate = 0.01
 train.link_steps = 16
@@ -195,8 +195,8 @@ def test_an_epoch_is_chosen_without_the_held_out_lineages(oof, one_movie, tmp_pa
         (lambda truth: replace(truth, positions=truth.positions + np.array([0, 0, 40])), "outside the image"),
         (lambda truth: replace(truth, positions=truth.positions / 0.8125), "would fit if it were in voxels"),
         (lambda truth: replace(truth, positions=truth.positions / 1000), "one corner"),
-        (lambda truth: replace(truth, positions=truth.positions / 2), "does not lie on its nuclei"),
-        (lambda truth: replace(truth, positions=truth.positions[:, [0, 2, 1]]), "does not lie on its nuclei"),
+        (lambda truth: replace(truth, positions=truth.positions / 2), "does not lie on its cells"),
+        (lambda truth: replace(truth, positions=truth.positions[:, [0, 2, 1]]), "does not lie on its cells"),
     ],
 )
 def test_truth_that_does_not_fit_stops_before_any_work(oof, one_movie, tmp_path, spoil, message):

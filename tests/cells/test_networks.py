@@ -6,12 +6,14 @@ import torch
 
 from cellmri.base import training as optimising
 from cellmri.base.errors import InputError, InputWarning
+from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.matching.nodes import match_nodes
-from cellmri.cells.movies import WHOLE, Movie
+from cellmri.cells.movies import WHOLE, Movie, open_movie
 from cellmri.cells.nets import division_model as division_scorer
 from cellmri.cells.nets import link_model as link_scorer
 from cellmri.cells.nets import peaks
+from cellmri.cells.nets.scale import Appearance, check_on_cells
 from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.nets.tiles import Grid
 from cellmri.cells.nets.training import Networks, capture_movie, train_networks
@@ -22,7 +24,7 @@ from cellmri.cells.simulation.microscope import Optics
 
 SMALL = NetworkSettings(step_um=(1.6, 1.6, 1.6), widths=(8, 16), features=8, link_width=16, link_blocks=1)
 QUICK = TrainSettings(
-    epochs=2, steps=40, batch=4, crop=(8, 12, 12), link_steps=40, division_steps=80, learning_rate=0.01
+    epochs=2, steps=40, batch=3, crop=(8, 12, 12), link_steps=40, division_steps=80, learning_rate=0.01
 )
 
 
@@ -64,7 +66,7 @@ def test_sparse_truth_teaches_cells_links_and_divisions_of_another_movie(trained
     assert np.median(output.division_logits[real]) > np.quantile(output.division_logits[~real], 0.95)
 
 
-def test_training_reads_only_the_part_of_a_movie_that_is_annotated():
+def test_training_reads_only_the_frames_near_annotations():
     small, truth = video(0, (8, 1, 96, 96))
     pixels, read_voxels = np.zeros((40, 1, 96, 2000), dtype=np.float32), np.zeros((40, 1, 96, 2000), dtype=bool)
     pixels[:] = np.tile(np.stack([small.frame(t) for t in range(8)]), (5, 1, 1, 21))[..., :2000]
@@ -78,7 +80,7 @@ def test_training_reads_only_the_part_of_a_movie_that_is_annotated():
     train_networks(networks, [(replace(large, read=read), truth)], QUICK, InferSettings(tile_voxels=5000))
     sampled_for_brightness = [0, 9, 19, 29, 39]
     read_voxels[sampled_for_brightness] = False
-    assert read_voxels[1:8, ..., :96].all() and not read_voxels[12:].any() and not read_voxels[..., 600:].any()
+    assert read_voxels[1:8, ..., :96].all() and not read_voxels[12:].any() and not read_voxels[8:, ..., 600:].any()
     assert found_share(capture_movie(networks, small), truth) > 0.9
 
 
@@ -104,7 +106,7 @@ def test_another_voxel_size_is_resampled(trained):
 def test_tiles_leave_no_seam_and_frames_are_read_in_parts(shape):
     ndim, pixels, asked = 2 + (shape[1] > 1), np.random.default_rng(0).random(shape), []
     whole = Movie.from_array(pixels, (1.6, 1.6, 1.6))
-    unet, settings = Networks(SMALL, ndim, device="cpu").unet, InferSettings(floor=0.01)
+    unet, settings = Networks(replace(SMALL, temporal=True), ndim, device="cpu").unet, InferSettings(floor=0.01)
 
     def read(t, region):
         asked.append(pixels[t][region].size)
@@ -225,3 +227,24 @@ def test_views_in_batches_give_what_they_give_one_by_one(monkeypatch):
     assert all(np.allclose(a.features, b.features, atol=1e-5) for a, b in zip(batched_maps, maps, strict=True))
     monkeypatch.setenv("CELLMRI_HALF", "1")
     assert 0 < np.abs(peaks._encode([unet], pixels, settings)[0] - logits).max() < 0.02
+
+
+def test_dark_cells_are_learnt_and_dirt_that_nobody_marked_is_not():
+    murky = Simulation(shape=(8, 1, 160, 160), optics=Optics(photons=100, deep_share=0.6, dark=True, clutter=80))
+    movie, truth = simulate_video(murky, np.random.default_rng(0))
+    movie = Movie.from_array(np.stack([movie.frame(t) for t in range(8)]), movie.voxel_um)
+    networks, sparse = Networks(SMALL, 2, device="cpu"), annotate_sparsely(truth, 0.2, np.random.default_rng(0))
+    train_networks(networks, [(movie, sparse)], replace(QUICK, steps=100, link_steps=8, division_steps=8))
+    output = capture_movie(networks, movie).above(0.5)
+    assert found_share(output, truth, 3) > 0.8 and len(output.detections) < 1.15 * len(truth)
+
+
+@pytest.mark.parametrize(("name", "low", "high"), [("nuclei", 18, 28), ("worm", 4, 7), ("myoblasts", 11, 20)])
+def test_real_annotations_give_the_scale_and_wrong_units_are_caught(shared, name, low, high):
+    seen = Appearance(
+        open_movie(shared / "data" / name / "movie.tif"), read_lineage(shared / "data" / name / "sparse.csv")
+    )
+    check_on_cells(seen)
+    assert low < seen.diameters_um[2] < high
+    with pytest.raises(InputError, match="does not lie on its cells"):
+        check_on_cells(replace(seen, truth=replace(seen.truth, positions=seen.truth.positions * 0.65)))

@@ -231,9 +231,9 @@ class _Trees:
             offers[number] = _NO_FORKS.union(*[forks_in.get(tree, self.forks_in[tree]) for tree in shared])
         return offers
 
-# %% ../../../nbs/cells/15_errors/01_incremental_score.ipynb #6076f960
-class Recounter:
-    """The change that any one edit makes to the six counts of a video."""
+# %% ../../../nbs/cells/15_errors/01_incremental_score.ipynb #a7fd5872
+class _LocalCounts:
+    """A video's counts by node, and what they come to around some nodes of the edited graph."""
 
     def __init__(self, pred: Lineage, truth: Lineage, reach_um: float, rules: Rules) -> None:
         self.base = base = audit(pred, truth, reach_um, rules)
@@ -248,33 +248,6 @@ class Recounter:
         self.pairing = _Pairing(base.divisions.candidates, base.divisions.paired.tolist(), len(pred) + 1)
         self.windows_from = _index(window.parent_side for window in self.windows)
         self.trees = _Trees(base, self.graph)
-
-    def change(self, edit: Edit) -> tuple[int, ...]:
-        rematch = _UNCHANGED if edit.node is None and edit.dropped is None else self.rematcher.after(edit)
-        ends = {end for edge in (*edit.cut, *edit.joined) for end in edge}
-        if rematch is None or not self.rematcher.near_twins.isdisjoint([*ends, edit.dropped]):
-            afresh = audit(edited(self.base.pred, [edit]), self.base.truth, self.reach_um, self.rules).counts
-            return tuple(after - before for after, before in zip(afresh, self.counts, strict=True))
-        if edit.node:
-            row = {end: len(self.base.pred) if end == NEW else end for end in ends}
-            edit, ends = edit._replace(joined=[(row[a], row[b]) for a, b in edit.joined]), set(row.values())
-        graph, touched = self.graph, ends.union(rematch.matches)
-        sources = graph.with_parents(touched)
-        near = graph.with_parents(sources)
-        forks = {node for node in near if len(graph.children[node]) > 1}
-        graph.make(edit, touched, rematch)
-        try:
-            true, false = self._edges(sources if rematch.matches else ends)
-            forks |= {node for node in ends if len(graph.children[node]) > 1}
-            if self.rules == "local":
-                found, liable = self._local_divisions(forks, ends, rematch.windows)
-            else:
-                found = self.pairing.gained(self.trees.candidates(edit, ends, rematch.windows))
-                liable = sum(map(self._is_judged, forks)) - len(forks & self.base.divisions.liable)
-        finally:
-            graph.undo()
-        false_forks = max(0, len(self.base.divisions.liable) + liable - self.counts[3] - found)
-        return true, false, -true, found, false_forks - self.counts[4], -found
 
     def _edges(self, sources: set[int]) -> tuple[int, int]:
         """The change in true and in false edges from these nodes."""
@@ -317,3 +290,34 @@ class Recounter:
             nominated |= named
         liable = sum(fork in nominated or self._is_judged(fork) or self._is_invalid(fork) for fork in forks)
         return self.pairing.gained(offers), liable - len(forks & self.base.divisions.liable)
+
+# %% ../../../nbs/cells/15_errors/01_incremental_score.ipynb #410447e8
+class Recounter(_LocalCounts):
+    """The change that any one edit makes to the six counts of a video."""
+
+    def change(self, edit: Edit) -> tuple[int, ...]:
+        rematch = _UNCHANGED if edit.node is None and edit.dropped is None else self.rematcher.after(edit)
+        ends = {end for edge in (*edit.cut, *edit.joined) for end in edge}
+        if rematch is None or not self.rematcher.near_twins.isdisjoint([*ends, edit.dropped]):
+            afresh = audit(edited(self.base.pred, [edit]), self.base.truth, self.reach_um, self.rules).counts
+            return tuple(after - before for after, before in zip(afresh, self.counts, strict=True))
+        if edit.node:
+            row = {end: len(self.base.pred) if end == NEW else end for end in ends}
+            edit, ends = edit._replace(joined=[(row[a], row[b]) for a, b in edit.joined]), set(row.values())
+        graph, touched = self.graph, ends.union(rematch.matches)
+        sources = graph.with_parents(touched)
+        near = graph.with_parents(sources)
+        forks = {node for node in near if len(graph.children[node]) > 1}
+        graph.make(edit, touched, rematch)
+        try:
+            true, false = self._edges(sources if rematch.matches else ends)
+            forks |= {node for node in ends if len(graph.children[node]) > 1}
+            if self.rules == "local":
+                found, liable = self._local_divisions(forks, ends, rematch.windows)
+            else:
+                found = self.pairing.gained(self.trees.candidates(edit, ends, rematch.windows))
+                liable = sum(map(self._is_judged, forks)) - len(forks & self.base.divisions.liable)
+        finally:
+            graph.undo()
+        false_forks = max(0, len(self.base.divisions.liable) + liable - self.counts[3] - found)
+        return true, false, -true, found, false_forks - self.counts[4], -found

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #1df51349
+# %% ../../../nbs/cells/14_nets/05_link_model.ipynb #0ea345f3
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +20,8 @@ from cellmri.cells.linking.drift import FrameIndex, mutual_nearest_neighbours, n
 from cellmri.cells.linking.motion_model import fit_motion
 from cellmri.cells.matching.nodes import match_nodes
 from cellmri.cells.nets.peaks import Peaks
-from cellmri.cells.nets.unet import NUCLEUS_STEPS, AnnotatedMovie, view_matrix
+from cellmri.cells.nets.unet import view_matrix
+from cellmri.cells.nets.with_tiers import NUCLEUS_STEPS, AnnotatedMovie
 
 # %% ../../../nbs/cells/14_nets/05_link_model.ipynb #e500f554
 def expected_positions(detections: Detections) -> Floats:

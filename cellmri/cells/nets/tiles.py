@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_nets/02_tiles.ipynb #29f40651
+# %% ../../../nbs/cells/14_nets/02_tiles.ipynb #71f500bb
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,8 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from cellmri.base.errors import InputError, first_few
-from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, Voxel
+from cellmri.cells.lineage import Floats, Ints, Voxel
 from cellmri.cells.movies import Image, Movie
 
 # %% ../../../nbs/cells/14_nets/02_tiles.ipynb #fd52b27b
@@ -96,51 +95,3 @@ def cropper(cache_mb: int, ndim: int) -> Cropper:
         return inside[np.ix_(*(np.arange(start[a], stop[a]).clip(first[a], last[a]) - first[a] for a in range(3)))]
 
     return crop
-
-# %% ../../../nbs/cells/14_nets/02_tiles.ipynb #7020517b
-_UNITS = "Truth is read in µm unless it has a scale of its own: check its units, the order of its axes, and the movie's voxel size."
-
-# %% ../../../nbs/cells/14_nets/02_tiles.ipynb #a8058022
-def _outside(positions: Floats, movie: Movie) -> Flags:
-    voxels = positions / movie.voxel_um
-    return np.asarray(((voxels < -1) | (voxels > movie.shape[1:])).any(axis=1))
-
-
-def check_inside(truth: Lineage, movie: Movie) -> None:
-    if len(late := truth.ids[(truth.frames < 0) | (truth.frames >= len(movie))]):
-        raise InputError(
-            f"The truth of {movie.name} lies outside the movie: node {first_few(late)} is not in frames 0 to {len(movie) - 1}. "
-            "Count frames from 0, and check that the two files belong together."
-        )
-    if (outside := _outside(truth.positions, movie)).any():
-        field = " x ".join(f"{length:.4g}" for length in np.multiply(movie.shape[1:], movie.voxel_um)[-movie.ndim :])
-        in_voxels = outside.mean() > 0.05 and not _outside(truth.positions * movie.voxel_um, movie).any()
-        voxel = " ".join(f"{size:g}" for size in movie.voxel_um)
-        remedy = (
-            f"It would fit if it were in voxels, so the units differ: give --voxel {voxel}." if in_voxels else _UNITS
-        )
-        raise InputError(
-            f"The truth of {movie.name} lies outside the image ({field} µm) at node {first_few(truth.ids[outside])}. {remedy}"
-        )
-
-# %% ../../../nbs/cells/14_nets/02_tiles.ipynb #ba679fd3
-def _is_bright(grid: Grid, t: int, position: Floats) -> bool:
-    centre, reach = np.rint(position / grid.step_um).astype(np.int64), np.where(grid.shape > 1, 4, 0)
-    around = grid.read(t, centre - reach, centre + reach + 1)
-    return bool(around[tuple(reach)] > np.median(around))
-
-
-def check_on_cells(truth: Lineage, grid: Grid, sample: int = 40) -> None:
-    if len(truth) < sample // 2:
-        return
-    rows = np.linspace(0, len(truth) - 1, min(sample, len(truth))).astype(int)
-    bright = np.mean([_is_bright(grid, int(truth.frames[row]), truth.positions[row]) for row in rows])
-    if (np.abs(truth.positions) < 2 * np.array(grid.step_um)).all():
-        raise InputError(
-            f"The truth of {grid.movie.name} all lies in one corner of the image, so the units differ. {_UNITS}"
-        )
-    if bright < 0.7:
-        raise InputError(
-            f"The truth of {grid.movie.name} does not lie on its nuclei: only {bright:.0%} of the annotated places are "
-            f"brighter than their surroundings, so the units may differ. {_UNITS}"
-        )

@@ -3,24 +3,19 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_nets/03_unet.ipynb #9bdc2f35
+# %% ../../../nbs/cells/14_nets/03_unet.ipynb #f10ddaeb
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import cast
 
 import numpy as np
 import torch
-from scipy.ndimage import uniform_filter
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from cellmri.cells.lineage import Floats, Ints, Lineage, rows_by_frame
-from cellmri.cells.movies import Image
-from cellmri.cells.nets.settings import Tiers, TrainSettings
-from cellmri.cells.nets.tiles import Cropper, Grid
+from cellmri.cells.lineage import Ints
 
 # %% ../../../nbs/cells/14_nets/03_unet.ipynb #fa851fe1
 class _TimeAttention(nn.Module):
@@ -128,84 +123,3 @@ def view_matrix(view: int) -> Ints:
     """What a view does to (z, y, x) row vectors."""
     flips = np.diag([1, -1 if view & 1 else 1, -1 if view & 2 else 1])
     return flips[:, [0, 2, 1]] if view & 4 else flips
-
-# %% ../../../nbs/cells/14_nets/03_unet.ipynb #2cd994cf
-# No second centre is this close to a first. A cell is about four grid steps across, on every axis.
-NUCLEUS_STEPS = 2.75
-
-# %% ../../../nbs/cells/14_nets/03_unet.ipynb #2fc458aa
-def tiered_targets(image: Image, centres: Floats, tiers: Tiers) -> tuple[Image, Image]:
-    """The target and the weight of each voxel, given annotated `centres` in voxels."""
-    squared = np.full(image.shape, np.inf, dtype=np.float32)
-    for centre in centres:
-        z, y, x = ((np.arange(size) - centre[axis]) ** 2 for axis, size in enumerate(image.shape))
-        np.minimum(squared, z[:, None, None] + y[:, None] + x, out=squared, casting="same_kind")
-    target = np.exp(-((squared / 1.3**2) ** 2))
-    dark = uniform_filter(image, 3) < uniform_filter(image, 7)
-    background = np.where(dark | (squared < NUCLEUS_STEPS**2), tiers.background, tiers.unknown)
-    weight = tiers.centre * target + background * (1 - target)
-    return (tiers.centre * target / np.maximum(weight, 1e-9)).astype(np.float32), weight.astype(np.float32)
-
-# %% ../../../nbs/cells/14_nets/03_unet.ipynb #69e05e06
-@dataclass(frozen=True, eq=False)
-class AnnotatedMovie:
-    """A movie on the model's grid, and its truth."""
-
-    grid: Grid
-    truth: Lineage
-
-    @cached_property
-    def centres(self) -> dict[int, Floats]:
-        """The annotated centres of each frame, in grid voxels."""
-        voxels = self.truth.positions / self.grid.step_um
-        return {t: voxels[rows] for t, rows in rows_by_frame(self.truth.frames).items()}
-
-
-def _crop_start(centre: Floats, size: Ints, shape: Ints, rng: np.random.Generator) -> Ints:
-    start = np.rint(centre - rng.uniform(0.15, 0.85, 3) * (size - 1)).astype(np.int64)
-    return np.asarray(start.clip(0, np.maximum(shape - size, 0)))
-
-
-def _disturbed(images: Image, rng: np.random.Generator) -> Image:
-    noise = 0.04 * rng.uniform() ** 3 * rng.standard_normal(images.shape, dtype=np.float32)
-    return np.asarray((images + rng.uniform(-0.03, 0.06)) * rng.lognormal(0, 0.35) + noise, dtype=np.float32)
-
-
-@dataclass(frozen=True)
-class CentreLoss:
-    """The three-tier loss of a U-Net on a random batch of crops."""
-
-    movies: Sequence[AnnotatedMovie]
-    crop: Cropper
-    settings: TrainSettings
-    tiers: Tiers
-
-    def _example(self, size: Ints, frames: int, rng: np.random.Generator) -> Tensor:
-        """Images, targets and weights: (3, frames, z, y, x)."""
-        sizes = np.array([len(annotated.truth) for annotated in self.movies])
-        annotated = self.movies[rng.choice(len(sizes), p=sizes / sizes.sum())]
-        grid, node = annotated.grid, rng.integers(len(annotated.truth))
-        start, t = (
-            _crop_start(annotated.truth.positions[node] / grid.step_um, size, grid.shape, rng),
-            annotated.truth.frames[node],
-        )
-        partner = rng.choice([other for other in (t - 1, t + 1) if 0 <= other < len(grid.movie)] or [t])
-        layers = []
-        for frame in [int(t), int(partner)][:frames]:
-            image, centres = (
-                self.crop(grid, frame, start, start + size),
-                annotated.centres.get(frame, np.zeros((0, 3))) - start,
-            )
-            near = ((centres > -NUCLEUS_STEPS) & (centres < size + NUCLEUS_STEPS)).all(axis=1)
-            layers.append((image, *tiered_targets(image, centres[near], self.tiers)))
-        images, targets, weights = map(np.stack, zip(*layers, strict=True))
-        example = torch.from_numpy(np.stack([_disturbed(images, rng), targets, weights]))
-        return viewed(example, int(rng.integers(8 if size[1] == size[2] else 4)))
-
-    def __call__(self, unet: UNet, rng: np.random.Generator) -> Tensor:
-        wanted = np.array(self.settings.crop) * ([1, 1, 1] if unet.pool[0] > 1 else [0, 2, 2])
-        size = np.maximum(1, -(-wanted // unet.stride)) * unet.stride
-        examples = [self._example(size, 2 if unet.attention else 1, rng) for _ in range(self.settings.batch)]
-        images, targets, weights = torch.stack(examples, dim=1).to(next(unet.parameters()).device)
-        losses = functional.binary_cross_entropy_with_logits(unet(images)[0].float(), targets, weights, reduction="sum")
-        return torch.div(losses, weights.sum())

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/27_oof/02_fitting.ipynb #efd4e0ea
+# %% ../../../nbs/cells/27_oof/02_fitting.ipynb #e7063760
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,6 +35,7 @@ from cellmri.cells.oof.folder import RunData
 from cellmri.cells.oof.networks import choose_epoch, forget_training, train_checkpoint
 from cellmri.cells.recipes import Tracker
 from cellmri.evidence.provenance import Exposure, Provenance, Use, to_json
+from cellmri.evidence.seeds import seed_of
 
 # %% ../../../nbs/cells/27_oof/02_fitting.ipynb #c402a417
 def shared_detections(cells: RunData, video: Video) -> Detections:
@@ -80,7 +81,7 @@ def _examples(cells: RunData, tracker: Tracker, video: Video) -> list[TrainingEx
         examples.append(training_example(events, losses, recipe.link, network_features(found, events), PRIOR))
     return examples
 
-# %% ../../../nbs/cells/27_oof/02_fitting.ipynb #3816db9d
+# %% ../../../nbs/cells/27_oof/02_fitting.ipynb #11702dda
 def _provenance(cells: RunData, fold: int | None, videos: Sequence[Video]) -> Provenance:
     train, dataset = cells.recipe.train, Path(cells.run.data).name
     uses: list[Use] = ["training"] if train.epochs or cells.recipe.fit.rounds else []
@@ -95,6 +96,7 @@ def fit_tracker(cells: RunData, fold: int | None) -> None:
     tracker = Tracker(recipe, provenance=_provenance(cells, fold, videos))
     record: dict[str, Any] = {"provenance": to_json(tracker.provenance)}
     if recipe.train.epochs:
+        recipe = replace(recipe, seed=seed_of(recipe.seed, fold))
         epoch = choose_epoch(videos, recipe, folder, cells.unit, cells.dense, tracker.provenance)
         checkpoint = train_checkpoint(videos, recipe, folder, epoch, tracker.provenance)
         forget_training(folder)

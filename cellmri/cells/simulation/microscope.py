@@ -14,13 +14,14 @@ from cellmri.cells.lineage import Floats, Ints, Lineage, Voxel, rows_by_frame
 from cellmri.cells.movies import Image, Movie
 from cellmri.cells.simulation.tissue import directions
 
-# %% ../../../nbs/cells/09_simulation/01_microscope.ipynb #24349ab8
+# %% ../../../nbs/cells/09_simulation/01_microscope.ipynb #52af77bd
 @dataclass(frozen=True, kw_only=True)
 class Optics:
     """How simulated nuclei look, and what the microscope does to them.
 
     `photons` come from a voxel of a typical nucleus at the surface, and `deep_share` of them from the deepest plane.
     `variety` is the spread of log brightness between cells, and `debris` the number of bright specks for each cell.
+    Those come and go. `clutter` is the number of specks that stay where they are, and `dark` makes everything a shadow.
     """
 
     diameter_um: float = 6.5
@@ -31,6 +32,8 @@ class Optics:
     haze: float = 0.8
     read_noise: float = 3.0
     debris: float = 0.15
+    clutter: int = 0
+    dark: bool = False
 
 # %% ../../../nbs/cells/09_simulation/01_microscope.ipynb #a1ff2cea
 @dataclass(frozen=True)
@@ -112,11 +115,12 @@ def _painted(spheroids: _Spheroids, shape: tuple[int, ...], voxel: Floats, radiu
     inside = tuple(slice(2 * half, 2 * half + size) for half, size in zip(halves, shape, strict=True))
     return canvas[inside].astype(np.float32)
 
-# %% ../../../nbs/cells/09_simulation/01_microscope.ipynb #7c14ef91
+# %% ../../../nbs/cells/09_simulation/01_microscope.ipynb #6e2f4689
 def _photographed(scene: Image, voxel: Floats, optics: Optics, rng: np.random.Generator) -> NDArray[np.uint16]:
     light = gaussian_filter(scene, np.array([optics.axial_blur_um, 0.5, 0.5]) / voxel, truncate=2.5)
     light += optics.haze * uniform_filter(light, 2 * np.rint(optics.diameter_um / voxel).astype(int) + 1)
     depth = np.linspace(0, 1, len(scene))[:, None, None] if len(scene) > 1 else np.linspace(0, 1, scene.shape[2])
+    light = np.maximum(3 - light, 0) if optics.dark else light
     light *= (optics.photons * optics.deep_share**depth).astype(np.float32)
     light += np.sqrt(np.abs(light) + optics.read_noise**2) * rng.standard_normal(light.shape, dtype=np.float32)
     return np.asarray(np.clip(100 + 4 * light, 0, 65535), dtype=np.uint16)
@@ -130,6 +134,7 @@ def render(
     nuclei, present = _nuclei(lineage, optics, space[0] == 1, rng), rows_by_frame(lineage.frames)
     rows = [present.get(t, np.zeros(0, dtype=np.int64)) for t in range(shape[0])]
     field, seed = (np.array(space) - 1) * voxel, int(rng.integers(2**63))
+    dirt = _specks(optics.clutter, field, optics, np.random.default_rng([seed, shape[0]]))
 
     def draw(t: int) -> NDArray[np.uint16]:
         while t and len(rows[t]) and np.array_equal(lineage.positions[rows[t]], lineage.positions[rows[t - 1]]):
@@ -139,6 +144,8 @@ def render(
         specks = _specks(chance.poisson(optics.debris * visible), field, optics, chance)
         scene = _painted(cells, space, voxel, optics.diameter_um)
         scene += _painted(specks, space, voxel, optics.diameter_um / 2)
+        if optics.clutter:
+            scene += _painted(dirt, space, voxel, optics.diameter_um / 2)
         return _photographed(scene, voxel, optics, chance)
 
     return Movie("simulated", shape, voxel_um, lambda t, region: draw(t)[region])

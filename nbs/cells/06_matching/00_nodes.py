@@ -133,7 +133,7 @@ def matches(pairs: Pairs, nodes: int) -> Ints:
 
 
 # %%
-#| export
+#| exporti
 def match_nodes(pred: Lineage, truth: Lineage, reach_um: float = REACH_UM) -> Ints:
     """For each predicted node, the row of its match in `truth`, or -1."""
     return matches(nearby_pairs(pred, truth, reach_um), len(pred))

@@ -44,7 +44,7 @@ from cellmri.cells.repair.edits import (
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class RelinkSettings:
     """`probability_um` is the detour that a certain link is worth."""
@@ -72,7 +72,7 @@ def motion_costs(lineage: Lineage, pairs: Ints, parents: Ints, chances: Floats, 
 
 
 # %%
-#| export
+#| exporti
 def relink(
     lineage: Lineage, settings: RelinkSettings = RelinkSettings(), *, candidates: Lineage | None = None
 ) -> Lineage:
@@ -150,7 +150,7 @@ assert steps(fill_skips(sketch("0:0 3:6 4:7", "0:0 2:-4"))) == steps(sketch("0:0
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class GapSettings:
     """A new node across `confirm_um` or more needs a Center score of `center_score`, if there is a Center model."""
@@ -183,7 +183,7 @@ def _allowed(lineage: Lineage, gaps: Ints, new: Flags, settings: GapSettings, ce
 
 
 # %%
-#| export
+#| exporti
 def close_gaps(
     lineage: Lineage,
     settings: GapSettings = GapSettings(),
@@ -239,7 +239,7 @@ assert in_frame_two(close_gaps(broken)) == [4]  # 5% of thirteen nodes is less t
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class PruneSettings:
     min_nodes: Count = 6
@@ -272,7 +272,7 @@ def only_children(lineage: Lineage) -> Ints:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class SafeDivisionSettings:
     """`reach_um` is from the mother to the adopted daughter; `max_share` is of all edges."""
@@ -308,7 +308,7 @@ assert add_safe_divisions(orphans, SafeDivisionSettings(max_share=1)).child_coun
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class SmoothSettings:
     frames: Count = 2
@@ -332,7 +332,7 @@ def _windows(lineage: Lineage, frames: int) -> Ints:
 
 
 # %%
-#| export
+#| exporti
 def smooth(lineage: Lineage, settings: SmoothSettings = SmoothSettings()) -> Lineage:
     """Move each node toward a straight line fitted along its track."""
     window = _windows(lineage, settings.frames)
@@ -369,7 +369,7 @@ assert np.isclose(smooth(sketch("0:0 1:0 2:5 3:0 4:0")).positions[2, 2], 1.8)
 
 
 # %%
-#| export
+#| exporti
 def refine_positions(lineage: Lineage) -> Lineage:
     """Reduce the detection error of the nodes inside unbranched tracks, by as much as the tracks show to be there."""
     before, after = lineage.parents, only_children(lineage)

@@ -54,7 +54,7 @@ Scaled = TypeVar("Scaled")
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class RepairSettings:
     """The steps and their settings. `scale` multiplies every distance; None takes it from the spacing of the cells."""

@@ -5,7 +5,7 @@
 #
 # | Network | Looks at | Says |
 # |---|---|---|
-# | temporal U-Net | two frames | where the centres of cells are, and what each looks like |
+# | U-Net | one frame, or two | where the centres of cells are, and what each looks like |
 # | link scorer | the cells of two frames, with those looks | which cell each one came from, if any |
 # | division scorer | the image around a mother and two daughters | whether that is a division |
 # | Center model | one frame | whether there is a cell where a repair would put one |
@@ -21,7 +21,7 @@
 #| exporti
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -31,17 +31,18 @@ from cellmri.base.settings import Chance, Count, Positive, Size, Weight
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
-    """`step_um` is the voxel (z, y, x) that the networks work on; None makes it a quarter of a typical nucleus.
+    """`step_um` is the voxel (z, y, x) that the networks work on; None makes it about a quarter of an annotated cell.
 
-    A `division_width` of 0, or no `center_widths`, leaves that network out.
+    A `division_width` of 0, or no `center_widths`, leaves that network out. A `temporal` U-Net looks at two frames at once.
     """
 
     step_um: tuple[Positive, Positive, Positive] | None = None
-    widths: tuple[Size, ...] = (8, 16, 32)
-    features: Size = 16
+    widths: tuple[Size, ...] = (8, 32, 48)
+    features: Size = 8
+    temporal: bool = False
     link_width: Size = 32
     link_heads: Size = 4
     link_blocks: Size = 2
@@ -68,21 +69,24 @@ class TrainSettings:
     """An epoch is `steps` batches of crops, and 0 epochs means no networks.
 
     With `choose_from`, the epoch is instead the best of those on an inner split of the training groups.
+    The detector's `loss` is the positive-unlabelled one, with its `kappa`, or the one with `tiers`.
     """
 
     epochs: Count = 8
     choose_from: tuple[Size, ...] = ()
-    steps: Size = 50
-    batch: Size = 6
-    crop: tuple[Size, Size, Size] = (12, 20, 20)
-    learning_rate: Positive = 4e-3
+    steps: Size = 125
+    batch: Size = 4
+    crop: tuple[Size, Size, Size] = (16, 24, 24)
+    learning_rate: Positive = 6e-3
+    loss: Literal["unlabelled", "tiers"] = "unlabelled"
+    kappa: Annotated[float, Field(gt=0, le=1)] = 0.4
     link_steps: Size = 400
     division_steps: Size = 400
     hidden_parents: Annotated[float, Field(ge=0, lt=1)] = 0.1
     tiers: Tiers = Tiers(unknown=0.005)
     center_tiers: Tiers = Tiers()
     cache_mb: Size = 2000
-    check_truth: bool = True  # That the annotated places are brighter than their surroundings.
+    check_truth: bool = True  # That the annotated places stand out from their surroundings.
 
 
 # %% [markdown]
@@ -90,7 +94,7 @@ class TrainSettings:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class InferSettings:
     """Peaks above `floor` are stored, and those above `threshold` are tracked, so a replay can try any in between.
@@ -100,7 +104,7 @@ class InferSettings:
     """
 
     floor: Chance = 0.2
-    threshold: Chance = 0.2
+    threshold: Chance = 0.35
     peak_um: Positive | None = None
     detection_views: Annotated[int, Field(ge=1, le=8)] = 1
     association_views: Annotated[int, Field(ge=1, le=8)] = 1
@@ -110,6 +114,15 @@ class InferSettings:
         if self.threshold < self.floor:
             raise InputError(f"infer.threshold is below infer.floor, {self.floor}, and no lower peak is stored.")
 
+
+# %% [markdown]
+# A stored run states every setting that its release had. These are the first release's defaults, which also stand for the settings that it lacked.
+
+# %%
+#| exporti
+FIRST_NETWORK = NetworkSettings(widths=(8, 16, 32), features=16, temporal=True)
+FIRST_TRAIN = TrainSettings(steps=50, batch=6, crop=(12, 20, 20), learning_rate=4e-3, loss="tiers")
+FIRST_INFER = InferSettings(threshold=0.2)
 
 # %% [markdown]
 # ## Checkpoints

@@ -39,7 +39,7 @@ from cellmri.cells.linking.events import Events
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False, repr=False)
 class NetworkOutput:
     """What the networks said about one movie. The scores of `detections` and of the Center model's `centres` are logits.
@@ -223,8 +223,6 @@ def network_features(output: NetworkOutput, events: Events) -> dict[str, Floats]
 # By geometry, the cell at 20 may well have divided. The division scorer has seen the image, and its word settles it either way.
 
 # %%
-
-from cellmri.cells.detections import Detections
 from cellmri.cells.linking.learned_costs import corrected
 from cellmri.cells.linking.linker import LinkSettings, choose, event_costs
 
@@ -235,3 +233,4 @@ for verdict in (-6.0, 6.0):
     features = network_features(replace(output, division_logits=np.array([verdict])), events)
     chosen = choose(corrected(events, {"division: scorer": -2}, features), LinkSettings())
     assert chosen.is_division.sum() == (verdict > 0)
+    print(f"Division logit {verdict:+.0f}: {chosen.is_division.sum()} division chosen")

@@ -26,7 +26,8 @@ from cellmri.cells.linking.drift import FrameIndex, mutual_nearest_neighbours, n
 from cellmri.cells.linking.motion_model import fit_motion
 from cellmri.cells.matching.nodes import match_nodes
 from cellmri.cells.nets.peaks import Peaks
-from cellmri.cells.nets.unet import NUCLEUS_STEPS, AnnotatedMovie, view_matrix
+from cellmri.cells.nets.unet import view_matrix
+from cellmri.cells.nets.with_tiers import NUCLEUS_STEPS, AnnotatedMovie
 
 # %% [markdown]
 # ## Two frames of cells
@@ -206,7 +207,7 @@ assert np.mean(favourites[:, 1] - favourites[:, 0] == 200) > 0.95
 AROUND = 20  # Cells of each frame in one training example.
 
 # %% [markdown]
-# ## What truth says about a detection
+# ### What truth says about a detection
 #
 # Detections are matched to annotated cells, as in scoring but more strictly. A link between two detections is then *right* if truth joins their
 # matches, and *wrong* if truth gives either one another partner. About all other links, truth is silent.
@@ -257,7 +258,7 @@ class MatchedPeaks:
 
 
 # %% [markdown]
-# ## Examples
+# ### Examples
 #
 # An example is one annotated step, with the cells around it in both frames. Some earlier cells are hidden at random. When the true parent is among
 # them, or was never detected, the right answer is "no parent". Without that class, a cell whose parent was missed has to claim a neighbour's.
@@ -289,7 +290,7 @@ def _examples(matched: MatchedPeaks) -> _Examples:
 
 
 # %% [markdown]
-# ## The loss
+# ### The loss
 #
 # Only the entries that truth speaks of count: every choice of a cell whose parent is annotated, and every link from a cell whose children are. The loss
 # is focal, $-(1 - q)^2 \log q$ where $q$ is the probability given to the correct verdict, because nearly all links are easy.
@@ -328,7 +329,8 @@ class LinkLoss:
 # Truth follows the cell at 0 and says nothing of the one at 20.
 
 # %%
-from cellmri.cells.detections import Detections
+import pandas as pd
+
 from cellmri.cells.lineage import sketch
 from cellmri.cells.movies import Movie
 from cellmri.cells.nets.tiles import Grid
@@ -338,3 +340,4 @@ found = Detections.from_arrays([0, 0, 1, 1], [(0, 0.5), (0, 20), (0, 1), (0, 21)
 matched = MatchedPeaks(AnnotatedMovie(blank, sketch("0:0 1:2")), Peaks(found, np.zeros((4, 1, 1, 3), dtype=np.float16)))
 right, spoken = matched.verdicts(np.array([0, 0, 1, 1]), np.array([2, 3, 2, 3]))
 assert right.tolist() == [True, False, False, False] and spoken.tolist() == [True, True, True, False]
+pd.DataFrame({"link": ["0 to 1", "0 to 21", "20 to 1", "20 to 21"], "right": right, "judged": spoken})

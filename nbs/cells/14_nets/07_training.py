@@ -19,6 +19,7 @@ import pandas as pd
 import torch
 from pydantic import TypeAdapter
 from safetensors.torch import load_file
+from scipy.special import logit
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError, warn
@@ -29,10 +30,20 @@ from cellmri.cells.movies import Movie, in_image
 from cellmri.cells.nets.division_model import DivisionLoss, DivisionScorer, score_divisions
 from cellmri.cells.nets.link_model import LinkLoss, LinkScorer, MatchedPeaks, expected_positions, score_links
 from cellmri.cells.nets.outputs import NetworkOutput
-from cellmri.cells.nets.peaks import BRIGHTNESS_FEATURES, detect
-from cellmri.cells.nets.settings import WEIGHTS, InferSettings, NetworkSettings, TrainSettings, read_manifest
-from cellmri.cells.nets.tiles import Grid, check_inside, cropper
-from cellmri.cells.nets.unet import AnnotatedMovie, CentreLoss, UNet
+from cellmri.cells.nets.peaks import BRIGHTNESS_FEATURES, Peaks, detect
+from cellmri.cells.nets.scale import check_inside
+from cellmri.cells.nets.settings import (
+    FIRST_NETWORK,
+    WEIGHTS,
+    InferSettings,
+    NetworkSettings,
+    TrainSettings,
+    read_manifest,
+)
+from cellmri.cells.nets.tiles import Grid, cropper
+from cellmri.cells.nets.unet import UNet
+from cellmri.cells.nets.with_tiers import AnnotatedMovie, TieredLoss
+from cellmri.cells.nets.without_negatives import SampleLoss
 
 # %% [markdown]
 # The U-Net finds centres and describes each one; the link scorer and the division scorer judge what it found. The fourth, the Center network, looks at
@@ -41,18 +52,18 @@ from cellmri.cells.nets.unet import AnnotatedMovie, CentreLoss, UNet
 
 
 # %%
-#| export
+#| exporti
 class Networks(nn.Module):
     """Untrained networks for movies of `ndim` space axes, on `device`: by default a GPU if there is one."""
 
     def __init__(self, settings: NetworkSettings, ndim: int, *, seed: int = 0, device: str | None = None) -> None:
         super().__init__()
         if settings.step_um is None:
-            raise InputError("Networks need their grid. Set step_um, for example to measure_step(movies).")
+            raise InputError("Networks need their grid. Set step_um to about a quarter of a cell.")
         self.settings, self.ndim, self.step_um = settings, ndim, settings.step_um
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.unet = UNet(settings.widths, settings.features, ndim, temporal=True)
+            self.unet = UNet(settings.widths, settings.features, ndim, temporal=settings.temporal)
             features = settings.features + BRIGHTNESS_FEATURES
             self.linker = LinkScorer(features, settings.link_width, settings.link_heads, settings.link_blocks)
             self.divider = DivisionScorer(settings.division_width) if settings.division_width else None
@@ -77,7 +88,7 @@ class Networks(nn.Module):
 
 
 # %%
-#| export
+#| exporti
 def capture_movie(
     networks: Networks | Sequence[Networks],
     movie: Movie,
@@ -95,7 +106,21 @@ def capture_around(
 ) -> NetworkOutput:
     """With `truth`, only of the tiles near it."""
     first, grid = members[0], members[0].grid(movie)
-    if len({(member.ndim, member.step_um, member.settings.widths, member.settings.features) for member in members}) > 1:
+    if (
+        len(
+            {
+                (
+                    member.ndim,
+                    member.step_um,
+                    member.settings.widths,
+                    member.settings.features,
+                    member.settings.temporal,
+                )
+                for member in members
+            }
+        )
+        > 1
+    ):
         raise InputError(
             "The members of an ensemble must share their grid and their U-Net's size. Use the folds of one run."
         )
@@ -138,12 +163,14 @@ def save_networks(networks: Networks, folder: Path, record: Mapping[str, Any]) -
 
 
 # %%
-#| export
+#| exporti
 def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
     """The networks of a checkpoint folder, such as `RUN/final/ep_0008`, after checking its hash."""
     manifest = read_manifest(Path(folder))
     try:
-        settings = TypeAdapter(NetworkSettings).validate_python(manifest["network"])
+        settings = TypeAdapter(NetworkSettings).validate_python(
+            {"temporal": FIRST_NETWORK.temporal} | manifest["network"]
+        )
         networks = Networks(settings, manifest["ndim"], device="cpu")
         networks.load_state_dict(load_file(Path(folder) / WEIGHTS))
     except (KeyError, TypeError, ValueError, RuntimeError):
@@ -177,11 +204,36 @@ after
 
 # %%
 #| exporti
-
-
 ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 
 # %% [markdown]
+# ### Where to draw the line
+#
+# On crisp nuclei the detector is sure of every cell, and a lukewarm peak is debris. Between membranes it is never that sure. The annotations show which
+# case we are in: the line can rise until it would lose one annotated node in twenty, which the linker can bridge. A few families are learnt by heart and
+# overstate this, so with $n$ of them it goes only $n / (n + 10)$ of the way. It is the detector's bias that moves, so `infer.threshold` means the same
+# for every model, and folds can still be averaged.
+
+
+# %%
+#| exporti
+def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings) -> list[MatchedPeaks]:
+    """Lower the detector's logits in place, and return the peaks as it will now find them."""
+    logits = np.concatenate([video.peaks.detections.scores[video.match >= 0] for video in videos])
+    families = sum(len(np.unique(video.truth.components)) for video in videos)
+    shift = max(0.0, float(np.quantile(logits, 0.05) - logit(infer.threshold))) * families / (families + 10)
+    unet.centre.bias.data -= shift
+
+    def lowered(peaks: Peaks) -> Peaks:
+        found = replace(peaks.detections, scores=peaks.detections.scores - shift)
+        return Peaks(found[kept := found.scores > logit(infer.floor)], peaks.embeddings[kept])
+
+    return [replace(video, peaks=lowered(video.peaks)) for video in videos]
+
+
+# %% [markdown]
+# ### The whole training
+#
 # A scorer is only right for the detector whose output it learned from.
 # So when training is taken further, the U-Nets go on from their last epoch, while the scorers start afresh.
 # Each network's seed comes from its name, so resuming one does not shift the draws of another.
@@ -190,7 +242,7 @@ ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 
 
 # %%
-#| export
+#| exporti
 def train_networks(
     networks: Networks,
     videos: Sequence[tuple[Movie, Lineage]],
@@ -226,9 +278,10 @@ def train_networks(
         history.extend((name, (epoch + 1) * each, value) for epoch, value in enumerate(losses))
 
     crop = cropper(settings.cache_mb, networks.ndim)
-    fit("detector", networks.unet, CentreLoss(movies, crop, settings, settings.tiers))
+    tiered = TieredLoss(movies, crop, settings, settings.tiers)
+    fit("detector", networks.unet, tiered if settings.loss == "tiers" else SampleLoss(movies, crop, settings))
     if networks.center is not None:
-        fit("Center model", networks.center, CentreLoss(movies, crop, settings, settings.center_tiers))
+        fit("Center model", networks.center, TieredLoss(movies, crop, settings, settings.center_tiers))
 
     plain = replace(infer, detection_views=1, association_views=1)
     matched = [
@@ -239,6 +292,8 @@ def train_networks(
         raise InputError(
             "The trained detector finds none of the annotated cells. Raise train.epochs, or lower infer.floor."
         )
+    if settings.loss == "unlabelled":
+        matched = _calibrated(networks.unet, matched, infer)
     links = LinkLoss(matched, networks.settings.neighbours, settings.hidden_parents)
     fit("link scorer", networks.linker, links, settings.link_steps)
     if networks.divider is not None:

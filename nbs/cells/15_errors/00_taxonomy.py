@@ -180,7 +180,7 @@ def _losses(incidents: pd.DataFrame, score: Score) -> pd.Series:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class TrackingErrors:
     """A score, a row for each miss with its `reason`, and the `incidents`, worst first. Ids are truth's unless called predicted."""

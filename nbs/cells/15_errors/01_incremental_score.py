@@ -1,5 +1,8 @@
 # %% [markdown]
-# # Matching again after one node changes
+# # The score after one edit
+#
+# Scoring a video afresh for each of a hundred thousand candidate edits would take hours. This notebook gets the exact same counts from the edit's
+# neighbourhood alone, in two steps: the matching, and then the counts.
 #
 # An edge edit leaves the matching of predicted to true nodes alone. A node edit does not: a new node may take a true cell from its neighbour, who
 # then takes another. But matching never crosses frames, so one frame is all that has to be done again, once as a whole and once for each division window
@@ -148,7 +151,7 @@ assert Rematcher(base, 7.0, "local").after(Edit(node=(0, np.array([0, 0, 7.0])))
 # %% [markdown]
 # ## Recounting around one edit
 #
-# Scoring a video afresh for each of a hundred thousand candidate edits would take hours. But almost everything that the score decides, it
+# Almost everything that the score decides, it
 # decides from a node's near relatives. So we make the edit in place, recount what it can have touched, and undo it.
 #
 # | Count | Depends on | So we revisit |
@@ -315,15 +318,13 @@ class _Trees:
 # %% [markdown]
 # ## The recount
 #
-# The counts before any edit are stored by node. `change` makes the edit, counts the touched nodes again, subtracts what was stored for them, and
-# undoes the edit. Truth is fixed, so each hit gained is a miss lost. Where the matching cannot be settled locally, the whole video
-# is scored afresh: that is slow, but the answer stays exact.
+# The counts before any edit are stored by node, so that those of a few nodes can be counted again and compared.
 
 
 # %%
 #| exporti
-class Recounter:
-    """The change that any one edit makes to the six counts of a video."""
+class _LocalCounts:
+    """A video's counts by node, and what they come to around some nodes of the edited graph."""
 
     def __init__(self, pred: Lineage, truth: Lineage, reach_um: float, rules: Rules) -> None:
         self.base = base = audit(pred, truth, reach_um, rules)
@@ -338,33 +339,6 @@ class Recounter:
         self.pairing = _Pairing(base.divisions.candidates, base.divisions.paired.tolist(), len(pred) + 1)
         self.windows_from = _index(window.parent_side for window in self.windows)
         self.trees = _Trees(base, self.graph)
-
-    def change(self, edit: Edit) -> tuple[int, ...]:
-        rematch = _UNCHANGED if edit.node is None and edit.dropped is None else self.rematcher.after(edit)
-        ends = {end for edge in (*edit.cut, *edit.joined) for end in edge}
-        if rematch is None or not self.rematcher.near_twins.isdisjoint([*ends, edit.dropped]):
-            afresh = audit(edited(self.base.pred, [edit]), self.base.truth, self.reach_um, self.rules).counts
-            return tuple(after - before for after, before in zip(afresh, self.counts, strict=True))
-        if edit.node:
-            row = {end: len(self.base.pred) if end == NEW else end for end in ends}
-            edit, ends = edit._replace(joined=[(row[a], row[b]) for a, b in edit.joined]), set(row.values())
-        graph, touched = self.graph, ends.union(rematch.matches)
-        sources = graph.with_parents(touched)
-        near = graph.with_parents(sources)
-        forks = {node for node in near if len(graph.children[node]) > 1}
-        graph.make(edit, touched, rematch)
-        try:
-            true, false = self._edges(sources if rematch.matches else ends)
-            forks |= {node for node in ends if len(graph.children[node]) > 1}
-            if self.rules == "local":
-                found, liable = self._local_divisions(forks, ends, rematch.windows)
-            else:
-                found = self.pairing.gained(self.trees.candidates(edit, ends, rematch.windows))
-                liable = sum(map(self._is_judged, forks)) - len(forks & self.base.divisions.liable)
-        finally:
-            graph.undo()
-        false_forks = max(0, len(self.base.divisions.liable) + liable - self.counts[3] - found)
-        return true, false, -true, found, false_forks - self.counts[4], -found
 
     def _edges(self, sources: set[int]) -> tuple[int, int]:
         """The change in true and in false edges from these nodes."""
@@ -410,10 +384,52 @@ class Recounter:
 
 
 # %% [markdown]
+# `change` makes the edit, counts the touched nodes again, subtracts what was stored for them, and
+# undoes the edit. Truth is fixed, so each hit gained is a miss lost. Where the matching cannot be settled locally, the whole video
+# is scored afresh: that is slow, but the answer stays exact.
+
+
+# %%
+#| exporti
+class Recounter(_LocalCounts):
+    """The change that any one edit makes to the six counts of a video."""
+
+    def change(self, edit: Edit) -> tuple[int, ...]:
+        rematch = _UNCHANGED if edit.node is None and edit.dropped is None else self.rematcher.after(edit)
+        ends = {end for edge in (*edit.cut, *edit.joined) for end in edge}
+        if rematch is None or not self.rematcher.near_twins.isdisjoint([*ends, edit.dropped]):
+            afresh = audit(edited(self.base.pred, [edit]), self.base.truth, self.reach_um, self.rules).counts
+            return tuple(after - before for after, before in zip(afresh, self.counts, strict=True))
+        if edit.node:
+            row = {end: len(self.base.pred) if end == NEW else end for end in ends}
+            edit, ends = edit._replace(joined=[(row[a], row[b]) for a, b in edit.joined]), set(row.values())
+        graph, touched = self.graph, ends.union(rematch.matches)
+        sources = graph.with_parents(touched)
+        near = graph.with_parents(sources)
+        forks = {node for node in near if len(graph.children[node]) > 1}
+        graph.make(edit, touched, rematch)
+        try:
+            true, false = self._edges(sources if rematch.matches else ends)
+            forks |= {node for node in ends if len(graph.children[node]) > 1}
+            if self.rules == "local":
+                found, liable = self._local_divisions(forks, ends, rematch.windows)
+            else:
+                found = self.pairing.gained(self.trees.candidates(edit, ends, rematch.windows))
+                liable = sum(map(self._is_judged, forks)) - len(forks & self.base.divisions.liable)
+        finally:
+            graph.undo()
+        false_forks = max(0, len(self.base.divisions.liable) + liable - self.counts[3] - found)
+        return true, false, -true, found, false_forks - self.counts[4], -found
+
+
+# %% [markdown]
 # Joining the lost daughter turns a missed edge and a missed division into hits. Joining a stranger makes a false edge and a false fork.
 
 # %%
+from cellmri.cells.metric import COUNTS
+
 truth = sketch("0:20 1:20 2:10", "1:20 2:30")
 recounter = Recounter(sketch("0:20 1:20 2:10", "2:30", "2:60"), truth, 7.0, "local")
 assert recounter.change(Edit(joined=[(1, 3)])) == (1, 0, -1, 1, 0, -1)
 assert recounter.change(Edit(joined=[(1, 4)])) == (0, 1, 0, 0, 1, 0)
+dict(zip(COUNTS, recounter.change(Edit(joined=[(1, 3)])), strict=True))

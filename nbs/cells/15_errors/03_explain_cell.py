@@ -33,7 +33,7 @@ NOTHING = -1  # In place of an event: the constraint stays slack, so the cell ap
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class CellExplanation:
     """The events that competed for a cell's past and future, least regret first, and the outcome in words."""

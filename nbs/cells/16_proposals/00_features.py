@@ -183,7 +183,7 @@ def _fit(table: pd.DataFrame, loss: Loss) -> Scorer:
 
 
 # %% [markdown]
-# ## Is this event real?
+# ### Is this event real?
 #
 # For a proposed division, $P(y = 1 \mid z) = \sigma(h(z))$, fitted by the logistic loss.
 
@@ -198,7 +198,7 @@ def fit_classifier(table: pd.DataFrame, true: Flags) -> Scorer:
 
 
 # %% [markdown]
-# ## Which of these is the one?
+# ### Which of these is the one?
 #
 # For a source $i$ and its group $G_i$ of possible targets, only the order within the group matters. A mother has two right answers, and either will do:
 #
@@ -231,3 +231,12 @@ assert (sisters(pd.DataFrame({"distance": [0.2, 1.0, 1.8]})) > 0).tolist() == [F
 groups = np.arange(600) // 3
 nearest = (cases["distance"] == cases["distance"].groupby(groups).transform("min")).to_numpy()
 assert (np.diff(fit_ranker(cases, nearest, groups)(pd.DataFrame({"distance": [0.2, 0.8, 1.4]}))) < 0).all()
+
+# %%
+from cellmri.base.figures import figure
+
+distances = pd.DataFrame({"distance": np.linspace(0, 2, 50)})
+with figure(size=(4.5, 2.4)) as (drawn, axes):
+    axes.plot(distances["distance"], sisters(distances))
+    axes.set(xlabel="distance between sisters (cell spacings)", ylabel="fitted log odds")
+drawn

@@ -1,5 +1,10 @@
 # %% [markdown]
-# # Conservative edge replacement
+# # Proposing edits
+#
+# An *operator* lists the edits that might mend a lineage, with features for each, and later selects among them by their scores. Two are built in, edge
+# replacement and division recovery, and you can write your own.
+#
+# ## Replacing edges
 #
 # Rebuilding every link could break as much as it mends. This policy may do one thing only: move the far end of an existing link to another
 # node in the same frame. It cannot add a node, make a division, take a target that already has a parent, or use the target that another
@@ -37,7 +42,7 @@ _FEATURES = [
 ]
 
 # %% [markdown]
-# ## Groups
+# ### Groups
 #
 # A source's group is its current target and the nearest nodes in the next frame. The claims on targets are *frozen* as the tracker left them,
 # so only groups with an unclaimed target have anything to decide, and only those are listed.
@@ -68,14 +73,14 @@ def _anchor_penalties(around: Surroundings, pairs: Ints) -> Floats:
 
 
 # %% [markdown]
-# ## The policy
+# ### The policy
 #
 # The ranker's favourite replaces the current target if it is unclaimed, leads by a margin $\Delta s = s_{ir} - s_{ia}$, and does not cost too
 # much of an anchor penalty. Calibration picks that margin and that penalty. If two sources want one target, the larger margin has it.
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class EdgeReplacement:
     """Which targets are on offer (`reach` is in cell spacings), and the thresholds that calibration may choose from."""
@@ -159,7 +164,7 @@ assert not len(policy.select(proposals, by_distance, {"min_margin": 10, "max_pen
 # scored and never applied by a fixed distance.
 
 # %% [markdown]
-# ## Events
+# ### Events
 #
 # An event is a row (mother, first daughter, second daughter). The second never has a parent, and the first has none or is already the
 # mother's only child. So no node ever gets two parents or three children.
@@ -192,7 +197,7 @@ def _bridge_places(around: Surroundings, events: Ints) -> Floats:
 
 
 # %% [markdown]
-# ## Features
+# ### Features
 #
 # For each daughter: the link probability $q$, the motion residual $r$, how long her track lasts and, given a Center model, its support $c$.
 # For the three together: the distance between the sisters, how far their midpoint is from the mother, the density and the time. Center
@@ -232,7 +237,7 @@ def _features(around: Surroundings, events: Ints, bridge_places: Floats, use_cen
 
 
 # %% [markdown]
-# ## The policy
+# ### The policy
 #
 # Events are taken in order of probability, down to a threshold that calibration picks. A node takes part in one event at most, so two
 # versions of one division are never both made.
@@ -253,7 +258,7 @@ def likeliest_disjoint(proposals: pd.DataFrame, scores: Floats, min_probability:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class DivisionRecovery:
     """Which events are on offer (lengths are in cell spacings), and the thresholds that calibration may choose from."""

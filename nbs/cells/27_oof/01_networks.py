@@ -26,13 +26,12 @@ from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.figures import figure
 from cellmri.base.files import read_record, write_record
 from cellmri.base.workers import map_tasks
-from cellmri.cells.blobs import BlobSettings, typical_nucleus
 from cellmri.cells.dataset import Video, cases_of, rejoined
-from cellmri.cells.lineage import Lineage, Voxel
+from cellmri.cells.lineage import Lineage
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import Movie, in_image
+from cellmri.cells.nets.scale import Appearance, check_inside, check_on_cells, measure_step
 from cellmri.cells.nets.settings import epoch_folder, read_manifest
-from cellmri.cells.nets.tiles import Grid, check_inside, check_on_cells
 from cellmri.cells.recipes import CellRecipe, Tracker
 from cellmri.evidence.folds import assign_folds
 from cellmri.evidence.provenance import Provenance, to_json
@@ -43,20 +42,7 @@ if TYPE_CHECKING:
 # %% [markdown]
 # ## Before any training
 #
-# The grid makes a typical nucleus four voxels across on every axis, so tall nuclei get tall voxels. It is measured from pixels alone,
-# once for the whole run, which lets the folds work as an ensemble later.
-
-
-# %%
-#| export
-def measure_step(movies: Sequence[Movie], settings: BlobSettings = BlobSettings()) -> Voxel:
-    """A grid for the networks (z, y, x in µm), from the nuclei of a few of the movies."""
-    measured = (typical_nucleus(movie, settings) for movie in movies[:: len(movies) // 5 + 1])
-    sizes = [np.array([found.elongation, 1, 1]) * found.diameter_um for found in measured if found]
-    if not sizes:
-        raise InputError(f"No nucleus can be seen in {movies[0].name}. Check --channel, or give network.step_um.")
-    z, y, x = (float(f"{size / 4:.3g}") for size in np.median(sizes, axis=0))
-    return z, y, x
+# The truth is checked against the images, and the networks' grid is [measured from it](../14_nets/02_scale.ipynb), on up to five of the movies.
 
 
 # %%
@@ -80,9 +66,12 @@ def resolve_learning(recipe: CellRecipe, videos: Sequence[Video]) -> CellRecipe:
         )
     for movie, truth in annotated:
         check_inside(truth, movie)
-    step_um = recipe.network.step_um or measure_step(movies, recipe.blobs)
+    seen = [Appearance(movie, truth) for movie, truth in annotated if len(truth)]
+    if not seen:
+        raise InputError(f"{videos[0].truth_path} holds no cell to learn from. Annotate some tracks.")
     if recipe.train.check_truth:
-        map_tasks(lambda pair: check_on_cells(pair[1], Grid(pair[0], step_um)), annotated, "Checking truth")
+        map_tasks(check_on_cells, seen, "Checking truth")
+    step_um = recipe.network.step_um or measure_step(seen[:: len(seen) // 5 + 1])
     return replace(recipe, network=replace(recipe.network, step_um=step_um))
 
 

@@ -40,6 +40,7 @@ from cellmri.cells.oof.folder import RunData
 from cellmri.cells.oof.networks import choose_epoch, forget_training, train_checkpoint
 from cellmri.cells.recipes import Tracker
 from cellmri.evidence.provenance import Exposure, Provenance, Use, to_json
+from cellmri.evidence.seeds import seed_of
 
 # %% [markdown]
 # ## Detections that folds share
@@ -126,6 +127,7 @@ def fit_tracker(cells: RunData, fold: int | None) -> None:
     tracker = Tracker(recipe, provenance=_provenance(cells, fold, videos))
     record: dict[str, Any] = {"provenance": to_json(tracker.provenance)}
     if recipe.train.epochs:
+        recipe = replace(recipe, seed=seed_of(recipe.seed, fold))
         epoch = choose_epoch(videos, recipe, folder, cells.unit, cells.dense, tracker.provenance)
         checkpoint = train_checkpoint(videos, recipe, folder, epoch, tracker.provenance)
         forget_training(folder)

@@ -170,7 +170,7 @@ def show_videos(cells: CellRun) -> Iterator[Figure]:
 
 
 # %%
-#| export
+#| exporti
 def plot_gains(before: Score, after: Score) -> Figure:
     """Each video's change of score, and the pooled change with its paired 95% interval."""
     import seaborn as sns

@@ -35,7 +35,7 @@ _REPLAYABLE = ("linker", "refine", "link.", "ilp.", "repair.", "infer.threshold"
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class Replay:
     """The out-of-fold score after each of the `stages`, the final `lineages`, and the `verdict` against the run itself."""
@@ -82,7 +82,7 @@ def _tracked(cells: CellRun, recipe: CellRecipe) -> dict[str, Tracking]:
 
 
 # %%
-#| export
+#| exporti
 def replay(
     run: CellRun | str | Path, overrides: Sequence[str] = (), out: str | Path | None = None, *, overwrite: bool = False
 ) -> Replay:
