@@ -36,7 +36,7 @@ def require_same_truth(a: CellRun, b: CellRun) -> None:
     if first.get("tag") != second.get("tag"):
         raise Mismatch("The runs were scored against different truth: their --tag is not the same.")
 
-# %% ../../nbs/cells/31_outside.ipynb #b7fb74c1
+# %% ../../nbs/cells/31_outside.ipynb #bfc5684e
 @dataclass(frozen=True)
 class _Side:
     """A score and a hash for each seed."""
@@ -46,11 +46,13 @@ class _Side:
     grade: Grade
     hashes: list[str]
     split: pd.DataFrame | None = None
+    trained: bool = True
 
 
 def _of_seeds(seeds: Sequence[CellRun]) -> _Side:
     scores, grade = [cells.score() for cells in seeds], worst(cells.origin.grade for cells in seeds)
-    return _Side(seeds[0].run.path.name, scores, grade, [cells.run.hash for cells in seeds], seeds[0].split)
+    first, hashes = seeds[0], [cells.run.hash for cells in seeds]
+    return _Side(first.run.path.name, scores, grade, hashes, first.split, first.recipe.train.epochs > 0)
 
 
 def _imported(path: Path, cells: CellRun, held_out: bool) -> _Side:
@@ -79,14 +81,14 @@ def _sides(paths: Sequence[str | Path], held_out: bool) -> tuple[list[CellRun], 
         _of_seeds(runs[path]) if path in runs else _imported(Path(path), every[0], held_out) for path in paths
     ]
 
-# %% ../../nbs/cells/31_outside.ipynb #213e06b2
+# %% ../../nbs/cells/31_outside.ipynb #eae83bf1
 def _arms(runs: Sequence[CellRun], sides: Sequence[_Side]) -> tuple[list[Arm], pd.Series, Panel]:
     coarsest = min(runs, key=lambda cells: cells.split[cells.unit].nunique())
     videos, arms = coarsest.split["video"], []
     scores = iter(statistics([score for side in sides for score in side.scores], videos))
     for side in sides:
         folds = None if side.split is None else side.split.set_index("video")["fold"][videos].to_numpy()
-        arms.append(Arm(side.name, side.grade, [next(scores) for _ in side.scores], side.hashes, folds))
+        arms.append(Arm(side.name, side.grade, [next(scores) for _ in side.scores], side.hashes, folds, side.trained))
     return arms, coarsest.split[coarsest.unit], panel_of(runs[0])
 
 

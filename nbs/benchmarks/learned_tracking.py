@@ -126,7 +126,8 @@ for rival in ("untrained", "anchor"):
 summary(in_full)
 
 # %% [markdown]
-# Light fades with depth, and a detector that learns what is not a cell might give up on the dim ones. This is the share of true nodes that is found in each third of the depth.
+# Light fades with depth, and a detector that learns what is not a cell might give up on the dim ones.
+# This is the share of true nodes that is found in each third of the depth.
 
 # %%
 from cellmri.cells.matching.nodes import match_nodes

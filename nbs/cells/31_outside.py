@@ -51,6 +51,7 @@ def require_same_truth(a: CellRun, b: CellRun) -> None:
 # %% [markdown]
 # ## The sides
 #
+# A run without networks is fitted deterministically, and has no training noise to cover.
 # A side is a run with all its seeds, or a file or folder of lineages. Vouching lifts only the lack of a record, and cannot overrule one. Imported lineages must
 # cover every video, since leaving out a hard one should not pass unnoticed.
 
@@ -66,11 +67,13 @@ class _Side:
     grade: Grade
     hashes: list[str]
     split: pd.DataFrame | None = None
+    trained: bool = True
 
 
 def _of_seeds(seeds: Sequence[CellRun]) -> _Side:
     scores, grade = [cells.score() for cells in seeds], worst(cells.origin.grade for cells in seeds)
-    return _Side(seeds[0].run.path.name, scores, grade, [cells.run.hash for cells in seeds], seeds[0].split)
+    first, hashes = seeds[0], [cells.run.hash for cells in seeds]
+    return _Side(first.run.path.name, scores, grade, hashes, first.split, first.recipe.train.epochs > 0)
 
 
 def _imported(path: Path, cells: CellRun, held_out: bool) -> _Side:
@@ -115,7 +118,7 @@ def _arms(runs: Sequence[CellRun], sides: Sequence[_Side]) -> tuple[list[Arm], p
     scores = iter(statistics([score for side in sides for score in side.scores], videos))
     for side in sides:
         folds = None if side.split is None else side.split.set_index("video")["fold"][videos].to_numpy()
-        arms.append(Arm(side.name, side.grade, [next(scores) for _ in side.scores], side.hashes, folds))
+        arms.append(Arm(side.name, side.grade, [next(scores) for _ in side.scores], side.hashes, folds, side.trained))
     return arms, coarsest.split[coarsest.unit], panel_of(runs[0])
 
 

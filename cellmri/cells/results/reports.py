@@ -27,7 +27,7 @@ from cellmri.evidence.ledger import Panel, count_looks, looks_note
 from cellmri.evidence.provenance import Grade
 from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, Verdict
 
-# %% ../../../nbs/cells/30_results/00_reports.ipynb #19652242
+# %% ../../../nbs/cells/30_results/00_reports.ipynb #bc925bca
 def statistics(scores: Sequence[Score], videos: Sequence[str]) -> list[Statistic]:
     """Each pooled score, from weights on the videos in this order."""
 
@@ -44,7 +44,7 @@ def judge_scores(
     """The second of two named scores of a run's videos against the first, which may be of the `untrained` tracker."""
     split, (first, second) = cells.split, scores.values()
     a, b = (
-        Arm(name, cells.origin.grade, [statistic], folds=split["fold"])
+        Arm(name, cells.origin.grade, [statistic], folds=split["fold"], trained=cells.recipe.train.epochs > 0)
         for name, statistic in zip(scores, statistics([first, second], split["video"]), strict=True)
     )
     a = Arm(a.name, Grade("sealed", cells.unit), a.scores, trained=False) if untrained else a

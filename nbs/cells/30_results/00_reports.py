@@ -36,7 +36,7 @@ from cellmri.evidence.verdict import FEWEST_GROUPS, Statistic, Verdict
 # ## Verdicts within a run
 #
 # A [verdict](../../evidence/08_comparison.ipynb) needs each side's score as a function of how often each video counts. It resamples the run's own unit, and its
-# interval also covers the luck of the folds' models. With the competition's two embryos nothing can be resolved by embryo, however many videos they fill.
+# interval also covers the luck of the folds' networks. With the competition's two embryos nothing can be resolved by embryo, however many videos they fill.
 # The verdict then says so, and gives the narrower interval by video for what it is.
 
 
@@ -58,7 +58,7 @@ def judge_scores(
     """The second of two named scores of a run's videos against the first, which may be of the `untrained` tracker."""
     split, (first, second) = cells.split, scores.values()
     a, b = (
-        Arm(name, cells.origin.grade, [statistic], folds=split["fold"])
+        Arm(name, cells.origin.grade, [statistic], folds=split["fold"], trained=cells.recipe.train.epochs > 0)
         for name, statistic in zip(scores, statistics([first, second], split["video"]), strict=True)
     )
     a = Arm(a.name, Grade("sealed", cells.unit), a.scores, trained=False) if untrained else a
