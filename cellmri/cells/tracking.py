@@ -42,9 +42,9 @@ if TYPE_CHECKING:
 
 Name = str | Path
 
-# %% ../../nbs/cells/29_tracking.ipynb #57359441
+# %% ../../nbs/cells/29_tracking.ipynb #946c20f5
 def _span(text: str, size: int, what: str) -> range:
-    if not (found := re.fullmatch(r"\s*([0-9]*)\s*:\s*([0-9]*)\s*", text)):
+    if not (found := re.fullmatch(r"\s*([0-9]*)\s*:\s*([0-9]*)\s*", str(text))):
         raise InputError(f"'{text}' is not a range of {what}. Write START:STOP, such as 0:10; the stop is left out.")
     span = range(size)[slice(*(int(end) if end else None for end in found.groups()))]
     if not span:
@@ -82,7 +82,7 @@ class Part:
 
 def part_of(whole: Movie, frames: str | None = None, region: str | None = None, level: Movie | None = None) -> Part:
     """`region` is `Z0:Z1,Y0:Y1,X0:X1`, or just the last two. `level` is the same movie in larger voxels."""
-    level, texts = level or whole, (region or ":,:").split(",")
+    level, texts = level or whole, str(region or ":,:").split(",")
     if len(texts) not in (2, 3):
         raise InputError(f"'{region}' is not a region. Write Z0:Z1,Y0:Y1,X0:X1 in voxels, such as :,0:256,0:256.")
     times, spans = _span(frames or ":", len(whole), "frames"), []

@@ -73,10 +73,13 @@ checked = {"nuclei, from pixels": (tracked["default"], truth, 10)}
 pd.DataFrame({name: figures(lineage, truth, 10) for name, lineage in tracked.items()}).T.round(3)
 
 # %% [markdown]
+# Newborn daughters are still missed about as often. Of the 15, nine have no peak, since they overlap another nucleus or show nothing where truth puts
+# them. One is screened out, and five are detected but dropped by the linker.
+#
 # ## A fly embryo
 #
 # **Real** light-sheet frames (Amat et al. 2014), with no truth: its published lineage is automatic, and holds haze too. A node counts as haze if its filter
-# response is under a fifth of a typical nucleus's. The nuclei of this layer do not divide during the movie, as far as we can see.
+# response is under a fifth of a typical nucleus's. We see no mitosis in this movie.
 
 # %%
 voxel = 2.03, 0.406, 0.406
@@ -90,6 +93,9 @@ for name, lineage in fly.items():
 fly["default"].plot(20, tail=10, title="Real fly embryo")
 
 # %% [markdown]
+# Two faults remain. Both reported divisions are one long nucleus seen as two. And in this frame four nodes follow bright spots of the yolk that the deepest
+# plane cuts through; they have the frame's lowest confidences.
+#
 # ### With camera defects
 #
 # The first ten frames, with **simulated** defects in every plane.

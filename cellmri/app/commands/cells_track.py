@@ -3,20 +3,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #81e40359
+# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #eab9ee95
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cellmri.app.commands.movie_options import (  # noqa: F401
-    POSITIVE,
-    channel_option,
-    format_option,
-    movie_options,
-    tag_option,
-    voxel_option,
-)
+from cellmri.app.commands.movie_options import POSITIVE, format_option, movie_options, tag_option
 from cellmri.app.commands.options import EXISTING, NEW, options, recipe_options, scheduler_option, trust_option
 
 dense_option = click.option("--dense", is_flag=True, help="The truth holds every cell.")

@@ -13,14 +13,7 @@ from typing import Any
 
 import click
 
-from cellmri.app.commands.movie_options import (  # noqa: F401
-    POSITIVE,
-    channel_option,
-    format_option,
-    movie_options,
-    tag_option,
-    voxel_option,
-)
+from cellmri.app.commands.movie_options import POSITIVE, format_option, movie_options, tag_option
 from cellmri.app.commands.options import EXISTING, NEW, options, recipe_options, scheduler_option, trust_option
 
 dense_option = click.option("--dense", is_flag=True, help="The truth holds every cell.")
