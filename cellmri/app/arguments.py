@@ -3,12 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/app/05_arguments.ipynb #e7913aba
+# %% ../../nbs/app/05_arguments.ipynb #3d74ffa2
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,8 @@ from cellmri.evidence.predictions import Predictions, read_predictions
 from cellmri.evidence.reference import Reference, read_reference
 from cellmri.evidence.seeds import seed_runs
 
-Table = str | Path | pd.DataFrame | pd.Series | NDArray[Any] | Predictions | Reference
-Tables = Table | Sequence[Table] | Mapping[str, Table | Sequence[Table]]
+Table: TypeAlias = str | Path | pd.DataFrame | pd.Series | NDArray[Any] | Predictions | Reference
+Tables: TypeAlias = Table | Sequence[Table] | Mapping[str, Table | Sequence[Table]]
 
 # %% ../../nbs/app/05_arguments.ipynb #7048f014
 def _as_frame(table: object, what: str) -> str | Path | pd.DataFrame:

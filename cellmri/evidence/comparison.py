@@ -123,7 +123,7 @@ def differences(
         found.append(Difference(*scores, *ends, count, unit, resamples, lost, detectable, candidates, by_training))
     return found
 
-# %% ../../nbs/evidence/08_comparison.ipynb #21da5d20
+# %% ../../nbs/evidence/08_comparison.ipynb #3c1ca238
 def noise_note(a: Arm, b: Arm) -> str:
     def source(arm: Arm) -> str | None:
         if len(arm.scores) > 1:
@@ -132,6 +132,8 @@ def noise_note(a: Arm, b: Arm) -> str:
 
     sources = {side: source(arm) for side, arm in zip("AB", (a, b), strict=True) if arm.trained}
     known = {side: text for side, text in sources.items() if text}
+    if not sources:
+        return "The interval covers the sample of cases. Neither side was trained with any randomness."
     if not known:
         return "The interval covers the sample of cases only: it speaks of these predictions, not of the recipes that made them."
     covered = " and ".join(f"{text} ({side})" for side, text in known.items())

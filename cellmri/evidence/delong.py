@@ -17,7 +17,7 @@ def _placements(positive: pd.Series, scores: pd.Series) -> pd.Series:
     below = scores.rank() - scores.groupby(positive).rank()
     return (below / (~positive).sum()).where(positive, 1 - below / positive.sum())
 
-# %% ../../nbs/evidence/06_delong.ipynb #e61d278a
+# %% ../../nbs/evidence/06_delong.ipynb #2326caf5
 def _mean_and_error(placements: pd.Series, positive: pd.Series, groups: pd.Series) -> tuple[float, float]:
     mean = float(placements[positive].mean())
     u, v = (((placements - mean)[side] / side.sum()).groupby(groups).sum() for side in (positive, ~positive))
@@ -35,7 +35,7 @@ def delong(a: Predictions | None, b: Predictions, reference: Reference) -> pd.Da
 
     Findings with soft labels, or without both classes, have none.
     """
-    first, second, rows = a and scores_for(a, reference), scores_for(b, reference), []
+    first, second, rows = scores_for(a, reference) if a else None, scores_for(b, reference), []
     for finding in reference.labels:
         labels = reference.labels[finding].dropna()
         if is_soft(labels) or labels.nunique() < 2:

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,8 @@ from cellmri.evidence.predictions import Predictions, read_predictions
 from cellmri.evidence.reference import Reference, read_reference
 from cellmri.evidence.seeds import seed_runs
 
-Table = str | Path | pd.DataFrame | pd.Series | NDArray[Any] | Predictions | Reference
-Tables = Table | Sequence[Table] | Mapping[str, Table | Sequence[Table]]
+Table: TypeAlias = str | Path | pd.DataFrame | pd.Series | NDArray[Any] | Predictions | Reference
+Tables: TypeAlias = Table | Sequence[Table] | Mapping[str, Table | Sequence[Table]]
 
 # %% [markdown]
 # ## One table

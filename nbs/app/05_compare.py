@@ -210,7 +210,8 @@ def _unpaired(sides: Sequence[Side], mismatch: Mismatch) -> Verdicts:
 
 
 # %% [markdown]
-# An experiment is looked up before the comparison, and closed by it. After the verdict comes the action that you planned for it.
+# The baseline comes first, and a difference is always the candidate minus it. One candidate gives a `Verdict`, and several give `Verdicts`, which is a
+# table of them. An experiment is looked up before the comparison, and closed by it. After the verdict comes the action that you planned for it.
 
 
 # %%

@@ -65,7 +65,7 @@ def delong(a: Predictions | None, b: Predictions, reference: Reference) -> pd.Da
 
     Findings with soft labels, or without both classes, have none.
     """
-    first, second, rows = a and scores_for(a, reference), scores_for(b, reference), []
+    first, second, rows = scores_for(a, reference) if a else None, scores_for(b, reference), []
     for finding in reference.labels:
         labels = reference.labels[finding].dropna()
         if is_soft(labels) or labels.nunique() < 2:

@@ -33,7 +33,7 @@ import cellmri
 os.chdir(mkdtemp())
 os.environ["CELLMRI_LEDGER"] = "ledger"  # This page keeps out of your own ledger.
 
-rng, patient = np.random.default_rng(0), np.arange(300) // 2
+rng, patient = np.random.default_rng(2), np.arange(300) // 2
 ids = pd.Index([f"knee{number:03}" for number in range(300)], name="study")
 labels = pd.DataFrame(rng.random((300, 3)) < [0.25, 0.4, 0.15], ids, ["ACL", "Effusion", "Fracture"]).astype(int)
 about = {

@@ -147,7 +147,7 @@ def _discrimination(
         "These 95% intervals and tests are over cases alone, for these predictions: they allow for neither training nor choosing."
     )
 
-# %% ../../../nbs/evidence/18_report/02_page.ipynb #85816310
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #257764f1
 def _thresholds(
     page: Report,
     models: Sequence[Predictions],
@@ -180,7 +180,7 @@ def _thresholds(
         "predictive values have Clopper-Pearson intervals on an effective number of independent cases."
     )
 
-
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #23be1a8a
 def _calibration(page: Report, models: Sequence[Predictions], reference: Reference) -> None:
     page.heading("Calibration")
     if not (models := [model for model in models if are_probabilities(model)]):
@@ -203,7 +203,7 @@ def _calibration(page: Report, models: Sequence[Predictions], reference: Referen
         "Calibration was measured by the Brier score and by the slope of a logistic regression of the labels on the logits, with cluster-robust intervals."
     )
 
-
+# %% ../../../nbs/evidence/18_report/02_page.ipynb #519dc11f
 def _subgroups(page: Report, models: Sequence[Predictions], reference: Reference) -> None:
     page.heading("Subgroups")
     tables = {model.name: table for model in models if len(table := subgroup_aucs(model, reference))}

@@ -30,7 +30,7 @@ def cohort_stages(cohort: Cohort, folds: int, copies: int = 0) -> list[Stage]:
     used += f"; {copies:,} of them copy another's images, and share its fold" * (copies > 0)
     return [Stage(f"{studies + reasons.total():,} studies or rows listed"), Stage(used, shown)]
 
-# %% ../../../nbs/knee/22_analysis/03_report.ipynb #155f9e11
+# %% ../../../nbs/knee/22_analysis/03_report.ipynb #c60bfc6f
 def training_methods(recipe: KneeRecipe, cohort: Cohort, folds: int, unit: str) -> str:
     views, train, model = recipe.views, recipe.train, recipe.model
     left_out = f", after {len(cohort.excluded):,} had been left out" * (len(cohort.excluded) > 0)
@@ -47,11 +47,12 @@ def training_methods(recipe: KneeRecipe, cohort: Cohort, folds: int, unit: str) 
     epochs = (
         f"up to {train.epochs} epochs, chosen on an inner split," if train.inner_share else f"{train.epochs} epochs"
     )
+    cropped = f"cropped to {views.crop_mm:g} mm and " * views.geometry
     from_reports = cohort.weak_kind == "report-derived"
     calibrated = from_reports and len(cohort.expert) > 0 and recipe.targets.calibration != "none"
     return (
-        f"{len(cohort.studies):,} studies were used{left_out}. Images ({', '.join(views.roles)}) were cropped to "
-        f"{views.crop_mm:g} mm and resampled to {views.pixels} pixels. A network of {encoder}{frozen} and attention pooling was "
+        f"{len(cohort.studies):,} studies were used{left_out}. Images ({', '.join(views.roles)}) were "
+        f"{cropped}resampled to {views.pixels} pixels. A network of {encoder}{frozen} and attention pooling was "
         f"trained for {epochs} with AdamW (learning rate {train.rate:g}, and {train.encoder_rate:g} in the encoder), once for "
         f"each of {folds} folds split by {unit}. Its targets were {'read from the radiology reports' if from_reports else 'the given labels'}"
         f"{', and calibrated on the expert labels of the training folds only' * calibrated}."

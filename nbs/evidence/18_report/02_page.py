@@ -115,7 +115,9 @@ def _findings(table: pd.DataFrame) -> pd.DataFrame:
 # %% [markdown]
 # ## The cohort, and discrimination
 #
-# A table knows only which of its cases have labels. A run knows the stages before that, and passes them in.
+# A table knows only which of its cases have labels. A run knows the stages before that, and passes them in. DeLong's intervals stand beside the
+# bootstrap's, and both are over cases alone, so that they can be read against each other and against other papers. They may be narrower than the
+# verdict's, and the page says why.
 
 
 # %%
@@ -209,6 +211,13 @@ def _thresholds(
     )
 
 
+# %% [markdown]
+# Only probabilities have a calibration, so logits, ranks and a reader's calls are passed over. The mean probability stands beside the prevalence, since a
+# slope of 1 says nothing of a model that is too high everywhere.
+
+
+# %%
+#| exporti
 def _calibration(page: Report, models: Sequence[Predictions], reference: Reference) -> None:
     page.heading("Calibration")
     if not (models := [model for model in models if are_probabilities(model)]):
@@ -232,6 +241,13 @@ def _calibration(page: Report, models: Sequence[Predictions], reference: Referen
     )
 
 
+# %% [markdown]
+# Subgroups are plotted by their macro, and each finding's figures are folded away beneath, where they can be found for a supplement. Both kinds of report
+# then share these sections, in this order.
+
+
+# %%
+#| exporti
 def _subgroups(page: Report, models: Sequence[Predictions], reference: Reference) -> None:
     page.heading("Subgroups")
     tables = {model.name: table for model in models if len(table := subgroup_aucs(model, reference))}

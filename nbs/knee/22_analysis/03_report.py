@@ -75,11 +75,12 @@ def training_methods(recipe: KneeRecipe, cohort: Cohort, folds: int, unit: str) 
     epochs = (
         f"up to {train.epochs} epochs, chosen on an inner split," if train.inner_share else f"{train.epochs} epochs"
     )
+    cropped = f"cropped to {views.crop_mm:g} mm and " * views.geometry
     from_reports = cohort.weak_kind == "report-derived"
     calibrated = from_reports and len(cohort.expert) > 0 and recipe.targets.calibration != "none"
     return (
-        f"{len(cohort.studies):,} studies were used{left_out}. Images ({', '.join(views.roles)}) were cropped to "
-        f"{views.crop_mm:g} mm and resampled to {views.pixels} pixels. A network of {encoder}{frozen} and attention pooling was "
+        f"{len(cohort.studies):,} studies were used{left_out}. Images ({', '.join(views.roles)}) were "
+        f"{cropped}resampled to {views.pixels} pixels. A network of {encoder}{frozen} and attention pooling was "
         f"trained for {epochs} with AdamW (learning rate {train.rate:g}, and {train.encoder_rate:g} in the encoder), once for "
         f"each of {folds} folds split by {unit}. Its targets were {'read from the radiology reports' if from_reports else 'the given labels'}"
         f"{', and calibrated on the expert labels of the training folds only' * calibrated}."
