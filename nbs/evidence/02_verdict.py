@@ -149,6 +149,7 @@ with figure(1, 2, size=(8, 2.6)) as (drawn, (apart, paired)):
     apart.legend()
     paired.hist(draws[:, 1] - draws[:, 0], 50, color="0.6")
     paired.axvspan(gain.low, gain.high, color="C2", alpha=0.2)
+    paired.locator_params(axis="x", nbins=4)
     paired.axvline(0, color="black", linewidth=1)
     paired.set(xlabel="new minus old, and its 95% interval")
 drawn

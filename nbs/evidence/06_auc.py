@@ -259,7 +259,7 @@ table.round(4)
 
 # %% [markdown]
 # These are the resamples behind such intervals, for two networks. On the left each has its own spread. On the right is their difference on the same
-# resamples, which is what a comparison reads.
+# resamples, which is what a comparison reads. The lumps are one exam with AF that the second network ranks low, drawn never, once or twice.
 
 # %%
 _, draws, _ = bootstrap_aucs([first.values, second.values], reference.labels, None, None, 5000)
@@ -271,6 +271,8 @@ with figure(1, 2, size=(8.5, 2.8)) as (drawn, (apart, paired)):
     apart.legend(loc="upper left")
     paired.hist(draws[:, 1, -1] - draws[:, 0, -1], 60, color="0.6")
     paired.axvspan(gain["low"], gain["high"], color="C2", alpha=0.2)
+    for panel in (apart, paired):
+        panel.locator_params(axis="x", nbins=4)
     paired.axvline(0, color="black", linewidth=1)
     paired.set(xlabel="second minus first, and its 95% interval")
 drawn

@@ -237,6 +237,7 @@ with figure(size=(6, 2.2)) as (drawn, axes):
         axes.plot(
             [verdict.difference.low, verdict.difference.high], [name] * 2, "C0", verdict.difference.delta, name, "C0o"
         )
+    axes.locator_params(axis="x", nbins=5)
     axes.axvline(0, color="black", linewidth=1)
     axes.set(xlabel="difference of two runs of one recipe (95% interval)", ylim=(-0.5, 3.5))
 drawn

@@ -115,5 +115,5 @@ with figure(size=(5.5, 3.4)) as (drawn, axes):
         sensitivity, specificity = reader_points(reader, reference).loc["1dAVb"]
         axes.plot([0, 1 - specificity, 1], [0, sensitivity, 1], f"{colour}o:", markevery=[1], label=reader.name)
     axes.set(xlim=(-0.003, 0.08), xlabel="1 - specificity", ylabel="sensitivity", title="1dAVb")
-    axes.legend(loc="lower right")
+    axes.legend(loc="center right")
 drawn

@@ -19,7 +19,7 @@ import pandas as pd
 
 from cellmri.base.errors import first_few
 from cellmri.base.tables import name_key
-from cellmri.evidence.auc import MACRO, auc_statistic, auc_table, is_soft, macro_auc, soft_auc
+from cellmri.evidence.auc import MACRO, auc_statistic, auc_table, is_soft, macro_auc
 from cellmri.evidence.comparison import Arm, Verdicts, differences, noise_note, pair_up
 from cellmri.evidence.ledger import Choice, consult, looks_note, panel_of
 from cellmri.evidence.mistakes import mistakes
@@ -375,63 +375,3 @@ def disagreement(first: Reference, second: Reference) -> str | None:
 # %%
 assert disagreement(panel, Reference(panel.labels[::-1])) is None
 assert "only one has 1 id (e826)" in disagreement(panel, Reference(panel.labels[:-1]))
-
-# %% [markdown]
-# ## MOVING
-
-
-# %%
-#| exporti
-def _site_pairs(labels: pd.Series, scores: pd.Series, sites: pd.Series) -> pd.DataFrame:
-    """One finding's `share` of all pairs and `auc`, by the site of the positive and of the negative."""
-    known = labels.notna()
-    site, names = pd.factorize(sites[known], sort=True)
-    truth, level = labels[known].to_numpy(), np.unique(scores[known], return_inverse=True)[1]
-    own = np.diag(np.bincount(site, truth * (1 - truth)))  # A soft label is not paired with itself.
-    pairs = np.outer(np.bincount(site, truth), np.bincount(site, 1 - truth)) - own
-    wins = -own / 2
-    for at in range(len(names)):
-        negatives = np.bincount(level, (1 - truth) * (site == at))
-        wins[:, at] += np.bincount(site, truth * (negatives.cumsum() - negatives / 2)[level])
-    index = pd.MultiIndex.from_product([names, names], names=["positive", "negative"])
-    table = pd.DataFrame({"share": pairs.ravel(), "auc": wins.ravel()}, index=index)[pairs.ravel() > 1e-9]
-    return table.assign(share=table["share"] / table["share"].sum(), auc=table["auc"] / table["share"])
-
-
-# %%
-#| export
-def site_pairs(predictions: Predictions, reference: Reference, site: str = "site") -> Summary:
-    """`share` of pairs and `auc` by finding, site of the positive and site of the negative. `site` names a metadata column."""
-    scores, labels, sites = scores_for(predictions, reference), reference.labels, tags(reference.column(site))
-    found = {name: _site_pairs(labels[name], scores[name], sites) for name in labels if labels[name].notna().any()}
-    title = f"{metric_of(reference)} of {predictions.name}, by the {site} of the positive and of the negative"
-    return Summary(pd.concat(found, names=["finding"]), context(title, reference, predictions))
-
-
-# %% [markdown]
-# Keeping only $s = t$ gives the within-site AUC. It needs a weighting of the sites, so we give both usual ones: by their pairs, which lets large sites
-# dominate, and equally. Neither is "the right score". A model that knows which clinic has the sicker patients loses by it too.
-
-
-# %%
-#| export
-def within_site_auc(predictions: Predictions, reference: Reference, site: str = "site") -> Summary:
-    """By finding and macro: `pooled` AUC, `within` sites (by pairs), `within_equal` (each site alike) and `across` sites."""
-    found, scores, rows = site_pairs(predictions, reference, site), scores_for(predictions, reference), {}
-    pairs = found.table.reset_index()
-    for finding, labels in reference.labels.items():
-        cells = pairs[pairs["finding"] == finding]
-        same, other = (cells[(cells["positive"] == cells["negative"]) == equal] for equal in (True, False))
-        rows[finding] = {
-            "pooled": soft_auc(labels, scores[finding]),
-            "within": np.average(same["auc"], weights=same["share"]) if len(same) else np.nan,
-            "within_equal": same["auc"].mean(),
-            "across": np.average(other["auc"], weights=other["share"]) if len(other) else np.nan,
-            "share_within": same["share"].sum() if len(cells) else np.nan,
-        }
-    table = pd.DataFrame(rows).T
-    table.loc[MACRO] = table[table["pooled"].notna()].mean(skipna=False)
-    names = sorted(set(tags(reference.column(site))))
-    notes = (f"{counted(names, 'group')}. A group without both classes has no AUC of its own, and counts only across.",)
-    title = f"{metric_of(reference)} of {predictions.name}, pooled and within {site}"
-    return Summary(table.rename_axis("finding"), (title, *found.context[1:]), notes)

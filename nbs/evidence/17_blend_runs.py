@@ -130,7 +130,7 @@ def plot_blend(run: str | Path) -> "Figure":
 
 # %% [markdown]
 # Four networks of the [sample](05_sample.ipynb), blended on 600 exams, saved, and applied to the rest with their rows and columns in another order. The
-# folds do not agree on the weights, and the nested score is within noise of the plain mean's.
+# in-sample score is above the plain mean's; the nested score is not.
 
 # %%
 from tempfile import TemporaryDirectory
