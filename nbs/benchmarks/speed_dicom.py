@@ -5,7 +5,8 @@
 # [CPU seconds on one thread](../base/11_stopwatch.ipynb), with the files in the operating system's cache. To repeat this:
 # `make bench NBS=nbs/benchmarks/speed_dicom.py`; `pip install '.[bench]'` brings SimpleITK.
 #
-# cellmri starts from the bare folder: it sorts the files into stacks, finds their roles and sides, and writes its cache. The peer is told which
+# cellmri starts from the bare folder: it sorts the files into stacks, finds their roles and sides, hashes them to find copies, and writes its cache.
+# The peer is told which
 # files make each stack and which slices are wanted. It reads every file once, and resamples only those slices, with linear interpolation.
 
 # %%
