@@ -136,7 +136,7 @@ from base64 import b64encode
 
 rng, real = np.random.default_rng(0), np.concatenate([hashes_in(signature(one)) for one in radiographs.values()])
 frequency, seconds = np.unpackbits(real, axis=1).mean(axis=0), {}
-for count in (1000, 4000, 16000, 64000):
+for count in (500, 2000, 8000, 32000):
     signatures = [b64encode(np.packbits(rng.random(1024) < frequency)).decode() for _ in range(count)]
     start = time.process_time()
     assert not any(copy_groups(signatures))
@@ -148,40 +148,42 @@ pd.Series(seconds, name="seconds").rename_axis("images").round(2).to_frame().T
 # ## Coin-flip labels
 #
 # 120 radiographs are exported twice, the second time smaller and as JPEG, under new ids. Each gets a label by the toss of a coin, so there is nothing to
-# learn, and any AUC above 0.5 is memory. The control has the same small network and the folds that ids alone would give.
+# learn, and any AUC above 0.5 is memory. The control has the folds that ids alone would give. One toss trains the small network. A single AUC on 120 cases
+# strays by about 0.05, so 200 more tosses go to the best memoriser there is, which answers with the label of the nearest training image.
 
 # %%
 from dataclasses import replace
 
 from sklearn.metrics import roc_auc_score
 
-from cellmri.evidence.folds import assign_folds
 from cellmri.knee.cohorts import fitted_recipe, gather_cohort, split_cohort
 from cellmri.knee.fitting import cross_validate
 from cellmri.knee.recipes import knee_recipe
 
-os.environ["CELLMRI_CACHE"] = mkdtemp()
-changes = ["views.auto=roles,geometry,mirror", "views.pixels=32", "views.windows=1", "train.epochs=30"]
-recipe = knee_recipe("knee-phantom", overrides=[f"knee-phantom.{change}" for change in changes])
-rows = []
-for toss in range(3):
-    data, coins = Path(mkdtemp()), np.random.default_rng(toss).integers(0, 2, 120)
-    for number, [image] in enumerate(list(radiographs.values())[240 * toss :: 2][:120]):
-        Image.fromarray(image).save(data / f"first{number}.png")
-        Image.fromarray(resized(image, 0.8)).save(data / f"second{number}.jpg", quality=85)
-    truth = pd.Series(
-        np.tile(coins, 2), [f"{export}{number}" for export in ("first", "second") for number in range(120)]
-    )
-    truth.rename("heads").rename_axis("study").to_csv(data / "labels.csv")
-    with warnings.catch_warnings(action="ignore"):
-        cohort = gather_cohort(data, recipe)
-    fitted = fitted_recipe(recipe, data)
-    blind = replace(cohort, studies=cohort.studies.assign(patient=cohort.studies.index))
-    by_id = assign_folds(blind.studies.reset_index()[["patient", "study"]], "patient", 3, np.random.default_rng(0))
-    for folds, (its, split) in {"copies together": (cohort, split_cohort(cohort, 3)), "by id": (blind, by_id)}.items():
-        found = cross_validate(its, fitted, split)
-        auc = roc_auc_score(truth, found.values["heads"][truth.index])
-        rows.append((folds, toss, split["patient"].nunique(), auc, found.grade.level))
-table = pd.DataFrame(rows, columns=["folds", "toss", "cases", "auc", "grade"])
-print(table.groupby("folds")["auc"].mean().round(3).to_string())
-table.sort_values("folds").round(3)
+os.environ["CELLMRI_CACHE"], data = mkdtemp(), Path(mkdtemp())
+for number, [image] in enumerate(list(radiographs.values())[:240:2]):
+    Image.fromarray(image).save(data / f"first{number}.png")
+    Image.fromarray(resized(image, 0.8)).save(data / f"second{number}.jpg", quality=85)
+ids = pd.Index([f"{export}{number}" for export in ("first", "second") for number in range(120)], name="study")
+tosses = np.tile(np.random.default_rng(0).integers(0, 2, (201, 120)), 2)
+pd.DataFrame({"heads": tosses[0]}, ids).to_csv(data / "labels.csv")
+
+changes = ["views.auto=roles,geometry,mirror", "views.pixels=24", "views.windows=1", "train.epochs=12"]
+recipe = fitted_recipe(knee_recipe("knee-phantom", overrides=[f"knee-phantom.{one}" for one in changes]), data)
+with warnings.catch_warnings(action="ignore"):
+    cohort = gather_cohort(data, recipe)
+blind = replace(cohort, studies=cohort.studies.assign(patient=cohort.studies.index))
+likeness = np.corrcoef([cohort.views[study].pixels.ravel() for study in ids])
+
+rows = {}
+for name, its in {"copies together": cohort, "by id": blind}.items():
+    split = split_cohort(its, 2)
+    network, fold = cross_validate(its, recipe, split), split.set_index("study")["fold"][ids].to_numpy()
+    nearest = np.where(fold[:, None] == fold, -1, likeness).argmax(axis=1)
+    rows[name] = {
+        "cases": split["patient"].nunique(),
+        "network": round(roc_auc_score(tosses[0], network.values["heads"][ids]), 3),
+        "nearest image, mean of 200": round(np.mean([roc_auc_score(toss, toss[nearest]) for toss in tosses[1:]]), 3),
+        "grade": network.grade.level,
+    }
+pd.DataFrame(rows).T.rename_axis("folds")
