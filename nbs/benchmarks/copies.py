@@ -113,7 +113,7 @@ print(f"{len(tied)} sets within one study, of {len(spines)} studies; {(tied > 1)
 # %% [markdown]
 # ## What is not found
 #
-# The hash sees a whole image in one orientation. A shift, a crop, a border or a mirror image defeats it, which is also why the other knee is no copy.
+# The hash sees a whole image in one orientation. It bears a crop of a pixel or two, but not a larger one, nor a mirror image.
 
 # %%
 BEYOND = {
@@ -187,3 +187,7 @@ for name, its in {"copies together": cohort, "by id": blind}.items():
         "grade": network.grade.level,
     }
 pd.DataFrame(rows).T.rename_axis("folds")
+
+# %% [markdown]
+# The nearest image shows the leak and its removal. The network trains too briefly to memorise much: both of its scores are within two standard errors of 0.5.
+# With folds by id, the grade is `seen`, because it too compares pixels.

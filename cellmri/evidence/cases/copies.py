@@ -55,14 +55,14 @@ def similarity(a: Hashes, b: Hashes) -> NDArray[np.float64]:
     """Row by row, with broadcasting."""
     return np.asarray(np.abs(1 - 2 * np.bitwise_count(a.view(np.uint64) ^ b.view(np.uint64)).sum(axis=-1) / _BITS))
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #264538ee
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #dbba2a9a
 def _bars(hashes: Hashes) -> NDArray[np.float64]:
     sample = hashes[:: len(hashes) // 256 + 1]
     place = max(2, len(sample) // 32)  # The first is the image itself, and the second may be its copy.
     if place >= len(sample):
         return np.full(len(hashes), 0.6)
     crowd = np.array([np.sort(similarity(one, sample))[-1 - place] for one in hashes])
-    return (1 + crowd.clip(0.2, 0.6)) / 2
+    return np.asarray((1 + crowd.clip(0.2, 0.6)) / 2)
 
 # %% ../../../nbs/evidence/00_cases/01_copies.ipynb #9e30491f
 def _candidates(hashes: Hashes) -> Iterator[Pairs]:

@@ -133,7 +133,7 @@ def _bars(hashes: Hashes) -> NDArray[np.float64]:
     if place >= len(sample):
         return np.full(len(hashes), 0.6)
     crowd = np.array([np.sort(similarity(one, sample))[-1 - place] for one in hashes])
-    return (1 + crowd.clip(0.2, 0.6)) / 2
+    return np.asarray((1 + crowd.clip(0.2, 0.6)) / 2)
 
 
 # %% [markdown]
