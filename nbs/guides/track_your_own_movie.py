@@ -97,7 +97,9 @@ cellmri.score(linked, tracks, reach_um=4, dense=True)
 #
 # `--voxel` scales only files that have no unit of their own. A table that cellmri wrote from a movie says `micrometer`, so it is never scaled twice.
 #
-# ## The parts
+# ## Family trees
+#
+# These nuclei do not divide, so each tree is one line.
 
 # %%
 from cellmri.cells.formats import read_lineage
