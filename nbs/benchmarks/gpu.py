@@ -11,11 +11,13 @@
 import os
 import subprocess
 import time
+import warnings
 from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
 os.environ |= {"CELLMRI_CACHE": "cache", "CELLMRI_PROGRESS": "0", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+warnings.filterwarnings("ignore", "IProgress not found")
 
 import numpy as np
 import pandas as pd
@@ -99,7 +101,10 @@ def cells(precision):
     (networks, unbroken), seconds, busy = watched(lambda: trained("whole"))
     on_gpu, predicting, _ = watched(lambda: capture_movie(networks, movie).detections)
     on_cpu = capture_movie(deepcopy(networks).cpu(), movie).detections
-    ours, theirs = (np.c_[100 * found.frames, found.positions][found.scores > 0] for found in (on_gpu, on_cpu))
+    ours, theirs = (
+        np.c_[100 * found.frames, found.positions][expit(found.scores) > InferSettings().threshold]
+        for found in (on_gpu, on_cpu)
+    )
     shared = (KDTree(theirs).query(ours)[0] < 1).sum() / max(len(ours), len(theirs))
     assert shared > 0.97 and abs(resumed / unbroken - 1) < 0.1, (shared, resumed, unbroken)
     return {
