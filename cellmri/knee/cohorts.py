@@ -113,7 +113,7 @@ def _studies(worklist: Worklist, found: Mapping[str, Prepared], sites: SiteSourc
     studies["site"] = sites_of(studies.join(worklist.about.filter(["site"])), sites)
     return studies.join(worklist.about.filter(["age", "sex"])).sort_index()
 
-# %% ../../nbs/knee/18_cohorts.ipynb #3fbf05a8
+# %% ../../nbs/knee/18_cohorts.ipynb #5b365247
 def _usable(
     worklist: Worklist, images: Path, prepared: Sequence[Prepared]
 ) -> tuple[dict[str, Prepared], dict[str, str]]:
@@ -153,10 +153,15 @@ def _labels(
 def training_images(data: Path) -> Path:
     return data / "train_series" if (data / "train_series").is_dir() else data
 
-
+# %% ../../nbs/knee/18_cohorts.ipynb #5b423782
 def fitted_recipe(recipe: KneeRecipe, data: str | Path) -> KneeRecipe:
-    """The recipe with the view settings that suit this data. It is its own result."""
-    return replace(recipe, views=fitted_views(training_images(Path(data)), recipe.views))
+    """The recipe with all that it leaves open chosen for this data."""
+    images, train = training_images(Path(data)), recipe.train
+    views = fitted_views(images, recipe.views)
+    if not train.epochs:
+        epochs = int(np.clip(round(6000 / len(prepare(images, views))), 6, 16))
+        train = replace(train, epochs=min(epochs, train.horizon or epochs))
+    return replace(recipe, views=views, train=train)
 
 # %% ../../nbs/knee/18_cohorts.ipynb #1c35736d
 def gather_cohort(data: str | Path, recipe: KneeRecipe, *, findings: str | Path | None = None) -> Cohort:

@@ -58,6 +58,7 @@ spine = timed(lambda: cellmri.knee_oof(source, "spine"))
 # DINOv2-small's class token and mean patch after the last block, at 224 pixels, averaged over a study's pictures.
 
 # %%
+threads = torch.get_num_threads()
 torch.set_num_threads(1)
 network = AutoModel.from_pretrained("facebook/dinov2-small").eval()
 mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -87,9 +88,11 @@ for finding in labels:
         )
         model = make_pipeline(StandardScaler(), regression).fit(features[fold != k], labels[finding][fold != k])
         peer.loc[fold == k, finding] = model.predict_proba(features[fold == k])[:, 1]
+torch.set_num_threads(threads)
 
 table = auc_table(ours, labels)[["auc", "low", "high"]].assign(regression=auc_table(peer, labels)["auc"])
-table.join(auc_difference(peer, ours, labels)[["delta", "low", "high"]], rsuffix=" delta").round(3)
+gain = auc_difference(peer, ours, labels)
+table.assign(delta=gain["delta"], between=gain["low"], to=gain["high"]).round(3)
 
 # %% [markdown]
 # The intervals are 95%, from resampling patients, and `delta` is ours minus the regression's. Below is where the model looked, for the most confident

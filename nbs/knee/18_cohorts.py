@@ -184,9 +184,21 @@ def training_images(data: Path) -> Path:
     return data / "train_series" if (data / "train_series").is_dir() else data
 
 
+# %% [markdown]
+# A recipe may leave its [views](02_preprocess/03_auto.ipynb) and its length to the data. A head on frozen features needs a few hundred steps to settle,
+# and after a few thousand studies more it starts to learn them by heart. So `train.epochs = auto` shows about 6,000 studies in all, in 6 to 16 epochs.
+
+
+# %%
+#| exporti
 def fitted_recipe(recipe: KneeRecipe, data: str | Path) -> KneeRecipe:
-    """The recipe with the view settings that suit this data. It is its own result."""
-    return replace(recipe, views=fitted_views(training_images(Path(data)), recipe.views))
+    """The recipe with all that it leaves open chosen for this data."""
+    images, train = training_images(Path(data)), recipe.train
+    views = fitted_views(images, recipe.views)
+    if not train.epochs:
+        epochs = int(np.clip(round(6000 / len(prepare(images, views))), 6, 16))
+        train = replace(train, epochs=min(epochs, train.horizon or epochs))
+    return replace(recipe, views=views, train=train)
 
 
 # %%

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['TrainSettings']
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #c136cb56
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #e3049b39
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
@@ -27,12 +27,14 @@ from cellmri.knee.model.network import KneeModel, ModelConfig, Standardise
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.train.losses import TrainingSet
 
-# %% ../../../nbs/knee/16_train/03_loop.ipynb #f5de16d0
+Epochs = Annotated[int, BeforeValidator(lambda given: 0 if given == "auto" else given), Field(ge=0)]
+
+# %% ../../../nbs/knee/16_train/03_loop.ipynb #8153546d
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
     """How long and how fast to train, and on which loss terms."""
 
-    epochs: Annotated[int, Field(ge=1)] = 20  # where training stops
+    epochs: Epochs = 20  # where training stops; `auto` chooses by the number of studies
     horizon: Annotated[int, Field(ge=1)] | None = None  # where the schedule would end; by default, at `epochs`
     batch: Annotated[int, Field(ge=1)] | None = 4  # studies; `auto` chooses by how many windows a study has
     rate: Annotated[float, Field(gt=0)] = 1e-3
