@@ -116,7 +116,7 @@ def _epochs(recipe: KneeRecipe) -> int:
     fits = (recipe.soup.fits + teachers) * (2 if recipe.train.inner_share else 1)
     return fits * recipe.train.epochs + 2 * recipe.start.self_supervised_epochs
 
-# %% ../../nbs/knee/21_forecast.ipynb #5768a717
+# %% ../../nbs/knee/21_forecast.ipynb #cd46e336
 def forecast_run(
     cohort: Cohort,
     recipe: KneeRecipe,
@@ -170,6 +170,6 @@ def _about(
         else f"cpu (cores: {torch.get_num_threads()})",
         "Views": describe_views(recipe.views),
         "Roles": ", ".join(recipe.views.roles),
-        "Slices": f"{cohort.studies['share_used'].mean():.0%} are used, in about {windows:.0f} windows a study",
+        "Slices": f"{cohort.studies['share_used'].mean():.0%} are used, and windows a study average {windows:.0f}",
         "Steps": f"{recipe.train.epochs} epochs, {size} studies a step{chunk}",
     }

@@ -8,8 +8,8 @@
 #   hardly show.
 # - **Knee radiographs**, not MRI: 1,000 knees of 500 patients from the Osteoarthritis Initiative, graded by its readers (Chen 2018, doi:10.17632/56rmx5bjcr.1).
 #
-# The recipe was chosen on these same two sets, among some thirty variants and on other folds. So its figures are a little optimistic, and say nothing of
-# knee MRI.
+# The recipe was chosen on these same two sets, among some thirty variants on other folds, and its length after a first run on these. So its figures are a
+# little optimistic, and say nothing of knee MRI.
 
 # %%
 import os
@@ -102,6 +102,11 @@ table.assign(delta=gain["delta"], between=gain["low"], to=gain["high"]).round(3)
 plot_attention(spine)
 
 # %% [markdown]
+# This is a weakness. The attention leaves the empty air, but it is spread over the whole body and does not single out the discs. From 174 patients the
+# model has learnt how a degenerate spine looks overall, and not where. That fits the table: herniation, which is in one place, stays near chance. Do not
+# read these maps as lesions.
+
+# %% [markdown]
 # ## Radiographs, from their PNG files
 #
 # The only preparation is a label: osteoarthritis is a Kellgren-Lawrence grade of 2 or more.
@@ -115,12 +120,3 @@ radiographs.to_frame()[["finding", "auc", "low", "high", "positives", "negatives
 
 # %%
 plot_attention(radiographs)
-
-# %% [markdown]
-# ## A second experiment
-#
-# Another seed finds the views and the frozen features in the cache, and trains only the heads.
-
-# %%
-again = timed(lambda: cellmri.knee_oof(source, "spine-again", overrides=["knee.seed=1"]))
-again.to_frame()[["finding", "auc", "low", "high"]].tail(1).round(3)

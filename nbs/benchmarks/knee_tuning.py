@@ -2,7 +2,7 @@
 # # How much of the encoder must be tuned?
 #
 # Three ways to use DINOv2-small, under the same heads, on the **real** knee radiographs of the [default's benchmark](knee_default.ipynb). To save time
-# there are two folds, so each model learns from 500 knees, and eight epochs. The finding is a Kellgren-Lawrence grade of 2 or more.
+# there are two folds, so each model learns from 500 knees, for six epochs. The finding is a Kellgren-Lawrence grade of 2 or more.
 
 # %%
 import os
@@ -34,7 +34,7 @@ ARMS = {
 }
 rows, default = {}, None
 for name, keys in ARMS.items():
-    recipe = fitted_recipe(knee_recipe(overrides=[f"knee.{key}" for key in ("train.epochs=8", *keys)]), "knees")
+    recipe = fitted_recipe(knee_recipe(overrides=[f"knee.{key}" for key in keys]), "knees")
     KneeModel(ModelConfig(("OA",), recipe.views, recipe.model, (0.5,))).feature_cache(cohort.views).fill()
     began = time.process_time()
     scores = cross_validate(cohort, recipe, split).values

@@ -197,7 +197,7 @@ def _about(
         else f"cpu (cores: {torch.get_num_threads()})",
         "Views": describe_views(recipe.views),
         "Roles": ", ".join(recipe.views.roles),
-        "Slices": f"{cohort.studies['share_used'].mean():.0%} are used, in about {windows:.0f} windows a study",
+        "Slices": f"{cohort.studies['share_used'].mean():.0%} are used, and windows a study average {windows:.0f}",
         "Steps": f"{recipe.train.epochs} epochs, {size} studies a step{chunk}",
     }
 
