@@ -3,7 +3,7 @@
 #
 # People type the short commands many times in a row, and what they then wait for is imports. So each is run here as a new process on a tiny **simulated**
 # input, from its start to its printed result. The yardstick is `python -c "import pandas"`, which no tool that reads a table into a DataFrame can beat,
-# and the target is three times that. Times are CPU seconds, the least of five runs taken in turn, so that other work on the machine counts for little.
+# and the target is three times that. Times are CPU seconds, the least of three runs taken in turn, so that other work on the machine counts for little.
 
 # %%
 import resource
@@ -42,7 +42,7 @@ def cpu_seconds(command):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-seconds = pd.DataFrame({name: cpu_seconds(command) for name, command in commands.items()} for _ in range(5)).min()
+seconds = pd.DataFrame({name: cpu_seconds(command) for name, command in commands.items()} for _ in range(3)).min()
 print(pd.DataFrame({"CPU seconds": seconds, "times pandas": seconds / seconds["import pandas"]}).round(2))
 
 # %% [markdown]

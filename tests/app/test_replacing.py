@@ -108,6 +108,7 @@ def test_the_short_api_checks_its_outputs_before_the_work(mine, simulated, name)
     assert "overwrite" in parameters or not outputs
     for output in outputs if name not in ("train", "cells_oof", "knee_oof", "blend", "measure") else ():
         given = {one: "new.csv" if one == "out" else "source.csv" for one in needed}
+        given |= {"b": "source.csv"} if "b" in parameters else {}
         given |= {"movie": simulated / "embryo0_0.zarr"} if "movie" in needed else {}
         with pytest.raises(InputError, match="overwrite=True"):
             function(**given | {output: shutil.copy(mine, "mine.png") if output == "plot" else mine})
@@ -190,9 +191,9 @@ def test_a_finished_run_is_changed_by_no_notebook_and_no_rerun(simulated, no_ker
     options = {"recipe": "blobs", "final": False, "say": str}
     run = cells_oof(simulated, tmp_path / "run", **options).run.path
     before = sha256(run)
-    for notebook, fold in (("cells_report", {}), ("cells_fold", {"fold": 0})):
-        with pytest.raises(InputError, match="never changes"):
-            run_notebook(notebook, tmp_path / f"{notebook}.ipynb", run=run, **fold)
+    run_notebook("cells_report", tmp_path / "report.ipynb", run=run)
+    with pytest.raises(InputError, match="never changes"):
+        run_notebook("cells_fold", tmp_path / "fold.ipynb", run=run, fold=0)
     with pytest.warns(InputWarning, match="without a final model"):
         cells_oof(simulated, run, **options | {"final": True})
     assert sha256(run) == before
