@@ -1,10 +1,11 @@
 # %% [markdown]
 # # How well do the rules read?
 #
-# Three checks of the [rule reader](../knee/06_labeller.ipynb). Only the last is on real text, and it is neither radiology nor about knees. **No figure
-# here says how well real knee reports are read**: those are harder, and before training you should read the evidence of a few dozen of your own.
+# Four checks of the [rule reader](../knee/06_reports/02_rules.ipynb). Two are on real text, and neither of those is about knees. **No figure
+# here says how well real knee reports are read.** Measure that on your own, as the [guide](../guides/reports_to_targets.ipynb) shows.
 
 # %%
+import textwrap
 import time
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +14,11 @@ import pandas as pd
 
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.errors import InputError
+from cellmri.knee.findings import load_findings
+from cellmri.knee.labeller import read_reports
+from cellmri.knee.nlp.layout import tagged
 from cellmri.knee.nlp.negation import is_negated
+from cellmri.knee.reports.review import with_intervals
 from cellmri.knee.reports.rules import RuleReader
 
 read = RuleReader()
@@ -32,6 +37,26 @@ def agreement(table):
 
 
 # %% [markdown]
+# ## Real notes on another body part
+#
+# **Real** data: radiologists' notes on lumbar MRI (Sudirman et al. 2019), as typed. The ten findings of `spine_findings.yaml` were written before any
+# note was read. Then 100 of the 515 notes were drawn at random and **model-labelled**, before any reader ran on them; `spine_labels.csv` holds their row
+# numbers and labels. The findings file has not been changed since. The rules were written by the model that labelled the notes, so they are not blind to
+# their style. Their first reading had a precision of 1.00, a recall of 0.93 and a mean F1 of 0.91.
+
+# %%
+here = Path(files("cellmri")).parent / "nbs/benchmarks"
+labels = pd.read_csv(here / "spine_labels.csv")
+notes = pd.read_excel(fetch_dataset("spine-about") / "notes.xlsx").iloc[labels["row"] - 2, 1].set_axis(labels["row"])
+spine = read_reports(notes, findings=load_findings(here / "spine_findings.yaml"), expert=labels).scores["experts"]
+f1 = (2 / (1 / spine["precision"] + 1 / spine["recall"])).rename("F1")
+print(f"Mean F1 over the ten findings: {f1[labels.columns[1:]].mean():.3f}")
+with_intervals(spine).join(f1.round(2))
+
+# %% [markdown]
+# Nearly all the misses are one synonym: these radiologists call a foramen an "exit canal", which the findings file did not foresee. The notes are short
+# and repeat a few sentences, and four of the findings have under five cases.
+#
 # ## Invented reports in nine languages
 #
 # These 45 reports are **invented and model-labelled**. No radiologist or native speaker has read them. They were at hand while the reader was written, so
@@ -44,12 +69,35 @@ assert scores.loc["all", "right"] >= 0.92 and scores["right"].min() >= 0.85
 scores
 
 # %% [markdown]
+# The same reports in other layouts: how many of their 540 states change. Removing every line break is the one layout that can lose information, since
+# some lines end with no stop.
+
+
+# %%
+def wrapped(width):
+    return lambda report: "\n".join(textwrap.fill(line, width) for line in report.splitlines())
+
+
+layouts = {f"wrapped at {width}": wrapped(width) for width in (30, 45, 60, 80)}
+layouts |= {"capitals": str.upper, "capitals, wrapped at 45": lambda report: wrapped(45)(report).upper()}
+layouts |= {"on one line": lambda report: report.replace("\n", " ")}
+as_written = read_reports(checked["Report"]).to_frame()["state"]
+changed = {
+    name: (read_reports(checked["Report"].map(lay)).to_frame()["state"] != as_written).sum()
+    for name, lay in layouts.items()
+}
+pd.Series(changed).to_frame("states changed")
+
+# %% [markdown]
 # ## Other wording
 #
 # `fresh_reports.txt` holds 36 more, also **invented and model-labelled**, by the model that wrote the lexicons. Faults that it exposed have been repaired, so
 # this table is not blind either. The fairer figures are those of first readings, before any repair, which cannot be repeated. Five sets of whole reports, this
 # one among them, then had 91% to 99% of their states right (85% to 99% of the mentioned ones), and the worst language of any set had 83%. Four sets of
-# single sentences, awkward or with rarer words, had 79% to 95% of the mentioned ones right. Expect that or less of new text.
+# single sentences, awkward or with rarer words, had 79% to 95% of the mentioned ones right. Three sets of sentences that were written to be hard, on
+# layout, scope, attachment and grades, had 70 of 71, 60 of 80 and 56 of 70 right; only the last two were written after the rules. Two sets on the chest,
+# abdomen, brain, shoulder and spine, with a plain findings file, had 65 of 68 and 59 of 67. None of the 14 errors of the last knee set carried a doubt,
+# so a reading without one is no guarantee. These sets are now tests. Expect their figures or less of new text.
 
 # %%
 short = dict(
@@ -57,7 +105,7 @@ short = dict(
 )
 signs = {"+": "positive", "~": "mild", "?": "uncertain", "-": "negative", "*": ""}
 rows = []
-for line in (Path(files("cellmri")).parent / "nbs/benchmarks/fresh_reports.txt").read_text("utf-8").splitlines()[2:]:
+for line in (here / "fresh_reports.txt").read_text("utf-8").splitlines()[2:]:
     language, report, states = line.split(" | ")
     stated = {short[state[:-1]]: signs[state[-1]] for state in states.split()}
     rows.append(
@@ -66,6 +114,7 @@ for line in (Path(files("cellmri")).parent / "nbs/benchmarks/fresh_reports.txt")
 agreement(pd.DataFrame(rows))
 
 # %%
+tagged.cache_clear()  # No sentence is remembered from above.
 start = time.process_time()
 for report in checked["Report"]:
     read(report)
@@ -103,5 +152,5 @@ for name, rows in {
         "recall": hits / negated,
         "F1": 2 * hits / (found + negated),
     }
-assert table["all rows"]["F1"] >= 0.92
+assert table["all rows"]["F1"] >= 0.984
 pd.DataFrame.from_dict(table, orient="index").round(3)

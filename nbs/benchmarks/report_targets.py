@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Calibrated targets: do they help?
 #
-# Two questions about [calibration](../knee/08_labels/01_calibration.ipynb). Does it give better probabilities for real human reads? And does a student that is
-# trained on calibrated targets beat one that is trained on the reports' literal words?
+# Three questions about [calibration](../knee/08_labels/01_calibration.ipynb). Does it give better probabilities for real human reads? Can too few experts
+# do harm? And does a student that is trained on calibrated targets beat one that is trained on the reports' literal words?
 
 # %% tags=["parameters"]
 studies = 240
@@ -62,10 +62,63 @@ pd.DataFrame(losses).T.round(4)
 # %% [markdown]
 # Findings are rare here, so most of the gain is in learning that a negative read is right far more often than 95% of the time.
 #
+# ## From no experts up
+#
+# Each method is fitted on a few experts and scored on all the other cases, and each point is the mean of ten random panels. On the left are the **real**
+# reads of the students. In the middle are
+# **simulated** knee reports as the rules read them, with experts who differ from the reporters near the line. On the right is the worst case, a
+# **simulated** reader whose probabilities are already exactly right, so that any move is a loss.
+
+# %%
+from cellmri.base.figures import figure
+from cellmri.knee.dictation import dictate
+from cellmri.knee.findings import FINDINGS
+from cellmri.knee.labels.calibration import fit_calibration
+from cellmri.knee.supervision import weak_labels
+
+rng = np.random.default_rng(0)
+grades = pd.DataFrame(rng.choice(4, (800, 12), p=[0.5, 0.2, 0.2, 0.1]), columns=FINDINGS).rename(index=str)
+as_read = weak_labels(TargetSettings(), reports=grades.apply(lambda row: dictate(row, "en", rng), axis=1)).targets
+panels = {
+    "Real ECG reads": (tables["0.05 and 0.95"], truth),
+    "Simulated reports": (as_read, (grades + rng.normal(0, 0.5, grades.shape) > 1.5).astype(float)),
+    "A reader that is right": (as_read, (as_read.value > rng.random(grades.shape)).astype(float)),
+}
+
+
+def held_out_loss(targets, expert, method, size):
+    panel = expert.sample(size, random_state=rng)
+    value = fit_calibration(targets, panel, method)(targets).value if size else targets.value
+    return -np.log(value.where(expert == 1, 1 - value)).drop(panel.index).mean(axis=None)
+
+
+sizes, methods = [0, 1, 2, 4, 8, 16, 32, 64, 128], ["groups", "temperature", "prevalence", "isotonic"]
+curves = pd.DataFrame(
+    {
+        (name, method): [np.mean([held_out_loss(*data, method, size) for _ in range(10)]) for size in sizes]
+        for name, data in panels.items()
+        for method in methods
+    },
+    pd.Index(sizes, name="experts"),
+)
+assert (curves - curves.loc[0]).max(axis=None) < 0.01
+with figure(1, 3, size=(10, 3)) as (drawn, axes):
+    for panel, name in zip(axes, panels, strict=True):
+        panel.plot(range(len(sizes)), curves[name], marker="o", markersize=3, label=methods)
+        panel.axhline(curves[name].iloc[0, 0], color="0.6", linestyle="--", linewidth=1, label="none")
+        panel.set(title=name, xlabel="expert cases", xticks=range(len(sizes)), xticklabels=sizes)
+    axes[0].set(ylabel="held-out log loss")
+    axes[0].legend()
+drawn
+
+# %%
+curves.xs("groups", axis=1, level=1).T.round(3)
+
+# %% [markdown]
 # ## Matched students
 #
 # **Simulated** data. The phantom's reports describe low-grade findings, hedge and leave things out, and two of its three sites have habits. The literal
-# targets are 1 for any mention and 0 otherwise. The calibrated ones are the rule reader's probabilities, with group rates fitted on each fold's training
+# targets are 1 for any mention and 0 otherwise. The calibrated ones are the rule reader's probabilities, with group shifts fitted on each fold's training
 # experts. This is `cellmri knee students DATA --truth DATA/truth.csv --recipe knee-quick`, at one seed. `truth.csv` is the simulator's own answer for every
 # study, which no real data set has.
 

@@ -1,8 +1,14 @@
 # %% [markdown]
 # # Reading with a model
 #
-# A language model reads any language, and one with vision can add what the report left out. `cellmri knee read` speaks to any server with OpenAI's chat
+# A language model reads any language, and one with vision can add what the report left out. `read_reports` speaks to any server with OpenAI's chat
 # interface. It needs `pip install '.[reader]'`.
+#
+# ```python
+# cellmri.read_reports("DATA", "by_model.csv", endpoint="http://127.0.0.1:8000/v1", model="NAME", parameters={"temperature": 0})
+# ```
+#
+# The command has the same options, and the tables below give them in its spelling.
 #
 # ```
 # export OPENAI_API_KEY=...        # only if the server wants one; --key-variable names another variable
@@ -46,20 +52,29 @@
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
-from cellmri.app.cli import main
+import cellmri
 from cellmri.knee.phantom import write_phantom
 
 os.chdir(mkdtemp())
 write_phantom("data", studies=2, test_studies=0, pixels=32)
 
-command = "knee read data --out by_model.csv --endpoint http://127.0.0.1:8000/v1 --model NAME --dry-run --price 2 10"
-for way in ("--protocol report", "--protocol key-slices"):
-    main(shlex.split(f"{command} {way}"), standalone_mode=False)
+model = {"endpoint": "http://127.0.0.1:8000/v1", "model": "NAME", "dry_run": True, "price": (2, 10)}
+for protocol in ("report", "key-slices"):
+    print(cellmri.read_reports("data", "by_model.csv", protocol=protocol, **model))
 assert not list(Path().glob("by_model*"))
+
+# %% [markdown]
+# `--unsure-only` is cheaper still. The rules read first, and only the reports with an unsure or failed reading are sent. The model's answer replaces just
+# those readings.
+
+# %%
+reports = ["No fracture or synovitis.", "No fracture, synovitis.", "Nessun versamento articolare."]
+estimate = cellmri.read_reports(reports, "by_model.csv", unsure_only=True, **model)
+assert "2 of 3" in estimate.account
+estimate
 
 # %% [markdown]
 # ## 3. Run a pilot with controls
@@ -70,7 +85,7 @@ assert not list(Path().glob("by_model*"))
 #
 # ## When something goes wrong
 #
-# Every reply is in `NAME.log.jsonl` as soon as it arrives, and the same command never pays for it again. Identical reports are paid for once.
+# Every whole reply is in `NAME.log.jsonl` as soon as it arrives, and the same command never pays for it again. Identical reports are paid for once.
 #
 # | What happens | What the reader does |
 # |---|---|
@@ -78,6 +93,8 @@ assert not list(Path().glob("by_model*"))
 # | No answer, a wrong key, a spent quota, or five refusals in a row | Stops with the cause. Run the same command to go on. |
 # | You kill it | Loses only the requests that were open. |
 # | One request is refused or times out | That study is `failed`, with the cause as its evidence. A rerun asks again. |
+# | A reply is cut off, refused or empty | That study is `failed`, with the cause. The reply is not logged, so a rerun asks again. |
+# | The server cuts a long prompt and answers anyway, as Ollama does | The same, if its count of input tokens shows the cut. Give the model a longer context. |
 # | A reply is not valid | Says why and asks again, `--corrections` times; then `failed`, never 0.5. Raise the number to try further. |
 # | The server rejects JSON schemas | Add `--param response_format=null`. Replies are validated either way. |
 #

@@ -7,44 +7,66 @@
 #
 # ## 1. Read
 #
-# The table needs a column of ids and one called `Report`; `--id-column` and `--text-column` name others. The rules run offline, in English, Spanish, Turkish,
-# Croatian, Greek, German, Bulgarian, Dutch and French. These four reports are invented.
+# `read_reports` takes a table or its path, or a Series or list of texts. A table needs a column of ids and one called `Report`; `id_column` and
+# `text_column` name others. The rules run offline, in English, Spanish, Turkish, Croatian, Greek, German, Bulgarian, Dutch and French. Wraps, capitals,
+# HTML and checklists need no cleaning. These reports are invented.
 
 # %%
 import os
-import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pandas as pd
 
-from cellmri.app.cli import main
+import cellmri
 
 os.chdir(mkdtemp())
-
-
-def cellmri(arguments):
-    """As typed in a shell, after `cellmri`."""
-    main(shlex.split(arguments), standalone_mode=False)
-
-
-reports = {
-    "a": "Indication: ACL tear?\nFindings: The ACL is intact. Small effusion. Possible tear of the medial meniscus.",
-    "b": "Komplette VKB-Ruptur. Deutlicher Erguss. Freier Gelenkkörper von 9 mm.",
-    "c": "Efüzyon ve Baker kisti izlenmemektedir.",
-    "d": "Rottura del legamento crociato anteriore.",
-}
-pd.DataFrame({"study": list(reports), "Report": list(reports.values())}).to_csv("reports.csv", index=False)
-cellmri("knee read reports.csv --out readings.csv")
-
-# %%
-readings = pd.read_csv("readings.csv").query("state not in ['unmentioned', 'failed']")
-assert readings.query("finding == 'Effusion'")["state"].tolist() == ["mild", "positive", "negative"]
+reports = pd.Series(
+    {
+        "a": "Indication: ACL tear?\nFindings: The ACL is intact. Small effusion. Possible tear of the medial meniscus.",
+        "b": "Komplette VKB-Ruptur. Deutlicher Erguss. Freier Gelenkkörper von 9 mm.",
+        "c": "Efüzyon ve Baker kisti izlenmemektedir.",
+        "d": "THE EXAM SHOWS NO\nFRACTURE, SYNOVITIS.",
+    }
+)
+readings = cellmri.read_reports(reports, "readings.csv")
+assert readings.to_frame().query("finding == 'Effusion'")["state"].tolist()[:3] == ["mild", "positive", "negative"]
 readings
 
 # %% [markdown]
-# Read the evidence of a few dozen of your own reports before you train. The reader [has been measured](../benchmarks/report_reading.ipynb) on invented
-# reports only. You may correct the table by hand and train on it, with `--labels readings.csv --set knee.data.reports=false`.
+# ```
+# cellmri knee read reports.csv --out readings.csv        # --sheet and --encoding, if the file needs them
+# ```
+#
+# | File | Holds |
+# |---|---|
+# | `readings.csv` | `study, finding, state, probability, evidence`. |
+# | `readings.html` | Each report with its evidence marked, the unsure readings first. Keep it as you keep the reports. |
+# | `readings.corrections.csv` | The unsure readings and 50 sure ones, each with an empty `state` for you to fill in. |
+#
+# A report in another language, or one that a wrong code page has mangled, is `failed` and teaches nothing.
+#
+# ### Check and correct
+#
+# Where the rules had to guess, the probability is nearer one half and `readings.unsure` gives the reason. A reading with no doubt can be wrong too, so
+# check both kinds. Fill in `state`, also where the reader was right, add any rows you like, and read again. Once edited, that table is never rewritten.
+
+# %%
+rows = pd.read_csv("readings.corrections.csv")
+rows["state"] = rows["read as"].mask(rows["finding"] == "Synovitis", "positive")  # What you would type.
+rows.to_csv("readings.corrections.csv", index=False)
+
+readings = cellmri.read_reports(reports, "readings.csv")
+assert readings.to_frame().query("study == 'd' and finding == 'Synovitis'")["state"].item() == "positive"
+readings.scores["corrections"].loc[["all", "sure", "unsure"]].round(2)
+
+# %% [markdown]
+# These are the precision and recall of the reader's own `positive` readings on the rows that you checked, with 95% intervals. `scores["experts"]` has the
+# same against any labels beside the reports, or in `expert=FILE` (`--expert`). `checked=FILE` (`--checked`) names a table of corrections that is kept
+# elsewhere. The [benchmark](../benchmarks/report_reading.ipynb) says what to expect.
+#
+# To train with your corrections, add `--set knee.data.corrections=readings.corrections.csv` to `knee oof`. A [language model](reading_with_a_model.ipynb)
+# can take a second look at just the unsure readings.
 #
 # ## 2. Say what each state teaches
 #
@@ -57,22 +79,22 @@ readings
 # | `uncertain` | possible | the same | taught | 1 |
 # | `negative` | absent | the same | taught | 1 |
 # | `unmentioned` | (nothing) | the same | taught | 0.5 |
-# | `failed` | (empty, in another language, or no valid reply) | none | masked | |
+# | `failed` | (empty, mangled, in another language, or no valid reply) | none | masked | |
 #
 # | Recipe key | Meaning |
 # |---|---|
 # | `targets.states.rarely_reported = Synovitis` | Mask silence about these findings. |
 # | `targets.calibration` | `groups` (the default), `temperature`, `prevalence`, `isotonic` or `none`. |
-# | `targets.strength`, `targets.cap` | For `groups`: the shrinkage (15 cases), and how far a value may move (0.35). |
+# | `targets.strength`, `targets.cap` | The weight, in expert cases, of the belief that the reader is right as it is (15); for `groups`, how far a value may move (0.35). |
 # | `targets.literal = true` | The baseline: any mention is 1, and nothing is calibrated. |
 # | `data.labels`, or `--labels FILE` | More sources: readings, saved targets, or an id and a column for each finding. |
 # | `targets.shares = 1:1, Effusion 1:5` | The sources' shares, reports first: for all findings, or for one. |
-# | `data.corrections` | Tables whose filled cells replace the mixture's. |
+# | `data.corrections` | Tables of corrections or labels, whose filled cells replace the mixture's. |
 # | `targets.missing = 0.5` | The value that an imported table writes for "no answer". |
 #
-# Calibration uses the label cells that are filled in beside the reports; a row may be partly filled. Each fold sees only its own training experts.
-# An imported table whose expert rows equal the answers is flagged, those cells are masked, and scores on them are graded `seen`. Any other table of bare
-# labels gives at best `declared`, since nothing records how it was made.
+# Calibration uses the label cells that are filled in beside the reports; a row may be partly filled. Each fold sees only its own training experts, and a
+# few experts move the targets only a little. An imported table whose expert rows equal the answers is flagged, those cells are masked, and scores on them
+# are graded `seen`. Any other table of bare labels gives at best `declared`, since nothing records how it was made.
 #
 # ## 3. Look before you train
 #
@@ -154,17 +176,36 @@ findings:
 """,
     encoding="utf-8",
 )
-cellmri("knee read reports.csv --out mine.csv --findings mine.yaml")
-assert pd.read_csv("mine.csv").query("finding == 'Loose body'")["state"].tolist()[:3] == [
-    "unmentioned",
-    "positive",
-    "failed",
-]
+mine = cellmri.read_reports(reports, findings="mine.yaml").to_frame().query("finding == 'Loose body'")
+assert mine["state"].tolist()[:3] == ["unmentioned", "positive", "failed"]
+mine
 
 # %% [markdown]
 # The Turkish report has `failed` for loose bodies, because the file has no Turkish term for them. Give the same `--findings` to `knee oof`, `knee students`
 # and `knee predict`.
 #
+# The findings need not be of the knee. This file reads **real** notes on lumbar MRI.
+
+# %%
+from cellmri.base.datasets import find_dataset
+
+Path("spine.yaml").write_text("""
+findings:
+  Herniation:
+    definition: A focal protrusion, extrusion or sequestration of a disc.
+    terms: herniation, protrusion, extrusion, sequest*
+  Canal stenosis:
+    definition: The spinal canal is narrowed.
+    structure: spinal canal, lumbar canal
+    positive: stenosis, narrow*
+""")
+spine = find_dataset("spine-about")
+notes = (
+    pd.read_excel(spine / "notes.xlsx").iloc[:, 1].dropna() if spine else ["No disc herniation. Narrow spinal canal."]
+)
+cellmri.read_reports(notes, findings="spine.yaml").counts
+
+# %% [markdown]
 # | Key | Meaning |
 # |---|---|
 # | `definition`, `below` | In words, for the model reader: what is positive, and what falls short. |
@@ -177,10 +218,12 @@ assert pd.read_csv("mine.csv").query("finding == 'Loose body'")["state"].tolist(
 # | `group` | Its packet of images: `ligaments`, `menisci`, `cartilage`, `fluid` or `marrow`. |
 #
 # Terms are parted by commas, and given once or by language. They match whole words, whatever their case or accents. `*` is any letters, `~` is up to three
-# words, `(a|b)` is either, and `<tear>` borrows a [concept](../knee/04_nlp/00_lexicon.ipynb) in all nine languages.
-# Negation, hedges and sections need nothing from you.
+# words, `(a|b)` is either, and `<tear>` borrows a [concept](../knee/04_nlp/01_lexicon.ipynb) in all nine languages.
+# An English term also matches its plural, its British or American spelling, and a slip of one letter in a long word. Negation, hedges, advice and
+# sections need nothing from you, and a lesion of a structure that your file does not name is left to that structure. What the reader cannot guess is a
+# synonym: when recall is low, look in the page for the words that your radiologists use.
 #
 # ## A reader of your own
 #
-# `--reader my.py:read` calls `read(report, findings)` for each report. Return a dictionary from finding name to `(state, probability, evidence)`.
-# To train on it, set `targets.reader = my.py:read` in the recipe.
+# `reader=read`, or `--reader my.py:read`, calls `read(report, findings)` for each report. Return a dictionary from finding name to `(state, probability,
+# evidence)`. To train on it, set `targets.reader = my.py:read` in the recipe.

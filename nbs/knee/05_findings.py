@@ -45,7 +45,7 @@ ROLES = ("terms", "structure", "part_of", "places", "positive", "graded", "mild"
 
 
 # %%
-#| export
+#| exporti
 class Finding(BaseModel):
     """One column of the labels: its definition in words, and the terms and thresholds that the rule reader applies."""
 

@@ -44,7 +44,7 @@ from cellmri.knee.reports.rules import read_with_rules
 
 
 # %%
-#| export
+#| exporti
 def write_targets(targets: Targets, path: str | Path) -> None:
     """Write `study, finding, value, mask, weight` and, if known, `state`."""
     frames = {
@@ -140,7 +140,7 @@ def _by_uid(targets: Targets, uids: Mapping[str, str], path: Path) -> Targets:
 
 
 # %%
-#| export
+#| exporti
 def import_targets(
     path: str | Path,
     findings: Sequence[str] | None = None,
@@ -260,7 +260,7 @@ assert _shares(["Baker's 0:1", "2:1"], 2, ["ACL", "Baker's"]) == [{"ACL": 2, "Ba
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class WeakLabels:
     """What a run knows before any expert is consulted: uncalibrated targets, a report-derived reference, and the readings."""

@@ -75,7 +75,7 @@ effusion: >-
   líquido ~ ~ (articulación|articular|supra ?(r?rotulian|patelar)*|subcuadricipital), (abundante|escaso) líquido,
   ^líquido(?=\s?:\s?\w+(\s\w+)?\W?$), ^(articulación|cavidad articular)\s?: ~ ~ líquido(?!\s(en|alrededor)\b),
   distensión líquida ~ (articular|articulación|supra ?(r?rotulian|patelar)*|subcuadricipital),
-  (volumen|cantidad) de líquido(?!\s(en|alrededor|peri))
+  (volumen|cantidad) de líquido(?!\s(en|alrededor|peri)), cantidad \w+ de líquido(?!\s(en|alrededor|peri))
 synovitis: sinovitis, pannus, sinoviti*
 baker: quistes? de baker, quistes? (sinovial )?poplíteos?, bursa (del )?gastrocnemio ~ semimembranos*
 contusion: contusi(ón|ones), contusiv*, contusional*, microfracturas?( trabecular*)?, post? ?contusi*

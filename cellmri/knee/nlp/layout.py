@@ -16,14 +16,14 @@ from typing import NamedTuple
 from cellmri.knee.nlp.lexicon import SIGNS, Lexicon, Tag, fold, is_known, terms_of
 from cellmri.knee.nlp.markup import plain_text
 
-# %% ../../../nbs/knee/04_nlp/02_layout.ipynb #a824c2fd
+# %% ../../../nbs/knee/04_nlp/02_layout.ipynb #a2fbcb4c
 _EMPTY, _TICKED = r"(?:\[ ?\]|☐)", r"(?:\[[x✓✔]\]|[☒☑✓✔])"
 _END = r"(?=\s*(?:[.,;](?!\d)|$))"
 _BEFORE = {_EMPTY: "; nil ", _TICKED: "; ", r"[(\[][-−][)\]]": "; nil ", r"[(\[]\++[)\]]": "; "}
 _AFTER = {
     rf"(?<=:)\s*{_EMPTY}[^\[☐☒☑]+(?={_TICKED})|(?<=\w)\s*{_EMPTY}\s*\w[\w ]*(?!.*:)": " ",
     rf"(?<=:)\s*{_TICKED}": " ",
-    rf":?\s*(?:[(\[][-−][)\]]|{_EMPTY})|[:=]\s*(?:n|0|[-−]+|ø|false){_END}|\s[-−]?\s?n\.?$": ": nil; ",
+    rf":?\s*(?:[(\[][-−][)\]]|{_EMPTY})|[:=]\s*(?:n|0|[-−]+|ø|false){_END}|\s[-−]?\s?n\.?$|\s-(?=\s?[/,;])": ": nil; ",
     rf":?\s*(?:[(\[]\++[)\]]|{_TICKED})|[:=]\s*(?:y|\++|true){_END}": "; ",
 }
 
@@ -35,7 +35,7 @@ def _shorthand(language: str) -> list[tuple[re.Pattern[str], str]]:
 
 
 def _spelt_out(folded: str, language: str) -> str:
-    if re.search(r"[:=\[(☐☒☑✓✔]| n\.?$", folded):
+    if re.search(r"[:=\[(☐☒☑✓✔]| n\.?$| -", folded):
         marks_first = re.match("|".join(_BEFORE), folded)
         for mark, words in (_BEFORE if marks_first else _AFTER).items():
             folded = re.sub(mark, words, folded)
@@ -103,7 +103,7 @@ def is_sign(kinds: set[str]) -> bool:
     """Whether a word names something that is abnormal in itself."""
     return any(kind in SIGNS or kind.endswith(".terms") for kind in kinds)
 
-# %% ../../../nbs/knee/04_nlp/02_layout.ipynb #5a19a424
+# %% ../../../nbs/knee/04_nlp/02_layout.ipynb #cf24dce1
 _ATTRIBUTES = {"severity", "side", "age", "modifier", "direction", "standing"}
 _SMALL_WORDS = {"joint", "of", "grammar", "without", "hedge", "likely"}
 _LABEL = re.compile(r"[^\W\d][\w'’/() -]{0,40}:(?!\d)")
@@ -153,7 +153,7 @@ def _opens(head: Sentence, lexicon: Lexicon) -> bool:
     )
     return head.text[:1].isupper() and head.text[1:2].islower() and not named
 
-
+# %% ../../../nbs/knee/04_nlp/02_layout.ipynb #1fb545de
 def _wraps(above: str, below: str, full: bool, stop_ahead: bool, wide: bool, lexicon: Lexicon) -> bool:
     tail, head = (
         tagged(re.split(r"[.?!] ", above)[-1], lexicon),

@@ -41,10 +41,10 @@ def _expression(term: str) -> str:
 def _pattern(terms: Iterable[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?:{'|'.join(map(_expression, terms))})(?!\w)")
 
-# %% ../../../nbs/knee/04_nlp/01_lexicon.ipynb #0440c813
+# %% ../../../nbs/knee/04_nlp/01_lexicon.ipynb #d3b696bf
 _ALONE = (
     "place internal degenerative fibres artefact grade complaint history bearing anatomy "  # of medicine
-    "verb of grammar opener anaphor answer modifier participle standing located likewise abbreviation common"  # of grammar
+    "verb of grammar opener anaphor answer modifier participle standing located likewise definite abbreviation common"  # of grammar
 )
 FAMILIES = {
     "heading": "referral findings impression",
@@ -91,7 +91,7 @@ def _beats(longer: Tag, shorter: Tag) -> bool:
     hidden = _ACROSS.get(longer.concept) or _ACROSS.get(longer.family, ())
     return longer.family == shorter.family or shorter.family in hidden or shorter.concept in hidden
 
-# %% ../../../nbs/knee/04_nlp/01_lexicon.ipynb #6a30dde3
+# %% ../../../nbs/knee/04_nlp/01_lexicon.ipynb #2e299abc
 _HEAD = re.compile(r"(?:[\w*]|\[[^\] ]+\]|\([\w*|?\[\]]+\)(?<!\(\?\))|\?)+(?![?{+])")
 
 
@@ -143,7 +143,7 @@ class Lexicon:
             rules.append(_Rule(concept, family, _pattern(group), heads))
         return Lexicon(self.language, tuple(rules), self.own + terms * ("." in concept))
 
-
+# %% ../../../nbs/knee/04_nlp/01_lexicon.ipynb #075fa951
 @cache
 def _entries(name: str) -> Mapping[str, list[str]]:
     text = (files("cellmri.knee") / "lexicons" / f"{name}.yaml").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ from cellmri.base.errors import InputError
 from cellmri.knee.nlp.layout import Sentence, is_sign, tagged, word_kinds
 from cellmri.knee.nlp.lexicon import Tag, load_lexicon
 
-# %% ../../../nbs/knee/04_nlp/04_negation.ipynb #c534ea18
+# %% ../../../nbs/knee/04_nlp/04_negation.ipynb #c5996908
 @dataclass(frozen=True)
 class Phrase:
     """A stretch of a sentence, with the joint that ties it to the phrase before."""
@@ -49,7 +49,7 @@ class Phrase:
 
 _MARKS = {",": "comma", "/": "or", "&": "and", "+": "and", ";": "but", "·": "but"} | dict.fromkeys(":-=", "colon")
 
-
+# %% ../../../nbs/knee/04_nlp/04_negation.ipynb #d2157e80
 def _run_on(sentence: Sentence) -> list[Tag]:
     """Where a new statement follows a finished one with no mark between them."""
     if sentence.language != "en":  # Elsewhere an adjective may follow its noun.
@@ -88,7 +88,7 @@ def _joints(sentence: Sentence) -> list[Tag]:
             inside.append(Tag(side.start, following.end, "", ""))
     return sorted(joint for joint in joints if not any(tag.hides(joint) and tag.start < joint.end for tag in inside))
 
-# %% ../../../nbs/knee/04_nlp/04_negation.ipynb #63013aa6
+# %% ../../../nbs/knee/04_nlp/04_negation.ipynb #2c20928a
 _ADJECTIVES = {"severity", "age", "modifier", "hedge", "likely"}
 _NOUNS = {"subject", "place", "anatomy", "lesion", "side"}
 
@@ -113,7 +113,8 @@ def phrases(sentence: Sentence) -> list[Phrase]:
             phrase = Phrase(joint, start, text, tuple(tags), serial)
             if found and _awaits_noun(found[-1], phrase):
                 early = found.pop()
-                phrase = replace(early, text=sentence.folded[early.start : cut.start], tags=early.tags + phrase.tags)
+                whole = (*early.tags, *(tag for tag in sentence.tags if begin <= tag.start < cut.start))
+                phrase = replace(early, text=sentence.folded[early.start : cut.start], tags=whole)
             found.append(phrase)
             joint, serial = cut.concept, False
         elif joint == "comma" or cut.concept == "but":  # ", and" is an "and"; ", with" is a "with".

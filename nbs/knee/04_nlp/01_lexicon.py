@@ -91,7 +91,7 @@ assert not _pattern(["tear"]).search("teardrop")
 #| exporti
 _ALONE = (
     "place internal degenerative fibres artefact grade complaint history bearing anatomy "  # of medicine
-    "verb of grammar opener anaphor answer modifier participle standing located likewise abbreviation common"  # of grammar
+    "verb of grammar opener anaphor answer modifier participle standing located likewise definite abbreviation common"  # of grammar
 )
 FAMILIES = {
     "heading": "referral findings impression",
@@ -204,6 +204,12 @@ class Lexicon:
         return Lexicon(self.language, tuple(rules), self.own + terms * ("." in concept))
 
 
+# %% [markdown]
+# The lexicons ship with the package, and each is loaded when its language is first met.
+
+
+# %%
+#| exporti
 @cache
 def _entries(name: str) -> Mapping[str, list[str]]:
     text = (files("cellmri.knee") / "lexicons" / f"{name}.yaml").read_text(encoding="utf-8")

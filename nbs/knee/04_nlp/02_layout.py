@@ -37,7 +37,7 @@ _BEFORE = {_EMPTY: "; nil ", _TICKED: "; ", r"[(\[][-−][)\]]": "; nil ", r"[(\
 _AFTER = {
     rf"(?<=:)\s*{_EMPTY}[^\[☐☒☑]+(?={_TICKED})|(?<=\w)\s*{_EMPTY}\s*\w[\w ]*(?!.*:)": " ",
     rf"(?<=:)\s*{_TICKED}": " ",
-    rf":?\s*(?:[(\[][-−][)\]]|{_EMPTY})|[:=]\s*(?:n|0|[-−]+|ø|false){_END}|\s[-−]?\s?n\.?$": ": nil; ",
+    rf":?\s*(?:[(\[][-−][)\]]|{_EMPTY})|[:=]\s*(?:n|0|[-−]+|ø|false){_END}|\s[-−]?\s?n\.?$|\s-(?=\s?[/,;])": ": nil; ",
     rf":?\s*(?:[(\[]\++[)\]]|{_TICKED})|[:=]\s*(?:y|\++|true){_END}": "; ",
 }
 
@@ -49,7 +49,7 @@ def _shorthand(language: str) -> list[tuple[re.Pattern[str], str]]:
 
 
 def _spelt_out(folded: str, language: str) -> str:
-    if re.search(r"[:=\[(☐☒☑✓✔]| n\.?$", folded):
+    if re.search(r"[:=\[(☐☒☑✓✔]| n\.?$| -", folded):
         marks_first = re.match("|".join(_BEFORE), folded)
         for mark, words in (_BEFORE if marks_first else _AFTER).items():
             folded = re.sub(mark, words, folded)
@@ -192,6 +192,12 @@ def _opens(head: Sentence, lexicon: Lexicon) -> bool:
     return head.text[:1].isupper() and head.text[1:2].islower() and not named
 
 
+# %% [markdown]
+# The decision takes the surest signs first: a term that spans the break, a label that follows it, and words that dangle. Geometry settles the rest.
+
+
+# %%
+#| exporti
 def _wraps(above: str, below: str, full: bool, stop_ahead: bool, wide: bool, lexicon: Lexicon) -> bool:
     tail, head = (
         tagged(re.split(r"[.?!] ", above)[-1], lexicon),

@@ -66,6 +66,12 @@ class Phrase:
 _MARKS = {",": "comma", "/": "or", "&": "and", "+": "and", ";": "but", "·": "but"} | dict.fromkeys(":-=", "colon")
 
 
+# %% [markdown]
+# A run-on is found only in English, where the word that opens a statement cannot also close one.
+
+
+# %%
+#| exporti
 def _run_on(sentence: Sentence) -> list[Tag]:
     """Where a new statement follows a finished one with no mark between them."""
     if sentence.language != "en":  # Elsewhere an adjective may follow its noun.
@@ -135,7 +141,8 @@ def phrases(sentence: Sentence) -> list[Phrase]:
             phrase = Phrase(joint, start, text, tuple(tags), serial)
             if found and _awaits_noun(found[-1], phrase):
                 early = found.pop()
-                phrase = replace(early, text=sentence.folded[early.start : cut.start], tags=early.tags + phrase.tags)
+                whole = (*early.tags, *(tag for tag in sentence.tags if begin <= tag.start < cut.start))
+                phrase = replace(early, text=sentence.folded[early.start : cut.start], tags=whole)
             found.append(phrase)
             joint, serial = cut.concept, False
         elif joint == "comma" or cut.concept == "but":  # ", and" is an "and"; ", with" is a "with".

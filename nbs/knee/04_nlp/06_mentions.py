@@ -13,6 +13,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from cellmri.knee.nlp.layout import Sentence
 from cellmri.knee.nlp.lexicon import Tag
@@ -258,7 +259,8 @@ def _verdict(
 
 
 # %% [markdown]
-# Three smaller matters come before the whole sentence: a label that only announces, "the former" and "the latter", and the commas whose reading is a guess.
+# Four smaller matters come before the whole sentence: a label that only announces, a sign that a denial takes for granted, "the former" and "the latter",
+# and the commas whose reading is a guess.
 
 
 # %%
@@ -286,17 +288,29 @@ def _pointed_at(own: Phrase, earlier: list[Phrase]) -> tuple[frozenset[str], fro
     return frozenset([subject.concept]), _sides(phrase, subject)
 
 
+def _presupposed(phrase: Phrase, said: Tag, signs: Collection[str]) -> bool:
+    """In "no displacement of the fracture" the cue denies the displacement, and takes the fracture for granted."""
+    for cue, article in product(phrase.find("negation", "without"), phrase.find("definite")):
+        if (
+            said.concept in signs
+            and cue.end < article.start < said.start
+            and phrase.words(article.end, said.start) <= 3
+        ):
+            between = phrase.kinds(cue.end)[: phrase.words(cue.end, article.start)]
+            return any(not kinds or kinds == {"participle"} or "lesion" in kinds for kinds in between)
+    return False
+
+
 def _list_doubt(cut: list[Phrase], at: int, negated: bool, denials: Sequence[Tag]) -> str:
     """A comma after a denial may continue its list or start a statement. Only an "or" or a verb settles which."""
-    own = cut[at]
-    if own.joint not in ("comma", "and") or own.find(
-        "negation", "negation_after", "unseen", "verb", "normal", "standing"
-    ):
+    own, clause = cut[at], max(n for n in range(at + 1) if cut[n].joint in ("but", "with", "colon") or not n)
+    if own.find("negation", "negation_after", "unseen", "normal", "standing") or "grammar" in own.kinds()[0]:
         return ""
-    before = Tag(cut[at - 1].start + len(cut[at - 1].text) - 1, own.start, "", "")
-    follows = any(scope.overlaps(before) and scope.concept != "negation_after" for scope in denials)
+    follows = any(
+        scope.concept != "negation_after" and cut[clause].start <= scope.start < own.start for scope in denials
+    )
     closed = negated and any(phrase.joint == "or" for phrase in cut[at:])
-    return "A denial may or may not reach it." if follows and not closed else ""
+    return "A denial may or may not reach it." * (follows and not closed)
 
 
 # %% [markdown]
@@ -320,13 +334,20 @@ def _sentence_mentions(
         )
         qualifiers += tuple(phrase for phrase, at_what in pointed if at_what and own.find(*at_what[0]))
         for tag in (tag for tag in said if not any(scope.overlaps(tag) for scope in aside)):
-            negated = any(scope.overlaps(tag) for scope in denials)
+            negated = any(scope.overlaps(tag) for scope in denials) and not _presupposed(cut[source], tag, signs)
             hedge = next((scope.concept for scope in hedges if scope.overlaps(tag)), "")
             hedge = hedge or ("hedge" if any("?" in phrase.text for phrase in qualifiers) else "")
             lent = source != at and not own.find("subject") and bool(cut[source].find("subject"))
             owners = [cut[source]] if lent else [own] if _anchored(own, tag) else _owners(cut, source, signs) or [own]
             past = any(word.start <= tag.start for word in cut[source].find("history")) and not own.find("recent")
             doubt = _list_doubt(cut, source, negated, denials) or "A word was misspelt." * sentence.misspelt
+            if (
+                source != at
+                and not negated
+                and tag.concept != "normal"
+                and cut[max(at, source)].joint in ("comma", "with")
+            ):
+                doubt = doubt or "Its lesion is in another phrase."
             for owner in owners:
                 subjects = _subjects(owner, tag, signs)
                 near = subjects[0] if subjects else tag

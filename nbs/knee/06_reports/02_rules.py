@@ -168,7 +168,8 @@ def _claim(mention: Mention, finding: Finding, roles: Roles) -> _Claim | None:
 def _explained_elsewhere(mention: Mention, found: Sequence[Mention], roles: Roles) -> bool:
     causes = [other for other in found if other.what in roles["unless"] or other.subjects & roles["unless"]]
     return not mention.sentence.has("complaint", "injury", "recent") and any(
-        other.sides & mention.sides and not any(phrase.find("trace", "mild") for phrase in other.qualifiers)
+        (other.sides & mention.sides or not mention.sides)
+        and not any(phrase.find("trace", "mild") for phrase in other.qualifiers)
         for other in causes
         if not other.negated and other.what != "normal"
     )
@@ -252,25 +253,47 @@ def _standing_claims(found: Sequence[Mention], finding: Finding, roles: Roles) -
 # | Its structure or its lesion is in another sentence | "The ACL is wavy. There is a tear." |
 # | The report also denies it | "No effusion. … Large effusion." |
 # | It is not graded, and the rubric needs a grade | "Joint effusion." |
+# | It is only implied, and could have another cause | "Marrow oedema in the tibia." |
 # | No side is given; it is history; a word was misspelt | "Meniscal tear." |
 # | It is named, but what is said of it was not understood | "The ACL looks odd." |
 
 
 # %%
 #| exporti
+def _own_doubt(claim: _Claim, finding: Finding) -> str:
+    mention, present = claim.mention, claim.state in ("positive", "mild")
+    used = {tag for phrase in mention.qualifiers for tag in phrase.find("severity", "grade")}
+    unused = any(tag.family in ("severity", "grade") and tag not in used for tag in mention.sentence.tags)
+    reasons = {
+        "It is history.": mention.past,
+        "Its sentence has a grade that may be its own.": present
+        and unused
+        and not used
+        and finding.severity != "trace",
+        "It is not graded, and the rubric needs a grade.": present
+        and claim.named
+        and not used
+        and claim.margin is None
+        and finding.severity != "trace",
+        "It is implied, and could have another cause.": present
+        and not claim.named
+        and bool(finding.terms and finding.unless),
+    }
+    return claim.doubt or mention.doubt or next((reason for reason, holds in reasons.items() if holds), "")
+
+
 def _doubt(winners: list[_Claim], claims: list[_Claim], finding: Finding) -> str:
-    own = [claim.doubt or claim.mention.doubt or "It is history." * claim.mention.past for claim in winners]
-    if all(own) or winners[0].state != "positive":
-        return own[0] * all(own)
-    affirmed = {claim.mention.what for claim in winners}
-    denials = [claim.mention for claim in claims if claim.state == "negative"]
-    flat = [m for m in denials if not any(p.find("severity", "age", "side", "modifier") for p in m.qualifiers)]
-    if len({claim.mention.sentence.text for claim in winners}) == 1 and any(
-        m.what in {*affirmed, "normal"} for m in flat
+    own = [_own_doubt(claim, finding) for claim in winners]
+    if (
+        all(own)
+        or winners[0].state not in ("positive", "uncertain")
+        or len({c.mention.sentence.text for c in winners}) > 1
     ):
-        return "The report also denies it."
-    ungraded = all(claim.named and claim.margin is None for claim in winners) and finding.severity != "trace"
-    return "It is not graded, and the rubric needs a grade." * ungraded
+        return own[0] * all(own)
+    affirmed = {"normal", *(claim.mention.what for claim in winners)}
+    denials = [c.mention for c in claims if c.state == "negative" and c.mention.sentence != winners[0].mention.sentence]
+    flat = [m for m in denials if m.what in affirmed and not any(p.find("severity", "located") for p in m.qualifiers)]
+    return "The report also denies it." * bool(flat)
 
 
 def _not_understood(said: Sequence[Sentence], found: Sequence[Mention], finding: Finding, roles: Roles) -> str:

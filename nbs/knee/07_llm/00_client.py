@@ -32,7 +32,7 @@ Message = dict[str, Any]
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class Endpoint:
     """A model behind an OpenAI-compatible address. The key stays in the environment variable `key_variable`.

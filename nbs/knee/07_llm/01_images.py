@@ -203,26 +203,28 @@ def packet(album: Album, group: str) -> list[Montage]:
 
 
 # %% [markdown]
-# The packet for the menisci of a simulated knee.
+# The packet for the menisci of a **real** knee. It has only sagittal images, so the packet has one sheet.
 
 # %%
 from tempfile import TemporaryDirectory
 
+from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.phantom import write_phantom
 
 with TemporaryDirectory() as folder:
-    [study] = read_studies(write_phantom(folder, studies=1, test_studies=0, pixels=96) / "train_series").studies
-    album = album_of(study, tile_pixels=128)
+    real = find_dataset("dicom/knee-multi-echo")
+    source = real or write_phantom(folder, studies=1, test_studies=0) / "train_series"
+    [study] = read_studies(source).studies
+    album = album_of(study, tile_pixels=192)
 slide = album.slides["A3"]
 assert np.allclose(slide.locate(slide.to_patient(0.2, 0.7)), (0.2, 0.7, 0), atol=0.01) and study.id not in str(album)
 print(album)
 
-with figure(1, 3, (11, 2.4)) as (drawn, panels):
-    for panel, sheet in zip(panels, packet(album, "menisci"), strict=True):
-        panel.imshow(sheet.image, cmap="gray")
-        panel.axis("off")
+with figure(size=(6, 5)) as (drawn, panel):
+    panel.imshow(packet(album, "menisci")[0].image, cmap="gray")
+    panel.axis("off")
 drawn
 
 # %% [markdown]
@@ -230,12 +232,7 @@ drawn
 #
 # No fixed choice of slices suits every knee. A reader that has seen the overview can ask for more, as a radiologist would: the slices on either side,
 # a closer look, another window, the same place in another stack. Each look is paid for again in every later call of the conversation, so there
-# is a budget, both of calls and of sheets.
-
-# %% [markdown]
-# ## Two tools
-#
-# Their descriptions are what the model reads.
+# is a budget, both of calls and of sheets. There are two tools, and their descriptions are what the model reads.
 
 
 # %%
@@ -341,13 +338,7 @@ class Viewer:
 # A simulated knee has a Baker's cyst at a known place. We point at it on a sagittal slice, and ask for the same place in an axial stack.
 
 # %%
-from tempfile import TemporaryDirectory
-
 import pandas as pd
-
-from cellmri.base.figures import figure
-from cellmri.knee.dicom import read_studies
-from cellmri.knee.phantom import write_phantom
 
 with TemporaryDirectory() as folder:
     data = write_phantom(folder, studies=2, test_studies=0, pixels=96, seed=1)

@@ -51,7 +51,7 @@ _TASKS = {
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class ModelReader:
     """A model, a protocol, and the way that images are shown: fixed montages, a packet for each group, or a viewer."""
@@ -206,7 +206,7 @@ def _read(ask: Ask, reader: ModelReader, case: Case) -> tuple[dict[str, Reading]
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class ModelReadings:
     """The table of readings, the slices and boxes that they cite, and what the calls used."""
@@ -251,7 +251,7 @@ def read_cases(line: Line, reader: ModelReader, cases: Sequence[Case]) -> ModelR
 
 
 # %%
-#| export
+#| exporti
 def read_with_model(
     reports: "pd.Series[str]", reader: ModelReader, log: str | Path, *, studies: Sequence[Study] = ()
 ) -> ModelReadings:
@@ -298,7 +298,7 @@ def estimate_cases(log: ReplyLog, reader: ModelReader, cases: Sequence[Case]) ->
 
 
 # %%
-#| export
+#| exporti
 def estimate_usage(
     reports: "pd.Series[str]", reader: ModelReader, log: str | Path, *, studies: Sequence[Study] = ()
 ) -> Usage:
@@ -339,9 +339,6 @@ prices
 # | `other images` | another study's images, with this study's report | whether the images matter, or only the report |
 #
 # They show that the images have an influence. They cannot show that the reader looked at the right lesion.
-
-# %% [markdown]
-# ## The arms
 #
 # The sample is the first studies in the order of their ids' hashes, so a larger pilot contains a smaller one, and the full run reuses the pilot's
 # replies. Each study borrows the images of the next one that is another patient's.
@@ -371,7 +368,7 @@ def _arms(cases: Sequence[Case], reader: ModelReader, sample: int) -> dict[str, 
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class Controls:
     """The readings of every `arm` of a pilot, and what they used."""

@@ -26,7 +26,7 @@ from cellmri.knee.reports.readings import STATES, wide
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class Targets:
     """Frames of studies by findings. A masked cell (`mask` false) teaches nothing; `state` is the report's group, if known."""
@@ -70,7 +70,7 @@ class Targets:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class Instruction:
     """What one state teaches. With no `value`, the reader's own probability is used."""
@@ -154,7 +154,7 @@ def _share(share: float | Mapping[str, float], findings: pd.Index) -> "pd.Series
 
 
 # %%
-#| export
+#| exporti
 def mix_targets(sources: Sequence[Targets], shares: Sequence[float | Mapping[str, float]] | None = None) -> Targets:
     """The mixture of sources. Each has one share, or one for every finding; states are the first known for a cell."""
     studies = pd.Index(pd.concat([source.value for source in sources]).index.unique())

@@ -160,7 +160,7 @@ def _fit_isotonic(cells: pd.DataFrame, strength: float) -> pd.DataFrame:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """A fitted map. Call it on targets to move their values; masks and weights stay as they are."""

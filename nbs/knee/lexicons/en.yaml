@@ -13,11 +13,11 @@ negation: >-
   unremarkable for, nothing, not (associated with|accompanied by), (clear|devoid|cleared) of,
   (clearing|clearance|disappearance) of, (pertinent )?negatives,
   ^(interval |now |completely )?(resolved|cleared)(?=\s\w), (argues?|speaks?) against, no longer any,
-  non(?=\s(enlarged|dilated|distended|thickened)), lacks?, undistended, interval removal of
+  non(?=\s(enlarged|dilated|distended|thickened)), lacks?, interval removal of
 without: without
 negation_after: >-
   (is|are|was|were|been) (ruled out|excluded|negative|denied), ruled out, excluded, (has |have )?resolved, unlikely,
-  not present, not the case, free(?=\s*([.;\x2c]|$)), (has|have) (\w+ly |since |now )?(cleared|disappeared|subsided),
+  not present, not the case, free(?!\s\w), (has|have) (\w+ly |since |now )?(cleared|disappeared|subsided),
   (is|are) gone, no longer (present|exists?|there),
   not (\w+ly )?(suspected|suggested|reproduced|redemonstrated|confirmed),
   none (\w+ )?(seen|identified|detected|noted|visible|evident|present), been (removed|withdrawn|drained|evacuated)
@@ -66,19 +66,20 @@ or: or, nor, and/or
 with: with, accompanied by, causing, resulting in, containing
 but: >-
   but, however, although, though, whereas, while, yet, except( for)?, apart from, aside from, other than, besides,
-  which, who, despite, because, secondary to, due to, otherwise, only, positive for,
-  (cause|source|etiology|reason) (of|for), (?<!the\s)following, after, status post
+  which, who, despite, because, secondary to, due to, otherwise, positive for,
+  (cause|source|etiology|reason) (of|for), (?<!the\s)following, after, status post,
+  only(?!\s(mild|slight|minim|moderate)*ly)
 beside: >-
   adjacent to, near, next to, deep to, superficial to, behind, abutting, beneath,
   (anterior|posterior|medial|lateral) to,
-  (abuts?|contacts|contacting|touching|overlies|obscur(es|ing)|projecting over|projects over|sparing|spares)(?!\s(\w+\s){0,3}\w*(surface|margin|edge))
+  (abuts?|contacts|contacting|touching|overlies|obscur(es|ing)|projecting over|projects over|sparing|spares)(?!\s(\w+\s){0,3}*(surface|margin|edge))
 link: >-
   (consistent|compatible|in keeping|in line) with, represent*, indicat(es|ing|ive of), reflect*,
   (which|that) (would|to) (suggest|indicate|represent|be)
 verb: >-
   is, are, was, were, has, have, had, shows?, showed, demonstrates?, reveals?, revealed, appears?, remains?, present,
-  seen, noted, identified, persists?, reports, admits, complains, there, visuali[sz]ed, evident, appreciated,
-  observed, demonstrated, measures?, contains?, looks?, seems?, lies
+  seen, noted, identified, persists?, reports, admits, complains, there, appreciated, observed, measures?, contains?,
+  looks?, seems?, lies, (visuali[sz]ed|evident|demonstrated)(?!\s(?!(in|on|at|with|within|and|or|along|to|over)\b)\w)
 acl: (anterior )?cruciates?( ligaments?)?, anterior (and|&) posterior cruciate( ligaments?)?
 mcl: >-
   (medial |tibial )?collaterals?( ligaments?)?, (medial|tibial) (and|&) (lateral|fibular) collateral( ligaments?)?,
@@ -111,7 +112,8 @@ effusion: >-
   (joint|suprapatellar (recess|pouch|bursa)) ~ ~ fluid, joint distension, ^fluid(?=\s?:\s?\w+(\s\w+)?\W?$),
   ^(knee )?joint( space| cavity)?\s?: ~ ~ fluid(?!\s(in|within|around|along)\b),
   (joint|joint capsule|suprapatellar (recess|pouch|bursa)) ((is|appears|not|\w+ly) ){0,3}(un)?distended,
-  disten[st]ion of the (joint|suprapatellar)*
+  disten[st]ion of the (joint|suprapatellar)*,
+  (joint|joint capsule|suprapatellar (recess|pouch|bursa)) (is |appears )?non ?distended
 synovitis: synovitis, synovitic, pannus, synovial (inflammation|fronds)
 baker: >-
   baker( ?s)?( cysts?)?, popliteal (fossa )?(synovial )?cysts?,
@@ -153,12 +155,13 @@ thickening: >-
   thicken*, hypertroph*, proliferat*, hyperplas*, inflam*, enhanc*, frond*, villous, irritat*, swollen, swelling
 oedema: o?edema*, bml
 cyst: cysts?, cystic, collection
-abnormality: abnormal*, patholog*, changes?, alterations?, findings?, disease, affected, involved
+abnormality: abnormal*, patholog*, changes?, alterations?, findings?, disease, affected, involved, (less|more) so
 normal: >-
   intact, normal(ly)?, unremarkable, preserved, maintained, continuous, continuity, within normal limits, wnl,
   physiologic*, smooth, taut, healthy, spared, ok, uninjured, integrity, homogeneous(ly)? low, sound,
   clear(?= ?[.;]|$), satisfactory, well seen, good condition, competent, pristine, undisturbed, unaffected,
-  unruptured, dry, okay, fine, nad, well (visuali[sz]ed|demonstrated), unbroken, patent, adequate, capacious
+  unruptured, dry, okay, fine, nad, well (visuali[sz]ed|demonstrated), unbroken, patent, adequate, capacious,
+  nondistended, undistended
 medial: medial(ly)?, inner(?= (menisc|compart)), mfc
 lateral: lateral(ly)?, outer(?= (menisc|compart)), lfc
 patellofemoral: >-
@@ -215,7 +218,8 @@ common: >-
   structures?, tissues?, process(es)?, images?, imaging, views?, radiographs?, films?, scans?, ct, pa, ap, xray, ray,
   ultrasound, contrast, sequences?, sagittal, coronal, axial, mm, cm, fluid, air, gas, material, clear, silhouettes?,
   shadows?, opacit*, markings, recess(es)?, spaces?, fib(er|re), fibrous, free, ridge, median, meniscocapsular,
-  corner, neck, head, shaft, dome, fundus, tail, ends?, profile
+  corner, neck, head, shaft, dome, fundus, tail, ends?, profile, recurrence, reaccumulation, return, trace, remnants,
+  visuali[sz]ation, demonstration, indications?, proof
 anterior: anterior
 posterior: posterior
 complaint: >-
@@ -243,7 +247,8 @@ advice: >-
   (detection|exclusion) of, (limits?|limited|limiting|precludes?) (the )?(evaluation|assessment|detection) (of|for),
   (may|can|might) (miss|obscure|mask|mimic|simulate), (counsell?ed|warned|informed|instructed) (about|of|regarding),
   (ct|mri?|arthrogra*|arthroscopy|imaging|ultrasound|sonography|scan|scintigraphy|radiographs?|views?|follow up|biopsy|contrast) ~ ~ (would|may|could|might|can|should|will)( also)? (be (more|help|use|need|requir|of|better|perform|obtain|consider)*|reveal|show|demonstrate|help|identify|clarify|provide),
-  mimick(s|ing), mimics, simulat(es|ing), mistaken for
+  mimick(s|ing), mimics, simulat(es|ing), mistaken for, should there be,
+  (is|are) suggested(?=\s(to|for|if|should|when))
 disclaimer: >-
   (may|might|can|could) (not )?(be|go|remain) (\w+ly )?(missed|occult|overlooked|undetected|inapparent),
   (may|might) not (always )?be (\w+ly )?(visible|seen|detected|evident|apparent|demonstrated|detectable|visuali[sz]ed),
@@ -256,7 +261,8 @@ history: >-
   history of, hx of, status post(?=\s(a\s)?\w+\s(tear|rupture|fracture)),
   (repair|reconstruction|meniscectomy|surgery|suture|debridement) (of|for) ~ ~ (tears?|ruptures?),
   (tears?|ruptures?) ~ ~ (been|was|were|status post) (\w+ly )?(repair*|sutured|reconstruct*|resected|debrided),
-  (tear|rupture) repair, (repaired|sutured|reconstructed|resected|treated|debrided|healed) ~ (tears?|ruptures?)
+  (tear|rupture) repair, (repaired|sutured|reconstructed|resected|treated|debrided|healed) ~ (tears?|ruptures?),
+  (prior|previous) ~ (tears?|ruptures?)
 lookalike: >-
   mass effect, mass like, pericardial effusions?, (subcutaneous|soft tissue|surgical) emphysema,
   (fractur*|break*) (of|in|through) ~ (screw|wire|hardware|rod|nail|catheter|lead)s?,
@@ -264,7 +270,8 @@ lookalike: >-
 bearing: >-
   (medial|lateral)(ly)? (free )?(edge|margin|border|rim|third|half|tip)s?(?!\sof\sthe\s(knee|joint|tibia|femur)),
   its (medial|lateral)(?!\s(counterpart|compartment|menisc|facet|condyl|plateau)) \w+,
-  (displaced|extruded|subluxed|flipped|extending|extends) (medially|laterally)
+  (displaced|extruded|subluxed|flipped|extending|extends) (medially|laterally),
+  (medial|lateral) (side|aspect|part|portion) of (its|the (posterior |anterior )?(horn|body|root))
 former: the former
 latter: the latter
 anaphor: it, its, this, these, they, their, which, whose
@@ -274,9 +281,7 @@ of: of, in, within, at, involving, involves, affecting, affects, through, along,
 grammar: >-
   the, a, an, to, for, by, as, into, than, any, both, either, its, is, are, was, were, be, been, has, have, does, do,
   did, there, that, shows, demonstrates, reveals, between, over, under, per
-standing: >-
-  stable, unchanged, persistent, persisting, known, again, redemonstrat*, continued, improving, improved, resolving,
-  worsening, residual, similar
+standing: stable, unchanged, known, again, redemonstrat*, continued, improving, improved, resolving, worsening, similar
 participle: >-
   *ing, *ed, *ous
 modifier: >-
@@ -293,7 +298,7 @@ modifier: >-
   benign, symmetric*, asymmetric*, exiting, traversing, ascending, descending, underlying, adjacent, associated,
   secondary, primary, congenital, interval, overall, slight, somewhat, quite, fairly, top, frontal, radiographic,
   osseous, bony, wavy, lax, diminutive, discoid, bucket, handle, flap, cortical, exophytic, hypodense, hyperdense,
-  hypointense, tiny
+  hypointense, tiny, evident
 anatomy: >-
   lungs?, pulmonary, pleura*, heart, cardiac, cardio(mediastin|pulmon|thorac|vascul)*, mediastin*, hil(um|a|ar),
   aort(a|ic), arter(y|ies|ial), veins?, venous, vascular*, vasculature, trachea*, bronch(us|i|ial), airways?,
@@ -308,5 +313,6 @@ anatomy: >-
   burs(a|ae),
   (?!proximal|distal|femoral|tibial|normal|abnormal|residual|central)\w+(al|ar|ic|se|que|ior|ate|oid) ligament,
   lateral recess(es)?
-located: left, right, bilateral, bibasilar, bibasal, biapical, multiple, scattered
+located: left, right, bilateral, bibasilar, bibasal, biapical, multiple, scattered, persistent, persisting, residual
 likewise: similarly, equally, likewise, also
+definite: (of|in|within) (the|this|these)

@@ -27,3 +27,5 @@ artefact: art[ei]fa[ck]t*, артефакт*
 negation: nil, neg, ø
 answer: nil
 common: xx+, _+
+modifier: >-
+  [1-4], ii, iii, iv
