@@ -65,7 +65,8 @@ readings.scores["corrections"].loc[["all", "sure", "unsure"]].round(2)
 # same against any labels beside the reports, or in `expert=FILE` (`--expert`). `checked=FILE` (`--checked`) names a table of corrections that is kept
 # elsewhere. The [benchmark](../benchmarks/report_reading.ipynb) says what to expect.
 #
-# To train with your corrections, add `--set knee.data.corrections=readings.corrections.csv` to `knee oof`. A [language model](reading_with_a_model.ipynb)
+# To train with your corrections, add `--set knee.data.corrections=FILE` to `knee oof DATA`, with a path that is absolute
+# or relative to `DATA`. A [language model](reading_with_a_model.ipynb)
 # can take a second look at just the unsure readings.
 #
 # ## 2. Say what each state teaches
@@ -85,7 +86,7 @@ readings.scores["corrections"].loc[["all", "sure", "unsure"]].round(2)
 # |---|---|
 # | `targets.states.rarely_reported = Synovitis` | Mask silence about these findings. |
 # | `targets.calibration` | `groups` (the default), `temperature`, `prevalence`, `isotonic` or `none`. |
-# | `targets.strength`, `targets.cap` | The weight, in expert cases, of the belief that the reader is right as it is (15); for `groups`, how far a value may move (0.35). |
+# | `targets.strength`, `targets.cap` | The prior of no change, in expert cases (15); for `groups`, how far a value may move (0.35). |
 # | `targets.literal = true` | The baseline: any mention is 1, and nothing is calibrated. |
 # | `data.labels`, or `--labels FILE` | More sources: readings, saved targets, or an id and a column for each finding. |
 # | `targets.shares = 1:1, Effusion 1:5` | The sources' shares, reports first: for all findings, or for one. |

@@ -203,7 +203,7 @@ def packet(album: Album, group: str) -> list[Montage]:
 
 
 # %% [markdown]
-# The packet for the menisci of a **real** knee. It has only sagittal images, so the packet has one sheet.
+# The first sheet of the packet for the menisci, on a **real** knee.
 
 # %%
 from tempfile import TemporaryDirectory
