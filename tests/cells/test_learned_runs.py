@@ -10,7 +10,7 @@ import tifffile
 
 from cellmri.app.cells_oof import cells_oof
 from cellmri.base.errors import InputError
-from cellmri.base.files import sha256
+from cellmri.base.files import sha256, writing
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.nets import training
@@ -104,14 +104,14 @@ def test_track_uses_the_final_model_or_the_ensemble_and_a_fold_repeats_itself(ru
     assert np.allclose(run.tracker(0).track(video.source()).positions, run.lineage(video.name).positions)
 
 
-def test_a_blank_movie_is_ordinary_and_another_dimensionality_is_not(run, cli, tmp_path):
+def test_a_blank_movie_and_another_dimensionality_are_named(run, cli, tmp_path):
     arguments = ["--model", run.run.path, "--voxel", 1, 1, 1, "--out", tmp_path / "a.csv"]
     tifffile.imwrite(tmp_path / "deep.tif", np.zeros((2, 5, 16, 16), np.uint16))
     assert "3D movie, but the model was trained on 2D" in cli(
         "cells", "track", tmp_path / "deep.tif", *arguments, fails=True
     )
     tifffile.imwrite(tmp_path / "blank.tif", np.zeros((5, 16, 16), np.uint16))
-    assert "0 nodes" in cli("cells", "track", tmp_path / "blank.tif", "--axes", "tyx", *arguments)
+    assert "No cell could be" in cli("cells", "track", tmp_path / "blank.tif", "--axes", "tyx", *arguments, fails=True)
 
 
 def test_replay_repeats_the_run_without_torch_and_changes_nothing(run, cli, tmp_path):
@@ -200,7 +200,8 @@ def test_an_epoch_is_chosen_without_the_held_out_lineages(oof, one_movie, tmp_pa
     ],
 )
 def test_truth_that_does_not_fit_stops_before_any_work(oof, one_movie, tmp_path, spoil, message):
-    write_lineages(spoil(read_lineage(one_movie / "a.geff")), one_movie / "a.geff")
+    with writing(overwrite=True):
+        write_lineages(spoil(read_lineage(one_movie / "a.geff")), one_movie / "a.geff")
     with pytest.raises(InputError, match=message):
         oof(tmp_path / "run", source=one_movie, group_by="lineage")
     assert not (tmp_path / "run").exists()
