@@ -181,6 +181,8 @@ def import_targets(
 import warnings
 from tempfile import TemporaryDirectory
 
+from cellmri.evidence.provenance import grade
+
 rng = np.random.default_rng(0)
 theirs = pd.DataFrame(rng.random((50, 2)), [f"s{number:02}" for number in range(50)], ["ACL", "Baker's"])
 expert = (theirs[:12] > rng.random((12, 2))).astype(float)
@@ -197,7 +199,8 @@ assert flagged.mask.sum().tolist() == [38, 38]
 
 write_targets(flagged, saved := file.with_name("targets.csv"))
 again = import_targets(saved)
-assert again.provenance.parents == (flagged.provenance,) and np.allclose(again.labels, flagged.labels, equal_nan=True)
+assert grade(again.provenance, pd.DataFrame({"study": ["s00"]}), "study").level == "seen"
+assert np.allclose(again.labels, flagged.labels, equal_nan=True)
 
 # %% [markdown]
 # ## From reports to each fold's targets
@@ -411,8 +414,6 @@ def held_out_targets(targets: Targets, expert: pd.DataFrame, split: pd.DataFrame
 # experts of the other half say, nothing changes, and the grade knows it.
 
 # %%
-from cellmri.evidence.provenance import grade
-
 cases = pd.DataFrame({"study": list("abcdefghijkl")})
 training, held_out = cases[:6], cases[6:]
 reports = pd.Series("Small effusion.", cases["study"])
