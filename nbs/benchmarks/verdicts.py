@@ -234,6 +234,9 @@ with figure(size=(6, 3.4)) as (drawn, axes):
 drawn
 
 # %% [markdown]
+# A gain of 0.03 is found four times in five between tables, and between runs of three seeds. Between runs of one seed it is **not**: there it takes a
+# gain of about 0.04.
+#
 # An `unresolved` verdict names the gain that its data would show four times in five. The last row is the median of that figure, to be read against the
 # 80% line.
 
@@ -272,10 +275,7 @@ print("Largest difference over {} tests: {:.1e} in z, {:.1e} in p".format(len(er
 def rejects(seed):
     labels, patients, run = panel(np.random.default_rng(seed), 500, knees=2)
     a, b = Predictions(run()), Predictions(run())
-    return [delong(a, b, Reference(labels, groups=groups))["p"].item() < 0.05 for groups in (patients, None)]
+    return delong(a, b, Reference(labels, groups=patients))["p"].item() < 0.05
 
 
-by_patient, by_knee = 100 * np.mean([rejects(seed) for seed in range(trials)], axis=0)
-print(
-    f"p < 0.05 in {by_patient:.1f}% of trials by patient, and in {by_knee:.1f}% if the knees are taken as independent."
-)
+print(f"p < 0.05 in {np.mean([rejects(seed) for seed in range(8 * trials)]):.1%} of {8 * trials:,} trials.")

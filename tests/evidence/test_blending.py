@@ -158,7 +158,7 @@ def test_a_copy_does_not_launder_a_leak(panel):
 def test_folds_that_divide_a_patient_are_not_called_held_out_by_patient(panel):
     folds = pd.Series(np.arange(200) % 2, panel.ids)
     found = blend([Member(Predictions(panel.table(), name).declared(folds)) for name in "ab"], panel.reference)
-    assert found.predictions.grade.unit == "study" and "divide 100 patients" in str(found)
+    assert found.predictions.grade.level == "seen" and "divide 100 of 100 groups" in str(found)
 
 
 def test_rank_mapping_equalises_groups_and_treats_a_missing_tag_as_one(panel):
