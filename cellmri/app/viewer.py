@@ -113,7 +113,7 @@ def _tree(session: Proofreader, row: int, frames: int, t: int) -> str:
         drawn.append(f'<circle data-row="{one}" cx="{x[at]:.0f}" cy="{y[at]:.0f}" {look}/>')
     return f'<svg class="tree" viewBox="0 0 620 250" role="img" aria-label="Family tree">{"".join(drawn)}</svg>'
 
-# %% ../../nbs/app/07_viewer.ipynb #71837ddf
+# %% ../../nbs/app/07_viewer.ipynb #ee42da97
 class Controls:
     """Turns what the user does into decisions, and a new view."""
 
@@ -125,13 +125,14 @@ class Controls:
             far[1:].max() / 2,
             18 * session.reach_um if len(session.solution) else 256 * grid.voxel_um[2] if grid else np.inf,
         )
+        self.far = far
         self.view = View(0, far / 2, float(half))
         self._to_doubt(0)
 
     def row(self) -> int:
         """The chosen cell's, or -1."""
         cell, nodes = self.view.cell, self.session.shown
-        rows = (
+        rows: Any = (
             []
             if cell is None
             else np.flatnonzero((nodes.frames == cell[0]) & (np.abs(nodes.positions - cell[1:]) < 1e-3).all(axis=1))
@@ -150,6 +151,8 @@ class Controls:
     def _go(self, row: int) -> None:
         self.view.cell = place = self.session.place(row)
         self.view.t, self.view.centre = int(place[0]), place[1:].copy()
+        margin = np.minimum(self.view.half, self.far[1:] / 2)  # The window stays on the image.
+        self.view.centre[1:] = place[2:].clip(margin, self.far[1:] - margin) if self.session.grid else place[2:]
 
     def _to_doubt(self, number: int) -> None:
         self.view.doubt = int(np.clip(number, 0, max(len(self.session.doubts) - 1, 0)))

@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = ['read_lineages', 'read_lineage', 'write_lineages']
 
-# %% ../../nbs/cells/03_formats.ipynb #7b63dc79
+# %% ../../nbs/cells/03_formats.ipynb #4b473545
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 from natsort import natsorted
@@ -32,7 +33,7 @@ from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts
 from cellmri.cells.lineage import Lineage, Voxel, checked_voxel
 from cellmri.cells.tracks import to_track_table, write_graphml
 
-LineageLike = str | PathLike[str] | pd.DataFrame | Lineage
+LineageLike: TypeAlias = str | PathLike[str] | pd.DataFrame | Lineage
 _TABLES = (".csv", ".csv.gz", ".tsv", ".xlsx")
 # How the name of each format may end. The challenge's layout is a folder.
 FORMATS = {

@@ -162,8 +162,8 @@ def write_label_tiff(movie: Movie, path: Path) -> None:
         metadata=about,
     )
 
-# %% ../../nbs/cells/05_masks.ipynb #cb324322
-def write_masks(lineage: Lineage, masks: Any, path: str | PathLike[str]) -> None:
+# %% ../../nbs/cells/05_masks.ipynb #55ba1a77
+def write_masks(lineage: Lineage, masks: Any, path: str | Path) -> None:
     """Write `tracked_masks` as an OME-TIFF (.tif) or OME-Zarr (.zarr)."""
     check_masks_name(path)
     movie = tracked_masks(lineage, masks)

@@ -319,7 +319,7 @@ def _measures(lineage: Lineage, minutes: float, masks: Movie | None, channels: S
         tracks, steps = (table.rename(columns=lambda name: name.replace("_um_", "_px_")) for table in (tracks, steps))
     return Measures(lineage, counts, tracks, steps, _cells(lineage, minutes, tracks, regions))
 
-# %% ../../nbs/cells/26_measures.ipynb #f06e2d8e
+# %% ../../nbs/cells/26_measures.ipynb #02a0fe61
 def measure(
     lineage: LineageLike,
     interval_s: float | None = None,
@@ -353,7 +353,7 @@ def measure(
                     else [image]
                 )
         elif movie is not None:
-            channels = [open_movie(movie, (1, 1, 1), **options | {"channel": 0, "pixels": False})]
+            channels = [open_movie(movie, (1, 1, 1), 0, position=options.get("position"), axes=options.get("axes"))]
         interval_s = interval_s or next(
             filter(None, (one.interval_s for one in (*channels, outlines, found) if one is not None)), None
         )

@@ -212,7 +212,7 @@ def write_label_tiff(movie: Movie, path: Path) -> None:
 
 # %%
 #| export
-def write_masks(lineage: Lineage, masks: Any, path: str | PathLike[str]) -> None:
+def write_masks(lineage: Lineage, masks: Any, path: str | Path) -> None:
     """Write `tracked_masks` as an OME-TIFF (.tif) or OME-Zarr (.zarr)."""
     check_masks_name(path)
     movie = tracked_masks(lineage, masks)

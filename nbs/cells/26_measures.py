@@ -427,7 +427,7 @@ def measure(
                     else [image]
                 )
         elif movie is not None:
-            channels = [open_movie(movie, (1, 1, 1), **options | {"channel": 0, "pixels": False})]
+            channels = [open_movie(movie, (1, 1, 1), 0, position=options.get("position"), axes=options.get("axes"))]
         interval_s = interval_s or next(
             filter(None, (one.interval_s for one in (*channels, outlines, found) if one is not None)), None
         )

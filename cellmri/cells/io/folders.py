@@ -81,7 +81,7 @@ def _grid(files: Sequence[Path], axes: str, parts: Sequence[pd.Series]) -> tuple
     grid[tuple(places)] = files if places else files[0]
     return letters, grid
 
-# %% ../../../nbs/cells/01_io/02_folders.ipynb #50c0e07e
+# %% ../../../nbs/cells/01_io/02_folders.ipynb #d1188413
 def image_files(folder: Path) -> list[Path]:
     """The TIFF files of a folder, or else its other pictures, in natural order."""
     files = natsorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
@@ -145,7 +145,7 @@ def folder_source(files: Sequence[Path], position: Position = None, axes: str | 
     letters, grid = _grid(files, axes[: len(parts)], parts)
 
     def piece(place: Index, within: Index) -> Any:
-        return _part(grid[place], within) if grid[place] else np.zeros_like(_part(files[0], within))
+        return _part(file, within) if (file := grid.item(place)) else np.zeros_like(_part(files[0], within))
 
     shape, index = (*grid.shape, *first.shape), assembled(grid.shape, piece)
     return Source(letters + axes[len(parts) :], shape, index, first.sizes_um, {}, first.interval_s, tuple(files))

@@ -70,10 +70,10 @@ def _elongations(cell: Ints, where: Sequence[Ints], centres: Floats, voxel: Sequ
     spreads = np.linalg.eigvalsh(moments)
     return np.asarray(np.sqrt(spreads[:, -1] / spreads[:, 0]))
 
-# %% ../../../nbs/cells/01_io/08_labels.ipynb #ae07e252
+# %% ../../../nbs/cells/01_io/08_labels.ipynb #6ffec274
 def _near_main_piece(labels: Labels, where: tuple[Ints, ...], cell: Ints, voxel: Sequence[float]) -> NDArray[np.bool_]:
     """For each labelled voxel."""
-    piece = pieces_of(labels)[where] - 1
+    piece = pieces_of(labels)[where].astype(np.int64) - 1
     owner, sizes = np.zeros(piece.max() + 1, dtype=np.int64), np.bincount(piece)
     owner[piece] = cell
     if len(owner) == cell.max() + 1:

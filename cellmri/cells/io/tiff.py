@@ -77,7 +77,7 @@ def _pixels(path: Path, image: int, changed_ns: int) -> Any:
 
     return zarr.open_array(_opened(path).series[image].aszarr(level=0), mode="r")
 
-# %% ../../../nbs/cells/01_io/01_tiff.ipynb #f3f93b0f
+# %% ../../../nbs/cells/01_io/01_tiff.ipynb #1768a617
 def _whole_frames(path: Path, axes: str, shape: tuple[int, ...], present: list[bool]) -> tuple[int, ...]:
     """The shape without the unfinished frames at the end. `present` has a flag for each plane that was promised."""
     if all(present):
@@ -85,7 +85,7 @@ def _whole_frames(path: Path, axes: str, shape: tuple[int, ...], present: list[b
     outer = next(shape[:count] for count in range(len(shape) + 1) if prod(shape[:count]) == len(present))
     if "t" in axes[: len(outer)]:
         at = axes.index("t")
-        whole = np.moveaxis(np.reshape(present, outer), at, 0).reshape(shape[at], -1).all(axis=1)
+        whole: Any = np.moveaxis(np.reshape(present, outer), at, 0).reshape(shape[at], -1).all(axis=1)
         if (count := int(whole.sum())) and whole[:count].all():
             warn(f"{path} was cut short: it holds {count} whole frames of the {shape[at]} that its header announces.")
             return (*shape[:at], count, *shape[at + 1 :])

@@ -132,7 +132,7 @@ def read_trackmate_table(path: Path, voxel: Voxel | None) -> Lineage:
         pairs = _by_track(spots if "TRACK_ID" in spots else spots.assign(TRACK_ID=""))
     return replace(_lineage(spots, pairs, _scale(unit, voxel, path)), voxel_um=voxel)
 
-# %% ../../../nbs/cells/01_io/07_trackmate.ipynb #9a68f6ee
+# %% ../../../nbs/cells/01_io/07_trackmate.ipynb #1b446e93
 _DIMENSIONS = {"POSITION_T": "TIME", "RADIUS": "LENGTH", "QUALITY": "QUALITY", "LINK_COST": "COST"}
 _DIMENSIONS |= dict.fromkeys(SPOT_COLUMNS[2:], "POSITION")
 
@@ -142,7 +142,7 @@ def _child(parent: ElementTree.Element, tag: str, **attributes: object) -> Eleme
 
 
 def _radii(lineage: Lineage) -> Floats:
-    rows = max(rows_by_frame(lineage.frames).values(), key=len, default=[])
+    rows = max(rows_by_frame(lineage.frames).values(), key=len, default=lineage.frames[:0])
     places, ndim = lineage.positions[rows], 3 if lineage.positions[:, 0].any() else 2
     usual = np.median(KDTree(places).query(places, k=2)[0][:, 1]) / 3 if len(rows) > 1 else 1.0
     sizes = lineage.node_data.get("size", np.full(len(lineage), np.nan))
@@ -192,7 +192,10 @@ def write_trackmate_xml(lineage: Lineage, path: Path, shape: tuple[int, ...] | N
     far = (lineage.positions - (lineage.origin_um or 0)).max(axis=0, initial=0) / voxel
     frames, depth, height, width = shape or (lineage.frames.max(initial=0) + 1, *(np.ceil(far).astype(int) + 1))
     settings = _child(root, "Settings")
-    about = {"filename": image.name if image else "", "folder": image.absolute().parent if image else ""}
+    about: dict[str, object] = {
+        "filename": image.name if image else "",
+        "folder": image.absolute().parent if image else "",
+    }
     about |= {
         "width": width,
         "height": height,

@@ -68,7 +68,7 @@ def _meant_parents(table: pd.DataFrame, cells: Floats, stated: Floats, judged: F
     refuse_rows(table, "parent", judged & unclear, "the id of the cell at parent_t, parent_z, parent_y and parent_x")
     return np.where(renamed[:, None], new, stated)
 
-# %% ../../../nbs/cells/01_io/10_verdicts.ipynb #38098d4d
+# %% ../../../nbs/cells/01_io/10_verdicts.ipynb #c9533507
 def _listed(cells: Floats, parents: Floats, **marks: Flags) -> Lineage:
     linked = ~np.isnan(parents[:, 0])
     nodes, rows = np.unique(np.concatenate([cells, parents[linked]]), axis=0, return_inverse=True)
@@ -79,7 +79,7 @@ def _listed(cells: Floats, parents: Floats, **marks: Flags) -> Lineage:
 
 def judged_places(table: pd.DataFrame, voxel: Voxel | None) -> tuple[Floats, Floats]:
     """t, z, y and x of each row's cell, and of the parent that is meant (NaN for none)."""
-    cells = np.column_stack(places(table, voxel))
+    cells = np.column_stack(places(table, voxel)).astype(np.float64)
     return cells, _meant_parents(table, cells, _parent_places(table, voxel), (table["verdict"] != "").to_numpy())
 
 

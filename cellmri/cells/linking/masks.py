@@ -3,11 +3,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #a4d9e9a9
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #72729f95
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
@@ -76,8 +78,8 @@ def event_overlaps(events: Events) -> Floats:
     direct = (first >= 0) & (frames[first] == frames[sources] + 1) & ((second < 0) | (frames[second] == frames[first]))
     return np.where(direct, common / (sizes[sources] + after - common), np.nan)
 
-# %% ../../../nbs/cells/12_linking/03_masks.ipynb #82349b4c
-def _logits(columns: list[Floats], outcomes: Floats, weights: Floats) -> Floats:
+# %% ../../../nbs/cells/12_linking/03_masks.ipynb #d101f51c
+def _logits(columns: list[Floats], outcomes: NDArray[Any], weights: NDArray[Any]) -> Floats:
     """Of a weighted logistic regression, whose slopes are pulled toward zero so that a few cases teach little."""
     design, pull = np.column_stack([np.ones(len(outcomes)), *columns]), np.diag([1e-3] + [2.0] * len(columns))
     line = np.zeros(design.shape[1])

@@ -115,7 +115,7 @@ def _whole_frames(path: Path, axes: str, shape: tuple[int, ...], present: list[b
     outer = next(shape[:count] for count in range(len(shape) + 1) if prod(shape[:count]) == len(present))
     if "t" in axes[: len(outer)]:
         at = axes.index("t")
-        whole = np.moveaxis(np.reshape(present, outer), at, 0).reshape(shape[at], -1).all(axis=1)
+        whole: Any = np.moveaxis(np.reshape(present, outer), at, 0).reshape(shape[at], -1).all(axis=1)
         if (count := int(whole.sum())) and whole[:count].all():
             warn(f"{path} was cut short: it holds {count} whole frames of the {shape[at]} that its header announces.")
             return (*shape[:at], count, *shape[at + 1 :])

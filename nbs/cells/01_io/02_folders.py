@@ -182,7 +182,7 @@ def folder_source(files: Sequence[Path], position: Position = None, axes: str | 
     letters, grid = _grid(files, axes[: len(parts)], parts)
 
     def piece(place: Index, within: Index) -> Any:
-        return _part(grid[place], within) if grid[place] else np.zeros_like(_part(files[0], within))
+        return _part(file, within) if (file := grid.item(place)) else np.zeros_like(_part(files[0], within))
 
     shape, index = (*grid.shape, *first.shape), assembled(grid.shape, piece)
     return Source(letters + axes[len(parts) :], shape, index, first.sizes_um, {}, first.interval_s, tuple(files))

@@ -61,7 +61,9 @@ def czi_source(path: Path, position: Position = None) -> Source:
 
             def plane(place: Index, within: Index) -> Any:
                 at = {name: span[step] for (name, span), step in zip(spans.items(), place, strict=True)}
-                rows, columns = range(top, top + height)[within[0]], range(left, left + width)[within[1]]
+                down: slice = within[0]
+                across: slice = within[1]
+                rows, columns = range(top, top + height)[down], range(left, left + width)[across]
                 box = columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start
                 pixels = file.read(roi=box, plane=at, scene=scene)[:: rows.step, :: columns.step, ::-1]
                 return pixels[..., within[2] if colours else 0]

@@ -213,7 +213,7 @@ def _child(parent: ElementTree.Element, tag: str, **attributes: object) -> Eleme
 
 
 def _radii(lineage: Lineage) -> Floats:
-    rows = max(rows_by_frame(lineage.frames).values(), key=len, default=[])
+    rows = max(rows_by_frame(lineage.frames).values(), key=len, default=lineage.frames[:0])
     places, ndim = lineage.positions[rows], 3 if lineage.positions[:, 0].any() else 2
     usual = np.median(KDTree(places).query(places, k=2)[0][:, 1]) / 3 if len(rows) > 1 else 1.0
     sizes = lineage.node_data.get("size", np.full(len(lineage), np.nan))
@@ -263,7 +263,10 @@ def write_trackmate_xml(lineage: Lineage, path: Path, shape: tuple[int, ...] | N
     far = (lineage.positions - (lineage.origin_um or 0)).max(axis=0, initial=0) / voxel
     frames, depth, height, width = shape or (lineage.frames.max(initial=0) + 1, *(np.ceil(far).astype(int) + 1))
     settings = _child(root, "Settings")
-    about = {"filename": image.name if image else "", "folder": image.absolute().parent if image else ""}
+    about: dict[str, object] = {
+        "filename": image.name if image else "",
+        "folder": image.absolute().parent if image else "",
+    }
     about |= {
         "width": width,
         "height": height,

@@ -110,7 +110,7 @@ def _listed(cells: Floats, parents: Floats, **marks: Flags) -> Lineage:
 
 def judged_places(table: pd.DataFrame, voxel: Voxel | None) -> tuple[Floats, Floats]:
     """t, z, y and x of each row's cell, and of the parent that is meant (NaN for none)."""
-    cells = np.column_stack(places(table, voxel))
+    cells = np.column_stack(places(table, voxel)).astype(np.float64)
     return cells, _meant_parents(table, cells, _parent_places(table, voxel), (table["verdict"] != "").to_numpy())
 
 

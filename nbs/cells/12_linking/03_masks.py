@@ -11,9 +11,11 @@
 # %%
 #| exporti
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
@@ -101,7 +103,7 @@ def event_overlaps(events: Events) -> Floats:
 
 # %%
 #| exporti
-def _logits(columns: list[Floats], outcomes: Floats, weights: Floats) -> Floats:
+def _logits(columns: list[Floats], outcomes: NDArray[Any], weights: NDArray[Any]) -> Floats:
     """Of a weighted logistic regression, whose slopes are pulled toward zero so that a few cases teach little."""
     design, pull = np.column_stack([np.ones(len(outcomes)), *columns]), np.diag([1e-3] + [2.0] * len(columns))
     line = np.zeros(design.shape[1])
