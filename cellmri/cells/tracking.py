@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['Tracks', 'track', 'link']
 
-# %% ../../nbs/cells/29_tracking.ipynb #068ae7dd
+# %% ../../nbs/cells/29_tracking.ipynb #e7a7d24e
 import hashlib
 import re
 import shutil
@@ -33,6 +33,7 @@ from cellmri.cells.masks import check_masks_name, open_masks, with_measurements,
 from cellmri.cells.movies import Movie, Region, in_image, in_world, is_movie, open_movie, open_movies
 from cellmri.cells.nets.outputs import NetworkOutput
 from cellmri.cells.nets.settings import read_manifest
+from cellmri.cells.nuclei.watershed import grown_masks
 from cellmri.cells.proofreading import Curation, constraints_on, read_curation, solve_curated
 from cellmri.cells.recipes import DEFAULT_RECIPE, UNSTATED, Evidence, Tracker, cell_recipe
 from cellmri.cells.runs import CellRun
@@ -289,7 +290,7 @@ def _require_cells(found: TracksByMovie, frames: str | None) -> None:
 def _curation(keep: Any, voxel: Sequence[float] | None, tag: str | None) -> Curation | None:
     return keep if keep is None or isinstance(keep, Curation) else read_curation(keep, voxel, tag=tag)
 
-# %% ../../nbs/cells/29_tracking.ipynb #700fc823
+# %% ../../nbs/cells/29_tracking.ipynb #0e29414c
 def track(
     movie: Any,
     out: Name | None = None,
@@ -302,6 +303,7 @@ def track(
     level: int = 0,
     format: str | None = None,
     plot: Name | None = None,
+    masks_out: Name | None = None,
     keep: Any = None,
     tag: str | None = None,
     model: Name | CellRun | Tracker | None = None,
@@ -328,6 +330,10 @@ def track(
         raise InputError(f"{plot}: the name of a picture must end in .png, .pdf or .svg.")
     if (curation := _curation(keep, voxel, tag)) and len(movies) > 1:
         raise InputError("--keep corrects one movie at a time.")
+    if masks_out and len(movies) > 1:
+        raise InputError("--masks-out outlines one movie at a time.")
+    if masks_out:
+        check_masks_name(masks_out)
     hidden = Path(out).absolute().with_name(f".{Path(out).name}.frames") if out else None
     scratch = hidden / fingerprint([channel, reading])[:8] if hidden and isinstance(movie, Name) else None
 
@@ -335,7 +341,7 @@ def track(
         part: dict[str, Any] = {"frames": frames, "region": region, "level": levels.get(name)}
         return track_movie(tracker, movies[name], **part, keep=curation, scratch=scratch, say=say)
 
-    with writing(out, plot, inputs=[movie, keep, model, settings], overwrite=overwrite):
+    with writing(out, plot, masks_out, inputs=[movie, keep, model, settings], overwrite=overwrite):
         if out:
             output_format(Path(out), len(movies), format)
         lineages = map_tasks(one, movies, "Movies" if len(movies) > 1 else None, 1, portable=True)
@@ -347,6 +353,8 @@ def track(
             write_lineages(found, out, format, shapes={name: opened.shape for name, opened in movies.items()})
             shutil.rmtree(hidden, ignore_errors=True)
         first = next(iter(found))
+        if masks_out:
+            write_masks(found[first], grown_masks(found[first], movies[first]), masks_out)
         if plot:
             with atomic(plot) as draft:
                 found[first].plot(title=first).savefig(draft, dpi=150)

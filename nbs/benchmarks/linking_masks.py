@@ -70,6 +70,8 @@ for name, (file, reach) in SETS.items():
 pd.DataFrame(rows).set_index(["masks", "method"]).round(4)
 
 # %% [markdown]
+# On the worm, masks help the divisions and not the links. One setting does not suit laptrack on `nuclei`, and we did not tune it there.
+#
 # ## Cell cycles
 #
 # The `nuclei` movie holds no complete cycle, so any in the summary would be an error. The myoblasts' lineage was tracked by hand over 780 frames (Ker et
@@ -146,3 +148,7 @@ with figure(1, 2, (9, 3)) as (drawn, panels):
         axes.set(xlabel="events reviewed (% of links)", ylabel="errors left", ylim=0, title=name)
     panels[0].legend()
 drawn
+
+# %% [markdown]
+# Reviewing 5% of the links mends nearly all errors among the nuclei, and under half of them in the skin, which starts with more errors than that review has events. The
+# viewer's estimate is too low in the skin, by about half.

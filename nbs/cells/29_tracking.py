@@ -39,6 +39,7 @@ from cellmri.cells.masks import check_masks_name, open_masks, with_measurements,
 from cellmri.cells.movies import Movie, Region, in_image, in_world, is_movie, open_movie, open_movies
 from cellmri.cells.nets.outputs import NetworkOutput
 from cellmri.cells.nets.settings import read_manifest
+from cellmri.cells.nuclei.watershed import grown_masks
 from cellmri.cells.proofreading import Curation, constraints_on, read_curation, solve_curated
 from cellmri.cells.recipes import DEFAULT_RECIPE, UNSTATED, Evidence, Tracker, cell_recipe
 from cellmri.cells.runs import CellRun
@@ -387,6 +388,7 @@ def track(
     level: int = 0,
     format: str | None = None,
     plot: Name | None = None,
+    masks_out: Name | None = None,
     keep: Any = None,
     tag: str | None = None,
     model: Name | CellRun | Tracker | None = None,
@@ -413,6 +415,10 @@ def track(
         raise InputError(f"{plot}: the name of a picture must end in .png, .pdf or .svg.")
     if (curation := _curation(keep, voxel, tag)) and len(movies) > 1:
         raise InputError("--keep corrects one movie at a time.")
+    if masks_out and len(movies) > 1:
+        raise InputError("--masks-out outlines one movie at a time.")
+    if masks_out:
+        check_masks_name(masks_out)
     hidden = Path(out).absolute().with_name(f".{Path(out).name}.frames") if out else None
     scratch = hidden / fingerprint([channel, reading])[:8] if hidden and isinstance(movie, Name) else None
 
@@ -420,7 +426,7 @@ def track(
         part: dict[str, Any] = {"frames": frames, "region": region, "level": levels.get(name)}
         return track_movie(tracker, movies[name], **part, keep=curation, scratch=scratch, say=say)
 
-    with writing(out, plot, inputs=[movie, keep, model, settings], overwrite=overwrite):
+    with writing(out, plot, masks_out, inputs=[movie, keep, model, settings], overwrite=overwrite):
         if out:
             output_format(Path(out), len(movies), format)
         lineages = map_tasks(one, movies, "Movies" if len(movies) > 1 else None, 1, portable=True)
@@ -432,6 +438,8 @@ def track(
             write_lineages(found, out, format, shapes={name: opened.shape for name, opened in movies.items()})
             shutil.rmtree(hidden, ignore_errors=True)
         first = next(iter(found))
+        if masks_out:
+            write_masks(found[first], grown_masks(found[first], movies[first]), masks_out)
         if plot:
             with atomic(plot) as draft:
                 found[first].plot(title=first).savefig(draft, dpi=150)

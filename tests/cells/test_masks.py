@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter
 
 import cellmri
 from cellmri.base.errors import InputError
@@ -77,6 +78,14 @@ def test_only_a_missed_cell_is_filled_in_and_the_challenge_gets_real_outlines(tm
     assert (linked.node_data["label"] == 0).sum() == 10 and len(set(linked.components)) == 9
     written = np.stack([tifffile.imread(file) for file in sorted((tmp_path / "01_RES").glob("*.tif"))])
     assert np.array_equal(written > 0, masks > 0) and len(set(read_lineage(tmp_path / "01_RES").components)) == 9
+
+
+def test_track_outlines_the_nuclei_that_it_finds(tmp_path):
+    nuclei = dish()[:3] > 0
+    movie = np.random.default_rng(0).poisson(20 + 200 * gaussian_filter(nuclei * 1.0, (0, 1.5, 1.5)))
+    cellmri.track(movie, pixels=True, diameter=12, masks_out=tmp_path / "a.tif")
+    painted = tifffile.imread(tmp_path / "a.tif")
+    assert painted.max() == 9 and ((painted > 0) & nuclei).sum() > 0.85 * ((painted > 0) | nuclei).sum()
 
 
 def test_a_cell_cut_in_two_for_one_frame_has_not_divided():

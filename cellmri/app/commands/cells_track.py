@@ -39,7 +39,7 @@ _tracker_options = options(
 def cells() -> None:
     """Track cell lineages, and score them."""
 
-# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #5e7984ee
+# %% ../../../nbs/app/09_commands/01_cells_track.ipynb #94b100ef
 @cells.command("track")
 @click.argument("movie", type=EXISTING)
 @output_options
@@ -48,6 +48,9 @@ def cells() -> None:
 @click.option("--frames", metavar="START:STOP", help="Preview: only these frames.")
 @click.option("--region", metavar="Z0:Z1,Y0:Y1,X0:X1", help="Preview: only these voxels.")
 @click.option("--level", type=click.IntRange(min=0), default=0, metavar="N", help="Preview: a coarser OME-Zarr level.")
+@click.option(
+    "--masks-out", type=NEW, metavar="FILE", help="Also outline the nuclei, numbered by track: .tif or .zarr."
+)
 @click.option("--plot", type=NEW, metavar="FILE.png", help="Also draw the tracks over the (first) movie.")
 @_keep_option
 @tag_option

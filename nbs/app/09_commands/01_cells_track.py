@@ -60,6 +60,9 @@ def cells() -> None:
 @click.option("--frames", metavar="START:STOP", help="Preview: only these frames.")
 @click.option("--region", metavar="Z0:Z1,Y0:Y1,X0:X1", help="Preview: only these voxels.")
 @click.option("--level", type=click.IntRange(min=0), default=0, metavar="N", help="Preview: a coarser OME-Zarr level.")
+@click.option(
+    "--masks-out", type=NEW, metavar="FILE", help="Also outline the nuclei, numbered by track: .tif or .zarr."
+)
 @click.option("--plot", type=NEW, metavar="FILE.png", help="Also draw the tracks over the (first) movie.")
 @_keep_option
 @tag_option
