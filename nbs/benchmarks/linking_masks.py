@@ -150,5 +150,6 @@ with figure(1, 2, (9, 3)) as (drawn, panels):
 drawn
 
 # %% [markdown]
-# Reviewing 5% of the links mends nearly all errors among the nuclei, and under half of them in the skin, which starts with more errors than that review has events. The
+# Reviewing 5% of the links mends nearly all errors among the nuclei, and under half of them in the skin,
+# which starts with more errors than that review has events. The
 # viewer's estimate is too low in the skin, by about half.

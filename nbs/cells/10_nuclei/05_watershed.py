@@ -81,3 +81,7 @@ with figure(1, 2, (9, 3.2), sharey=True) as (drawn, panels):
     panels[1].imshow(np.ma.masked_array(labels[z] * 7 % 20, labels[z] == 0), cmap="tab20", interpolation="nearest")
     panels[0].set(xlabel="x (voxels)", ylabel="y (voxels)"), panels[1].set(xlabel="x (voxels)")
 drawn
+
+# %% [markdown]
+# This slice is deep and hazy, and the outlines are poor: one background for the whole image is too low here, so they spread into the haze.
+# Sizes from such a movie need a real segmenter.
