@@ -4,14 +4,14 @@
 first:
   guides: [
     first_run,
-    track_your_own_movie, train_on_sparse_annotations, one_large_movie, explain_errors, repair_a_lineage, promote_a_policy, other_tools,
+    track_your_own_movie, a_day_with_masks, train_on_sparse_annotations, one_large_movie, explain_errors, repair_a_lineage, promote_a_policy, other_tools,
     own_knee_studies, reports_to_targets, reading_with_a_model, where_to_look, site_habits, teachers, inside_a_hospital,
     did_my_change_help, blending, your_own_idea, papermill_by_hand, kaggle, clusters, settings_and_file_formats,
   ]
   benchmarks: [
-    untrained_tracking, learned_tracking, learned_drosophila, edit_prices_and_gates, edit_policies,
+    untrained_tracking, learned_real, linking_masks, learned_tracking, edit_prices_and_gates, edit_policies,
     knee_default, knee_tuning, knee_full_size, knee_formats, knee_phantom, knee_ablation, knee_competition, report_reading, report_targets, site_effects, distillation,
-    auc_intervals, blend_search, speed_graphs, speed_networks, gpu, speed_dicom, speed_growth,
+    verdicts, copies, auc_intervals, blend_search, speed_graphs, speed_networks, gpu, speed_dicom, speed_growth, speed_start,
   ]
 
 library: {base: Base, evidence: Evidence, cells: Cells, knee: Knee, app: Application, runs: Run notebooks}
@@ -19,17 +19,23 @@ library: {base: Base, evidence: Evidence, cells: Cells, knee: Knee, app: Applica
 # The titles of the folders that are shown as one page.
 chapters:
   base: Foundations
+  evidence/cases: Recognising cases
+  evidence/report: The report
   cells/io: File formats
   cells/matching: Matching a lineage to its truth
   cells/simulation: Simulated embryos
+  cells/nuclei: Finding nuclei without labels
   cells/linking: Linking
   cells/repair: Repairing a lineage
   cells/nets: Networks
   cells/errors: Error analysis
   cells/proposals: Proposed edits
+  cells/oof: Out of fold
+  cells/results: Reports, replays and policy runs
   knee/io: Reading scans
   knee/preprocess: Preprocessing
   knee/nlp: The language of reports
+  knee/reports: From reports to readings
   knee/llm: A language model as reader
   knee/labels: Targets
   knee/data: Tables and boxes

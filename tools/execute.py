@@ -7,6 +7,7 @@ A check stops at the first cell whose real data cannot be had, and counts as ski
 import argparse
 import multiprocessing
 import os
+import re
 import sys
 import time
 import traceback
@@ -57,6 +58,10 @@ def store(path: Path) -> None:
         notebook, record_timing=False, coalesce_streams=True, extra_arguments=["--log-level=CRITICAL"]
     ).execute()
     notebook.metadata = metadata
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ()) if "text" in output):
+        output.text = re.sub(
+            r"(?m)^/\S+:\d+: (\w*Warning: .*\n)(  .*\n)?", r"\1", output.text
+        )  # Without this machine's paths.
     nbformat.write(notebook, path)
 
 

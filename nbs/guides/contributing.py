@@ -16,6 +16,7 @@
 # | `make notebooks NBS="..."` | Executes just those notebooks. |
 # | `make outputs NBS="..."` | The same, and stores their outputs, which the site shows. |
 # | `make bench NBS="..."` | Executes benchmarks on one thread, all by default, and prints their figures. `STORE=1` stores them. |
+# | `make gpu` | Trains, resumes and predicts both tasks on your GPU, and [compares with the CPU](../benchmarks/gpu.ipynb). |
 # | `make docs` | Builds this site in `_docs/` and checks its links. It uses your Quarto, or fetches one with micromamba. |
 # | `make proofs` | Checks our files in [other tools](../benchmarks/other_tools.ipynb), and the [Kaggle notebook](../benchmarks/kaggle_offline.ipynb). |
 # | `make installs` | Runs the demo from a wheel on Python 3.11, and from a git URL on 3.12. |
@@ -24,16 +25,17 @@
 #
 # ## Where a change goes
 #
-# Imports point one way: `base` ← `evidence` ← `cells`, `knee` ← `app`. The two tasks never import each other. A run notebook in
-# `nbs/runs/` only calls the library, and so does a command. To try an idea of your own, you may not need a change at all: a recipe can
-# [name your function](your_own_idea.ipynb).
+# Imports point one way: `base` ← `evidence` ← `cells`, `knee` ← `app`. The two tasks never import each other, and no notebook imports a later one; a new
+# chapter goes into the contracts in `pyproject.toml`. A run notebook in `nbs/runs/` only calls the library, and so does a command. To try an idea of your
+# own, you may not need a change at all: a recipe can [name your function](your_own_idea.ipynb).
 #
 # ## What a notebook looks like
 #
-# One idea, told in order: the problem, the idea with its equation, a small typed function, an example that asserts something, and a picture where one helps.
+# One idea, told in order: the problem, the idea with its equation, a small typed function, an example that asserts something (on real data, through
+# `find_dataset`), and a picture where one helps.
 #
 # - `#| default_exp cells.metric` names the module.
-# - A cell marked `#| export` is public. Such names are promised to keep working, so add few.
+# - A cell marked `#| export` holds a name that the README or a guide shows. Those are promised to keep working, so add few.
 # - A cell marked `#| exporti` is exported, but internal.
 # - Any other cell is an example, which `make test` executes.
 #
@@ -54,8 +56,8 @@
 #
 # ## Tests
 #
-# `tests/` holds edge cases and whole runs. Tests and notebooks that need real data skip, with the reason, where it is absent. Once
-# `CELLMRI_DATA` is set, a notebook that misses its data fails instead. No test depends on timing or a GPU. The readers are fuzzed
+# `tests/` holds edge cases and whole runs, and `tests/released` the stored runs that must always open. Where real data is absent, a test skips with
+# the reason, and a chapter goes on with a simulation. No test depends on timing or a GPU. The readers are fuzzed
 # briefly, with fixed seeds; `FUZZ=1000 pytest -k damaged` does it for longer.
 #
 # ## Extras
@@ -64,10 +66,10 @@
 #
 # | `pip install '.[NAME]'` | Is for |
 # |---|---|
-# | `pretrained` | Knee encoders from the Hugging Face hub |
+# | `microscopes` | CZI, ND2 and LIF movies |
 # | `reader` | Reading reports with a language model |
 # | `cluster` | `--scheduler` |
 # | `kaggle` | `kaggle bundle --upload` |
-# | `lab` | JupyterLab and the browsers |
+# | `lab` | JupyterLab, the viewer and the browsers |
 # | `bench` | The peers of the speed benchmarks |
 # | `dev` | Everything that `make test` needs |

@@ -11,6 +11,26 @@
 # To install into an environment of your own instead, run `pip install .` and then `cellmri demo --out demo`. No GPU is needed, and
 # nothing is downloaded but packages.
 #
+# In Python, a few lines take an array to tracks, a score and a picture. This movie is **simulated**, so its whole lineage is known.
+
+# %%
+import numpy as np
+
+from cellmri.cells.simulate import Simulation, simulate_video
+
+drawn, truth = simulate_video(Simulation(shape=(8, 12, 48, 48), annotated=1), np.random.default_rng(0))
+movie = np.stack([drawn.frame(t) for t in range(len(drawn))])
+
+# %%
+import cellmri
+
+tracks = cellmri.track(movie, voxel=drawn.voxel_um)
+print(cellmri.score(tracks, truth, dense=True))
+tracks.plot()
+
+# %% [markdown]
+# ## The command line
+#
 # The demo prints each command before it runs it. Here is its cell half, shrunk by `--small` to a few seconds. The data is **simulated**, and far too little
 # for the scores to mean anything.
 
@@ -20,16 +40,11 @@ import shlex
 from pathlib import Path
 from tempfile import mkdtemp
 
-from IPython.display import Image
-
 from cellmri.app.cli import main
 
 os.chdir(mkdtemp())
 os.environ["CELLMRI_LEDGER"] = "ledger"  # This page keeps out of your own ledger.
 main(shlex.split("demo cells --small --out demo"), standalone_mode=False)
-
-# %%
-Image("demo/cells/tracks.png", width=480)
 
 # %% [markdown]
 # ## What it leaves
