@@ -42,7 +42,7 @@
 # | Layer | Its story, in order |
 # |---|---|
 # | [base](base/00_errors.ipynb) | Errors, files, tables, settings, run folders and training |
-# | [evidence](evidence/00_folds.ipynb) | Folds, provenance and verdicts; AUC and its uncertainty; banks and blends; the report |
+# | [evidence](evidence/01_folds.ipynb) | Folds, provenance and verdicts; AUC and its uncertainty; banks and blends; the report |
 # | [cells](cells/00_lineage.ipynb) | Lineages and movies; the score; finding nuclei; linking; networks; errors and repairs; runs |
 # | [knee](knee/00_io/00_headers.ipynb) | Scans and views; reports and targets; the model and its training; runs and prediction |
 # | [app](app/00_batch.ipynb) | Papermill, whole experiments, the viewer, Kaggle and the commands |

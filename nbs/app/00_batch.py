@@ -205,7 +205,7 @@ def run_steps(steps: Sequence[Step], workers: int | None, devices: Sequence[str]
 # %% [markdown]
 # ## A whole run
 #
-# The folds and then the report share one [pool of kernels](../base/07_kernels.ipynb), so each worker imports the libraries once. The run is finished, and
+# The folds and then the report share one [pool of kernels](../base/11_kernels.ipynb), so each worker imports the libraries once. The run is finished, and
 # from then on never changes, when its report is written.
 
 

@@ -2,7 +2,7 @@
 # # Annotated videos that are not in a folder
 #
 # Folds run in processes of their own, perhaps on other machines, so they need their data on disk. But a notebook user holds an array and a DataFrame,
-# or two files that follow no naming scheme. Such pairs are laid out as [a folder of videos](../cells/22_dataset.ipynb) in the cache. Files are linked and
+# or two files that follow no naming scheme. Such pairs are laid out as [a folder of videos](../cells/24_dataset.ipynb) in the cache. Files are linked and
 # never copied. The folder is named after its contents, so the same call finds it again and resumes, and other data gets another.
 
 # %%

@@ -19,7 +19,7 @@ held_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=Non
 
 
 # %%
-#| export
+#| exporti
 class InputError(ValueError):
     """A problem in what the user supplied. The message names the file, the cause and the remedy."""
 

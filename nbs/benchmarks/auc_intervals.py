@@ -1,7 +1,7 @@
 # %% [markdown]
 # # AUC: exactness, speed and coverage
 #
-# Three checks of the [AUC and its intervals](../evidence/06_auc.ipynb): that it equals scikit-learn's on real predictions, that its bootstrap
+# Three checks of the [AUC and its intervals](../evidence/08_auc.ipynb): that it equals scikit-learn's on real predictions, that its bootstrap
 # is fast, and that a 95% interval holds the truth 95% of the time.
 
 # %% tags=["parameters"]

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # The blend search: is its score honest?
 #
-# A [search](../evidence/15_selection.ipynb) reports a nested score beside its in-sample one. Here we know the truth: each **simulated** bank
+# A [search](../evidence/26_selection.ipynb) reports a nested score beside its in-sample one. Here we know the truth: each **simulated** bank
 # also has 20,000 new cases, on which the saved blend is scored afterwards.
 
 # %% tags=["parameters"]

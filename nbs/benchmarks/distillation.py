@@ -73,7 +73,7 @@ references = {
 
 
 def predicted(model, cases):
-    logits = model.chain.logits({study: cohort.views[study] for study in cases["study"]})
+    logits = model.network.logits({study: cohort.views[study] for study in cases["study"]})
     return Predictions(expit(logits), model.provenance.name, Origin.of("patient", [(model.provenance, cases)]))
 
 
@@ -130,7 +130,7 @@ verdict = compare_predictions(
     arms["sealed teacher", "local"][0], arms["global teacher", "local"][0], references["local, reports"]
 )
 assert verdict.outcome == "invalid" and verdict.grades[0].level == "sealed"
-print(*{str(flag.message) for flag in flags}, verdict.reason, " <- ".join(verdict.grades[1].chain[:-1]), sep="\n")
+print(*{str(flag.message) for flag in flags}, verdict.reason, " <- ".join(verdict.grades[1].network[:-1]), sep="\n")
 
 # %% [markdown]
 # ## Paired differences

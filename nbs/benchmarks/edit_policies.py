@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Edit policies on six ascidian embryos
 #
-# What do [edge replacement](../cells/16_proposals/01_operators.ipynb) and [division recovery](../cells/16_proposals/01_operators.ipynb) add to each
+# What do [edge replacement](../cells/18_proposals/01_operators.ipynb) and [division recovery](../cells/18_proposals/01_operators.ipynb) add to each
 # recipe, held out?
 #
 # The data are six densely tracked *Phallusia* embryos (Guignard et al. 2020): **real** motion and divisions, with **simulated** detector

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Pricing edits, and gates that can fail
 #
-# How fast is an edit [priced](../cells/15_errors/02_counterfactuals.ipynb)? And do the [gates](../cells/18_promotion.ipynb) refuse what they should,
+# How fast is an edit [priced](../cells/17_errors/03_counterfactuals.ipynb)? And do the [gates](../cells/20_promotion.ipynb) refuse what they should,
 # and pass what they should?
 
 # %% tags=["parameters"]

@@ -148,9 +148,9 @@ def knees(name, precision):
     cohort = gather_cohort("phantom", recipe)
     studies, folder = split_cohort(cohort, 2), Path(f"{name}-{precision}")
     stop_after_one_epoch(lambda: fit_model(cohort, recipe, studies, checkpoints=folder))
-    resumed = fit_model(cohort, recipe, studies, checkpoints=folder).predictor.chain
+    resumed = fit_model(cohort, recipe, studies, checkpoints=folder).predictor.network
     fit, seconds, busy = watched(lambda: fit_model(cohort, recipe, studies))
-    model, views = fit.predictor.chain, dict(cohort.views)
+    model, views = fit.predictor.network, dict(cohort.views)
     on_gpu, predicting, _ = watched(lambda: expit(model.logits(views)))
     on_cpu = expit(deepcopy(model).cpu().logits({study: views[study] for study in on_gpu.index[:3]}))
     from_cpu, from_resumed = ((other - on_gpu).abs().max(axis=None) for other in (on_cpu, expit(resumed.logits(views))))

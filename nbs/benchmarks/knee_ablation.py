@@ -165,7 +165,7 @@ switched = {
 changes = {}
 for piece, parts in switched.items():
     for part in parts:
-        lessened = {fold: replace(one, chain=knocked_out(one.chain, [part])) for fold, one in models[piece].items()}
+        lessened = {fold: replace(one, network=knocked_out(one.network, [part])) for fold, one in models[piece].items()}
         changes[piece, part] = difference(scores[piece], out_of_fold(piece, lessened))
 pd.DataFrame(changes).T.rename_axis(["model", "without"]).round(3)
 
@@ -181,12 +181,12 @@ pd.DataFrame(changes).T.rename_axis(["model", "without"]).round(3)
 anatomy = cohort.boxes[cohort.boxes["kind"] == "anatomy"].set_index(["study", "finding"])
 rng, errors, sides = np.random.default_rng(0), [], []
 for study, fold in zip(split["study"], split["fold"], strict=True):
-    chain, views = models["boxes: ROI pooling with locator"][fold].chain, cohort.views[study]
-    true = corners_of(anatomy.loc[study].loc[list(chain.plan.findings)]).mean(axis=1)
+    network, views = models["boxes: ROI pooling with locator"][fold].network, cohort.views[study]
+    true = corners_of(anatomy.loc[study].loc[list(network.plan.findings)]).mean(axis=1)
     for aim, shift in (("as scanned", np.zeros(3)), ("moved", rng.uniform(-15, 15, 3))):
-        notes = chain.read({study: replace(views, centre_mm=views.centre_mm - shift)}).tokens.batch.notes
+        notes = network.read({study: replace(views, centre_mm=views.centre_mm - shift)}).tokens.batch.notes
         target = true + shift * [-1 if views.side == "left" else 1, 1, 1]
-        for name, region in (("usual region", chain.plan.usual_mm), ("locator", notes["regions"][0])):
+        for name, region in (("usual region", network.plan.usual_mm), ("locator", notes["regions"][0])):
             errors.append((name, aim, np.linalg.norm(region.mean(dim=1).numpy() - target, axis=1).mean()))
         sides.append((aim, notes["side"].item() > 0))
 print("Side right:", pd.DataFrame(sides).groupby(0)[1].mean().round(3).to_dict())

@@ -40,17 +40,17 @@ case = split_cohort(cohort, 2)[:1]
 
 started = time.process_time()
 fit = fit_model(cohort, recipe, case, device="cpu")
-assert np.isfinite(fit.history["findings"]).all() and weights_hash(fit.predictor.chain) != fit.predictor.start
+assert np.isfinite(fit.history["findings"]).all() and weights_hash(fit.predictor.network) != fit.predictor.start
 bag = cohort.views[case["study"].iloc[0]].pixels.shape
 print(f"One step on {keep:.0%} of a bag of {bag}: {time.process_time() - started:.0f} processor seconds, with loading.")
 
 # %%
 fit.predictor.save(scratch / "model")
-chain = Predictor.load(scratch / "model").chain
-real = study_views(read_studies(fetch_dataset("dicom/knee-multi-echo")).studies[0], chain.plan.views)
+network = Predictor.load(scratch / "model").network
+real = study_views(read_studies(fetch_dataset("dicom/knee-multi-echo")).studies[0], network.plan.views)
 
 started = time.process_time()
-logits = chain.logits({"real knee": real})
+logits = network.logits({"real knee": real})
 assert logits.shape == (1, 12) and np.isfinite(logits).all(axis=None)
 print(f"Prediction from {real.pixels.shape}: {time.process_time() - started:.0f} processor seconds.")
 print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB.")

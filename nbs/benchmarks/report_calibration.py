@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Calibration, from no experts up
 #
-# Does [calibration](../knee/08_labels/01_calibration.ipynb) give better probabilities for real human reads? And can too few experts do harm?
+# Does [calibration](../knee/09_labels/01_calibration.ipynb) give better probabilities for real human reads? And can too few experts do harm?
 
 # %%
 import numpy as np

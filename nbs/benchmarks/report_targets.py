@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Calibrated targets: do they help?
 #
-# Does a student that is trained on [calibrated](../knee/08_labels/01_calibration.ipynb) targets beat one that is trained on the reports' literal words?
+# Does a student that is trained on [calibrated](../knee/09_labels/01_calibration.ipynb) targets beat one that is trained on the reports' literal words?
 # Whether the targets themselves get better is [measured apart](report_calibration.ipynb).
 
 # %% tags=["parameters"]

@@ -85,7 +85,7 @@ def trained(planted, seed, sites):
     recipe = replace(recipes[planted], seed=seed, sites=sites, start=pretrained)
     fit = fit_model(cohorts[planted], replace(recipe, train=replace(recipe.train, epochs=10)), training)
     origin = Origin.of("patient", [(fit.predictor.provenance, held_out)])
-    return Predictions(expit(fit.predictor.chain.logits(views)), origin=origin), fit.offsets
+    return Predictions(expit(fit.predictor.network.logits(views)), origin=origin), fit.offsets
 
 
 start, arms = time.process_time(), {}

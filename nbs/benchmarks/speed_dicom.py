@@ -2,7 +2,7 @@
 # # Speed: from a DICOM folder to the model's input
 #
 # The job is to turn a folder into windows of 224 × 224 pixels over 140 mm, twelve for each stack, scaled between two percentiles. Times are
-# [CPU seconds on one thread](../base/11_stopwatch.ipynb), with the files in the operating system's cache. To repeat this:
+# [CPU seconds on one thread](../base/15_stopwatch.ipynb), with the files in the operating system's cache. To repeat this:
 # `make bench NBS=nbs/benchmarks/speed_dicom.py`; `pip install '.[bench]'` brings SimpleITK.
 #
 # cellmri starts from the bare folder: it sorts the files into stacks, finds their roles and sides, hashes them to find copies, and writes its cache.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Speed: scoring, the `anchor` programme and linking
 #
-# Each job is done by cellmri and by a peer, in one run, [in CPU seconds on one thread](../base/11_stopwatch.ipynb). To repeat it:
+# Each job is done by cellmri and by a peer, in one run, [in CPU seconds on one thread](../base/15_stopwatch.ipynb). To repeat it:
 # `make bench NBS=nbs/benchmarks/speed_graphs.py`. `pip install '.[bench]'` brings tracksdata and laptrack. The hosts' scorer is the package
 # `tracking_cellmot` in `src/` of [royerlab/kaggle-cell-tracking-competition](https://github.com/royerlab/kaggle-cell-tracking-competition);
 # put that folder on `PYTHONPATH`.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Growth: ten times the work, and a million detections
 #
-# Times are [CPU seconds on one thread](../base/11_stopwatch.ipynb). To repeat this: `make bench NBS=nbs/benchmarks/speed_growth.py`.
+# Times are [CPU seconds on one thread](../base/15_stopwatch.ipynb). To repeat this: `make bench NBS=nbs/benchmarks/speed_growth.py`.
 #
 # Large inputs are copies of one ascidian embryo (real motion, simulated detector errors) laid side by side, so the right answer at any size is known.
 

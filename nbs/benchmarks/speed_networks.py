@@ -8,7 +8,7 @@
 #
 # Time does not depend on what a network has learnt, so both have random weights, look at noise, and keep the 780 highest peaks of each frame. **Only a few
 # frames are timed**, and the time for 100 is projected: the peer's from its 99 pairs of frames, and ours from 100 frames. On a CPU the
-# times are [CPU seconds on one thread](../base/11_stopwatch.ipynb), and on a GPU they are the clock's.
+# times are [CPU seconds on one thread](../base/15_stopwatch.ipynb), and on a GPU they are the clock's.
 
 # %% tags=["parameters"]
 our_frames, their_frames = 10, 6

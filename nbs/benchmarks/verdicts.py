@@ -2,7 +2,7 @@
 # # Does `better` mean better?
 #
 # With no true difference, a verdict should be `better` or `worse` in at most 5% of trials, whatever a researcher ordinarily does. With a true one, it
-# should say so. This benchmark measures both for the [comparison of arms](../evidence/08_comparison.ipynb), beside a paired bootstrap over cases alone,
+# should say so. This benchmark measures both for the [comparison of arms](../evidence/11_comparison.ipynb), beside a paired bootstrap over cases alone,
 # and checks DeLong's test against a peer.
 
 # %% tags=["parameters"]

@@ -44,7 +44,7 @@ Voxel = tuple[float, float, float]
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False, repr=False)
 class Lineage:
     """Nodes (`ids`, `frames`, `positions` in µm as z, y, x) and `edges` as (parent, child) row numbers.

@@ -31,7 +31,7 @@ from cellmri.cells.lineage import Lineage, tracks_of
 
 
 # %%
-#| export
+#| exporti
 def to_napari(lineage: Lineage) -> dict[str, Any]:
     """The keywords of napari's `add_tracks`. Rows are track, t, z, y, x in µm, with no z for a flat lineage."""
     tracks, parents = tracks_of(lineage)

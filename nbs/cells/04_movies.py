@@ -46,7 +46,7 @@ WHOLE: Region = (slice(None), slice(None), slice(None))
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class Movie:
     """A movie of `shape` (frames, z, y, x) with voxels of `voxel_um`. `read` maps a frame and a region to pixels.

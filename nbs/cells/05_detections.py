@@ -28,7 +28,7 @@ from cellmri.cells.movies import Movie, Region
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """Possible cells: `frames`, `positions` (z, y, x in µm) and `scores`, on any scale where higher is surer.
@@ -178,7 +178,7 @@ def _measured(masks: Movie, channels: Sequence[Movie]) -> pd.DataFrame:
 
 
 # %%
-#| export
+#| exporti
 def detect_labels(masks: Movie, movie: Movie | Sequence[Movie] | None = None) -> Detections:
     """The cells of a movie of label images, in order of frame and label, with their mean intensity in each channel of `movie`."""
     channels = [movie] if isinstance(movie, Movie) else list(movie or ())

@@ -181,13 +181,13 @@ read_tree("tree.yaml").coefficients(["OA", "Advanced OA"])
 #
 # | Option | Effect |
 # |---|---|
-# | `--mean` | [`probability`, `logit`, `standardised` or `rank`](../evidence/11_trees.ipynb). Required if scales differ. The last two depend on the cohort. |
+# | `--mean` | [`probability`, `logit`, `standardised` or `rank`](../evidence/22_trees.ipynb). Required if scales differ. The last two depend on the cohort. |
 # | `--clip 1e-6` | The clipping rule of a logit mean. Required if any probability is exactly 0 or 1. |
 # | `--scale NAME=logit` | What a table holds, if not probabilities. A `rank` member can only enter a rank mean. |
 # | `--per-finding` | Weights for each finding. More freedom, so watch the nested score. |
 # | `--final-only` | Lets in members that are not held out. The verdict is then `invalid`. |
 # | `--folds K` or `FILE.csv` | The folds of the nesting. By default the members' own if they agree, or five. |
-# | `--map-ranks site 0.35` | [Partial rank mapping](../evidence/12_corrections.ipynb) by a column. `--transductive` maps within the cohort being predicted. |
+# | `--map-ranks site 0.35` | [Partial rank mapping](../evidence/23_corrections.ipynb) by a column. `--transductive` maps within the cohort being predicted. |
 # | `--subtract-prior site,scanner 0.1` | Subtracts a metadata-only predictor of `--prior-labels`, if its sign check passes. |
 # | `--decouple "Medial OA,Lateral OA" 0.2` | Weakens the correlation of findings. A negative strength is the control. |
 #

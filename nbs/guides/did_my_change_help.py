@@ -134,7 +134,7 @@ verdict.to_frame().round(3)
 # ## Against a reader
 #
 # A table of yes and no is one operating point, and by AUC would lose even to the model whose calls it holds. So the model is given [as many positive
-# calls as the reader made](../evidence/08_readers.ipynb), and their sensitivities are compared. This reader is exactly as skilled as the model.
+# calls as the reader made](../evidence/13_readers.ipynb), and their sensitivities are compared. This reader is exactly as skilled as the model.
 
 # %%
 resident = train(1.8).drop(columns="fold").round()
@@ -182,9 +182,9 @@ cellmri.auc(wider, truth, held_out=True, reference="expert", readers={"resident"
 # | Question | Ask |
 # |---|---|
 # | Does the result rest on one patient, or on a lucky half? | `compare(..., sensitivity=True)` |
-# | Does the model gain by recognising the site? | `auc(..., site="site")`, and [`site_pairs`](../evidence/08_sites.ipynb) |
-# | How much of the noise is cases, and how much seeds? | [`seed_difference`](../evidence/09_repeats.ipynb) |
-# | Does one change need the other? | [`interaction`](../evidence/09_repeats.ipynb) |
-# | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/09_repeats.ipynb), or `cellmri bank list --truth ...` |
-# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/08_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
+# | Does the model gain by recognising the site? | `auc(..., site="site")`, and [`site_pairs`](../evidence/16_sites.ipynb) |
+# | How much of the noise is cases, and how much seeds? | [`seed_difference`](../evidence/17_repeats.ipynb) |
+# | Does one change need the other? | [`interaction`](../evidence/17_repeats.ipynb) |
+# | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/17_repeats.ipynb), or `cellmri bank list --truth ...` |
+# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/15_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
 # | Is the weaker model still worth keeping? | [Blend several models](blending.ipynb) |

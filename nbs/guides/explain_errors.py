@@ -39,7 +39,7 @@ Image(work / "why/gallery.png")
 # | In `--out` | One row for each |
 # |---|---|
 # | `missed_edges.csv` | Missed edge: `both_matched`, `source_unmatched`, `target_unmatched` or `both_unmatched` |
-# | `missed_divisions.csv` | Missed division, in one of [six classes](../cells/15_errors/00_taxonomy.ipynb), each with its own remedy |
+# | `missed_divisions.csv` | Missed division, in one of [six classes](../cells/17_errors/00_taxonomy.ipynb), each with its own remedy |
 # | `incidents.csv` | Connected run of errors, worst first, with the score that it loses |
 # | `videos.csv`, `embryos.csv` | Video or embryo: node ratio, raw and adjusted Jaccard, and misses by reason |
 # | `report.html` | All of it on one page, with the plots |
@@ -47,7 +47,7 @@ Image(work / "why/gallery.png")
 # ## What would an edit be worth?
 #
 # List candidate edits in a table, by the prediction's ids, and pass it as `--edits`. Each is scored exactly as if it were the only one. Then
-# all are made and scored together, because edits do not add up. The [kinds of edit](../cells/13_repair/00_edits.ipynb) are `add_edge`, `remove_edge`,
+# all are made and scored together, because edits do not add up. The [kinds of edit](../cells/15_repair/00_edits.ipynb) are `add_edge`, `remove_edge`,
 # `redirect`, `fork`, `bridge_fork`, `add_node` and `remove_node`.
 #
 # ## Why did this cell do that?

@@ -113,7 +113,7 @@ run.to_frame().head()
 # | `train.ema`, `train.average_last` | The moving average's decay, and how many last epochs of it are averaged. |
 # | `train.augment.*` | `shift`, `turn_degrees`, `zoom`, `contrast` and `mirror`. |
 #
-# The [recipes notebook](../knee/17_recipes.ipynb) lists every setting, and shows how to add a part to the model. To judge a change, see
+# The [recipes notebook](../knee/18_recipes.ipynb) lists every setting, and shows how to add a part to the model. To judge a change, see
 # [Did my change help?](did_my_change_help.ipynb)
 #
 # ## 4. Predict

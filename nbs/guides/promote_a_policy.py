@@ -48,7 +48,7 @@ cellmri.score(apply_policies(videos[0].lineage, [evaluation.policy]), videos[0].
 # %% [markdown]
 # ## Reading the verdict
 #
-# Each [gate](../cells/18_promotion.ipynb) is one way for a gain to be false, and they [do refuse](../benchmarks/edit_prices_and_gates.ipynb)
+# Each [gate](../cells/20_promotion.ipynb) is one way for a gain to be false, and they [do refuse](../benchmarks/edit_prices_and_gates.ipynb)
 # noise. Their limits are `policy.gates.*` in the recipe, and are written into the new run before anything is fitted. If you loosen one after
 # seeing the table, the result is no longer held out.
 #
@@ -76,7 +76,7 @@ cellmri.score(apply_policies(videos[0].lineage, [evaluation.policy]), videos[0].
 # cellmri cells blend seed0 seed1 --weight 0.5 --weight 0.25 --search "ilp.min_probability=0.5|0.3|0.1"
 # ```
 #
-# This prints the [four-way table and the oracle's uplift](../cells/21_ensembling.ipynb), and two held-out gains. The *fixed* gain blends
-# at the first weight and keeps the first run's best graph settings. The [*joint* gain](../cells/21_ensembling.ipynb) searches the weight,
+# This prints the [four-way table and the oracle's uplift](../cells/23_ensembling.ipynb), and two held-out gains. The *fixed* gain blends
+# at the first weight and keeps the first run's best graph settings. The [*joint* gain](../cells/23_ensembling.ipynb) searches the weight,
 # the low-margin and consensus gates and the graph settings together. Blended candidates go through the `anchor` graph stages. The command
 # measures, and writes no model; to track with a blend, call `blend_candidates`, `select_links` and `repair`.

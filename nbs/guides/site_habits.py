@@ -52,7 +52,7 @@ print(
 # %% [markdown]
 # ## 2. Train with site offsets
 #
-# The [offsets](../knee/16_train/02_site_effects.ipynb) exist only in the loss. The saved model is like any other, and needs no site to predict.
+# The [offsets](../knee/17_train/02_site_effects.ipynb) exist only in the loss. The saved model is like any other, and needs no site to predict.
 
 # %%
 Path("mine.ini").write_text("""

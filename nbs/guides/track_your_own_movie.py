@@ -85,7 +85,7 @@ linked
 # ## Score
 #
 # Truth may be sparse: what it says nothing about costs nothing. Add `dense` if it holds every cell. The reach is how far apart two nodes may be and still
-# match. [The score](../cells/07_metric.ipynb) has the rules. The fly has no truth, so here one lineage stands in for it.
+# match. [The score](../cells/08_metric.ipynb) has the rules. The fly has no truth, so here one lineage stands in for it.
 
 # %%
 cellmri.score(linked, tracks, reach_um=4, dense=True)

@@ -104,7 +104,7 @@ assert promotion_table("baseline", "adopted").failed == ["separation"]  # Promot
 # | Part | Setting | Your function takes | and returns |
 # |---|---|---|---|
 # | Repair | `repair.steps` | A lineage; `candidates` and `center` if it asks | A lineage |
-# | [Edit proposer](../cells/16_proposals/01_operators.ipynb) | `policy.steps` | The same | A table of edits, with features |
+# | [Edit proposer](../cells/18_proposals/01_operators.ipynb) | `policy.steps` | The same | A table of edits, with features |
 # | Knee encoder | `model.encoder` | `pixels`, if it asks | A torch module from (window, 3, row, column) to feature maps |
 # | Report reader | `targets.reader` | A report and the findings | (state, probability, evidence) by finding name |
 #

@@ -42,7 +42,7 @@ from cellmri.knee.io.volumes import stacks_of
 
 
 # %%
-#| export
+#| exporti
 class LeftOut(NamedTuple):
     """Slices of a series that are in no stack, and why."""
 

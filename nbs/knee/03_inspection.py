@@ -167,7 +167,7 @@ def contact_sheet(study: Study, settings: ViewSettings) -> Image.Image:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, repr=False)
 class Inspection:
     """What a folder holds. Print it for the full account; `to_frame()` has a row for each stack."""

@@ -70,7 +70,7 @@ def read_with_function(
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False, repr=False)
 class Readings:
     """The readings of some reports. `scores` has the reader's precision and recall against `corrections` and `experts`."""

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from cellmri.base.errors import InputError, InputWarning
 from cellmri.cells.dataset import find_videos
-from cellmri.cells.same_movies import cases_and_copies
+from cellmri.cells.oof.same_movies import cases_and_copies
 from cellmri.evidence.cases.copies import copy_groups, signature
 from cellmri.evidence.folds import assign_folds
 

@@ -165,13 +165,15 @@ def test_the_boxes_command_and_a_changed_table(cli, data, runs, tmp_path):
 def test_a_fold_learns_only_from_its_own_boxes_and_saves_no_training_head(runs):
     run = KneeRun(runs[0])
     predictor, training = run.predictor(0), run.split["study"][run.split["fold"] != 0]
-    own, findings = run.cohort.boxes[run.cohort.boxes["study"].isin(training)], predictor.chain.plan.findings
-    assert predictor.chain.plan.regions_mm == usual_regions(own, findings) != usual_regions(run.cohort.boxes, findings)
+    own, findings = run.cohort.boxes[run.cohort.boxes["study"].isin(training)], predictor.network.plan.findings
+    assert (
+        predictor.network.plan.regions_mm == usual_regions(own, findings) != usual_regions(run.cohort.boxes, findings)
+    )
     assert [set(use.groups["study"]) for use in predictor.provenance.exposures if use.labels == "boxes"] == [
         set(training)
     ]
     assert set(load_file(run.model_folder(0) / "weights.safetensors")) == set(
-        KneeModel(predictor.chain.plan).state_dict()
+        KneeModel(predictor.network.plan).state_dict()
     )
     assert list(pd.read_csv(run.model_folder(0) / "history.csv"))[1:] == list(run.recipe.train.losses)
     assert plot_attention(run, [(training.iloc[0], "PF OA")]).axes[0].images

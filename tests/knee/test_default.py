@@ -86,7 +86,7 @@ def test_frozen_features_are_computed_once_for_all_folds_seeds_and_targets(pictu
     recipe = knee_recipe(overrides=[*keys, "knee.train.epochs=1"])
     cohort = gather_cohort(pictures, recipe)
     split = split_cohort(cohort, 2)
-    model = fit_model(cohort, recipe, split).predictor.chain
+    model = fit_model(cohort, recipe, split).predictor.network
     live = model.logits(dict(cohort.views))
     assert frozen_hash(model.encoder) == frozen_hash(model.plan.encoder())
 
@@ -137,7 +137,7 @@ def test_weights_under_the_hubs_names_open_too(tmp_path, family):
     theirs = {f"encoder.network.{k}": v for k, v in load_tensors(tmp_path / "hub/model.safetensors").items()}
     assert any(".query." in name for name in theirs)
     save_tensors(ours | theirs, tmp_path / "model/weights.safetensors")
-    reopened = Predictor.load(tmp_path / "model").chain.state_dict()
+    reopened = Predictor.load(tmp_path / "model").network.state_dict()
     assert all(torch.equal(value, reopened[name]) for name, value in model.state_dict().items())
 
 
@@ -164,9 +164,9 @@ def test_little_memory_means_chunks_and_the_same_model(pictures, keys, monkeypat
     )
     cohort = gather_cohort(pictures, recipe)
     cases = split_cohort(cohort, 2)[:4]
-    roomy = fit_model(cohort, recipe, cases).predictor.chain
+    roomy = fit_model(cohort, recipe, cases).predictor.network
     monkeypatch.setattr(loop.psutil, "virtual_memory", lambda: type("Tight", (), {"available": 1}))
-    tight = fit_model(cohort, recipe, cases).predictor.chain
+    tight = fit_model(cohort, recipe, cases).predictor.network
     assert (roomy.chunk, tight.chunk) == (None, 1) and torch.allclose(
         roomy.project.weight, tight.project.weight, atol=1e-5
     )

@@ -201,6 +201,6 @@ def test_the_export_holds_nothing_that_was_planted(hospital):
 
 def test_the_export_is_the_same_model(hospital, cli):
     folder, _ = hospital
-    inside, outside = (KneeRun(folder / name).predictor(0).chain.state_dict() for name in ("run", "export"))
+    inside, outside = (KneeRun(folder / name).predictor(0).network.state_dict() for name in ("run", "export"))
     assert inside.keys() == outside.keys() and all(inside[key].equal(outside[key]) for key in inside)
     assert "finished run" in cli("knee", "export", folder / "run", "--out", folder / "export", fails=True)

@@ -82,7 +82,7 @@ def test_the_submission_is_valid(cli, data, run, tmp_path):
 
 def test_the_ensemble_is_the_mean_of_fold_logits_and_knows_what_it_saw(data, run):
     ensemble, knee = predict_studies(data / "train_series", run, ensemble=True).predictions, KneeRun(run)
-    logits = [knee.predictor(fold).chain.logits(knee.cohort.views) for fold in (0, 1)]
+    logits = [knee.predictor(fold).network.logits(knee.cohort.views) for fold in (0, 1)]
     assert np.allclose(ensemble.values, expit(sum(logits) / 2).loc[ensemble.values.index])
     own = knee.logits(0).index
     assert np.allclose(logit(read_predictions(run).values.loc[own]), logits[0].loc[own])
@@ -110,7 +110,7 @@ def test_unreadable_studies_fail_by_name_or_fall_back_in_the_open(cli, data, run
     assert f"Fallback for {cut.name}" in cli(*command, "--fallback")
     assert pd.read_csv(tmp_path / "s.fallbacks.csv")["study"].tolist() == [cut.name, empty.name, "1.2.3"]
     values = read_predictions(tmp_path / "s.csv").values
-    assert np.allclose(values.loc[cut.name], KneeRun(run).predictor(None).chain.plan.prevalence)
+    assert np.allclose(values.loc[cut.name], KneeRun(run).predictor(None).network.plan.prevalence)
     assert np.allclose(values.loc[good.name], predict_studies(data, run).predictions.values.loc[good.name])
 
 
@@ -124,7 +124,7 @@ def test_held_out_labels_cannot_reach_a_fold(data, experts):
         flip = split.loc[cohort.expert.index, "fold"] == flipped_fold
         changed = replace(cohort, expert=cohort.expert.mask(flip, 1 - cohort.expert, axis=0))
         training = split[split["fold"] == 1].reset_index(drop=True)
-        return fit_model(changed, recipe, training).predictor.chain.logits(cohort.views)
+        return fit_model(changed, recipe, training).predictor.network.logits(cohort.views)
 
     plain = logits(None)
     assert plain.equals(logits(0)) and not plain.equals(logits(1))

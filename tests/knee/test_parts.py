@@ -69,12 +69,12 @@ def batch(views):
 def chain_of(model, settings=EVERY_VIEW, shaken=False):
     """With `shaken`, no weight is left at its zero start."""
     torch.manual_seed(0)
-    chain = KneeModel(
+    network = KneeModel(
         ModelConfig(FINDINGS, settings, model, (0.1, 0.3, 0.6), tuple(tuple(REGIONS[name].flat) for name in FINDINGS))
     )
-    for weights in chain.parameters() if shaken else ():
+    for weights in network.parameters() if shaken else ():
         weights.data += 0.2 * torch.randn_like(weights)
-    return chain.eval()
+    return network.eval()
 
 
 def scrambled(batch, windows):
@@ -88,29 +88,29 @@ def of_kind(batch, *kinds):
 @pytest.mark.parametrize("part", ["transformer", "acquisition", "lesion", "grid"])
 def test_a_part_starts_as_the_identity_and_can_leave_it(batch, part):
     key = "mixers" if part in MIXERS else "readouts"
-    chain = chain_of(replace(PLAIN, **{key: (*getattr(PLAIN, key), part)}))
-    plain = knocked_out(chain, [part])
-    assert torch.equal(chain(batch).logits, plain(batch).logits)
-    chain(batch).logits.sum().backward()
-    for weights in (chain.mixers[-1] if part in MIXERS else chain.readouts[part]).parameters():
+    network = chain_of(replace(PLAIN, **{key: (*getattr(PLAIN, key), part)}))
+    plain = knocked_out(network, [part])
+    assert torch.equal(network(batch).logits, plain(batch).logits)
+    network(batch).logits.sum().backward()
+    for weights in (network.mixers[-1] if part in MIXERS else network.readouts[part]).parameters():
         weights.data -= weights.grad
-    assert not torch.allclose(chain(batch).logits, plain(batch).logits)
+    assert not torch.allclose(network(batch).logits, plain(batch).logits)
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_sharpening_acts_on_every_pooling_in_prediction_only(batch, pooling):
-    chain = chain_of(replace(PLAIN, pooling=pooling, mixers=("norm", "sharpen"), sharpness=2), shaken=True)
-    blunt = knocked_out(chain, ["sharpen"])
-    assert (chain(batch).attention.amax(dim=-1) > blunt(batch).attention.amax(dim=-1)).all()
-    assert torch.equal(chain.train()(batch).logits, blunt.train()(batch).logits)
+    network = chain_of(replace(PLAIN, pooling=pooling, mixers=("norm", "sharpen"), sharpness=2), shaken=True)
+    blunt = knocked_out(network, ["sharpen"])
+    assert (network(batch).attention.amax(dim=-1) > blunt(batch).attention.amax(dim=-1)).all()
+    assert torch.equal(network.train()(batch).logits, blunt.train()(batch).logits)
 
 
 @pytest.mark.parametrize("channels", ["slices", "roles"])
 def test_a_mirrored_knee_gets_the_same_answer_from_every_part(knees, channels):
     settings = replace(EVERY_VIEW, channels=channels)
-    chain = chain_of(EVERY_PART, settings, shaken=True)
+    network = chain_of(EVERY_PART, settings, shaken=True)
     right, left = (study_views(knee, settings) for knee in knees)
-    logits = chain.logits({"right": right, "left": left, "dim": replace(right, slabs=right.slabs // 3)})
+    logits = network.logits({"right": right, "left": left, "dim": replace(right, slabs=right.slabs // 3)})
     assert (right.side, left.side) == ("right", "left") and np.abs(right.pixels.astype(int) - left.pixels).max() <= 1
     assert (
         np.abs(logits.loc["left"] - logits.loc["right"]).max()
@@ -120,47 +120,47 @@ def test_a_mirrored_knee_gets_the_same_answer_from_every_part(knees, channels):
 
 
 def test_the_locator_turns_only_a_knee_whose_side_is_unknown(knees):
-    chain = chain_of(replace(PLAIN, lenses=("locator",), routes=("roi",)), WHOLE, shaken=True)
+    network = chain_of(replace(PLAIN, lenses=("locator",), routes=("roi",)), WHOLE, shaken=True)
 
     def taken_for(side, knee, known):
         stacks = tuple(replace(stack, sided=replace(stack.sided, side=side)) for stack in knee.stacks)
         cut = Batch.of({"": study_views(replace(knee, stacks=stacks), replace(WHOLE, windows=4))})
-        return chain(replace(cut, sided=torch.tensor([known]))).logits
+        return network(replace(cut, sided=torch.tensor([known]))).logits
 
     assert torch.allclose(*(taken_for("right", knee, known=False) for knee in knees), atol=0.01)
     assert not torch.allclose(*(taken_for("right", knee, known=True) for knee in knees), atol=0.01)
 
 
 def test_a_study_is_not_affected_by_its_companions_padding(knees, views):
-    chain, short = (
+    network, short = (
         chain_of(EVERY_PART, shaken=True),
         study_views(replace(knees[0], stacks=knees[0].stacks[2:]), EVERY_VIEW),
     )
     assert torch.allclose(
-        chain.read({"short": short, "long": views}).logits[0], chain.read({"short": short}).logits[0], atol=1e-4
+        network.read({"short": short, "long": views}).logits[0], network.read({"short": short}).logits[0], atol=1e-4
     )
 
 
 def test_every_part_trains_in_half_precision_on_sampled_windows(knees, views):
-    chain = chain_of(replace(EVERY_PART, chunk=16), shaken=True).train()
+    network = chain_of(replace(EVERY_PART, chunk=16), shaken=True).train()
     batch = Batch.of({"long": views, "short": study_views(replace(knees[0], stacks=knees[0].stacks[:1]), EVERY_VIEW)})
     shown = augmented(batch, AugmentSettings(keep=0.75, mirror=True), np.random.default_rng(0))
     assert torch.equal(shown.mask.sum(dim=1), (0.75 * batch.mask.sum(dim=1)).ceil().long())
     with torch.autocast("cpu", torch.bfloat16):
-        output = chain(shown)
+        output = network(shown)
     (output.logits.sum() + sum(output.tokens.batch.notes[name].sum() for name in ("side", "regions"))).backward()
-    assert [name for name, one in chain.named_parameters() if one.grad is None or not one.grad.isfinite().all()] == []
+    assert [name for name, one in network.named_parameters() if one.grad is None or not one.grad.isfinite().all()] == []
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_nothing_outside_the_roi_has_any_effect(batch, pooling):
-    chain = chain_of(replace(PLAIN, pooling=pooling, routes=("roi",)), shaken=True)
-    output = chain(batch)
+    network = chain_of(replace(PLAIN, pooling=pooling, routes=("roi",)), shaken=True)
+    output = network(batch)
     [pull] = torch.autograd.grad(output.logits[0, 0], output.tokens.encoded)
     moved = output.tokens.position_mm[0, pull[0].any(dim=-1)].numpy()
     low, high = REGIONS["Medial OA"]
     assert len(moved) > 20 and ((moved > low - 18) & (moved < high + 18)).all()  # half of the largest cell
-    assert torch.equal(pull[0].any(dim=-1), overlap(output.tokens, chain.plan.usual_mm[None])[0, :, 0] > 0)
+    assert torch.equal(pull[0].any(dim=-1), overlap(output.tokens, network.plan.usual_mm[None])[0, :, 0] > 0)
 
 
 def test_overlap_agrees_with_sampling_in_a_steeply_oblique_window():
@@ -174,9 +174,9 @@ def test_overlap_agrees_with_sampling_in_a_steeply_oblique_window():
 
 
 def test_a_compartment_sees_nothing_of_the_other_and_shares_its_weights(batch):
-    chain = chain_of(replace(PLAIN, mixers=tuple(MIXERS), readouts=("linear", "compartments")), shaken=True)
+    network = chain_of(replace(PLAIN, mixers=tuple(MIXERS), readouts=("linear", "compartments")), shaken=True)
     medial, lateral = of_kind(batch, "medial half"), of_kind(batch, "lateral half")
-    before, after = chain(batch).logits[0], chain(scrambled(batch, ~lateral)).logits[0]
+    before, after = network(batch).logits[0], network(scrambled(batch, ~lateral)).logits[0]
     assert torch.isclose(before, after, atol=1e-5).tolist() == [False, True, False]
 
     x = tokenise(batch.pixels.permute(0, 2, 3, 1), batch).position_mm[0, :, 0].reshape(len(batch.pixels), -1)
@@ -184,7 +184,7 @@ def test_a_compartment_sees_nothing_of_the_other_and_shares_its_weights(batch):
 
     batch.pixels[lateral[0]] = batch.pixels[medial[0]]
     batch.frames_mm[lateral] = batch.frames_mm[medial] * torch.tensor([-1, 1, 1])
-    assert torch.isclose(*chain(batch).logits[0, :2], atol=1e-5)
+    assert torch.isclose(*network(batch).logits[0, :2], atol=1e-5)
 
 
 def test_the_lateral_half_is_the_mirror_image_of_the_medial_one(tmp_path):
@@ -209,8 +209,8 @@ def test_specialists_change_only_the_findings_that_they_serve(batch):
         anatomy=ResidualSettings(one),
         lesion=ResidualSettings(one),
     )
-    chain = chain_of(model, shaken=True)
-    output, bare = chain(batch), knocked_out(chain, ["zoom", "gate", "anatomy", "lesion"])
+    network = chain_of(model, shaken=True)
+    output, bare = network(batch), knocked_out(network, ["zoom", "gate", "anatomy", "lesion"])
     assert torch.isclose(output.logits, bare(batch.only(of_kind(batch, "whole"))).logits, atol=1e-5).tolist() == [
         [True, False, True]
     ]
@@ -346,10 +346,12 @@ def test_attention_is_taught_only_what_is_known(batch, weights, rows, value, sta
 
 def test_a_study_without_an_embedding_gives_the_report_head_no_gradient(views, tmp_path):
     (tmp_path / "text.csv").write_text("study,a,b\nother,1,0\nthird,0,1\nheld out,9,9\n")
-    lesson = lesson_of([])
-    lesson = replace(lesson, studies=pd.DataFrame({"language": ""}, ["knee", "other", "third"]), data=tmp_path)
+    training_set = lesson_of([])
+    training_set = replace(
+        training_set, studies=pd.DataFrame({"language": ""}, ["knee", "other", "third"]), data=tmp_path
+    )
     batch = Batch.of({"knee": views, "other": views})
-    output, loss = chain_of(PLAIN)(batch), ReportLoss(lesson, ReportSettings("text.csv"))
+    output, loss = chain_of(PLAIN)(batch), ReportLoss(training_set, ReportSettings("text.csv"))
     assert torch.autograd.grad(loss(output, batch), output.pooled)[0].any(dim=(1, 2)).tolist() == [False, True]
     assert loss.vectors.tolist() == [[0, 0], [0.5, -0.5], [-0.5, 0.5]]
 
@@ -359,12 +361,12 @@ def test_the_competition_recipe_takes_a_step_and_predicts_at_its_full_sizes(knee
     recipe = knee_recipe("competition", overrides=["competition.model.encoder=small"])
     assert len(recipe.views.roles) == 6 and recipe.views.crop_mm == 140 and 336 <= recipe.views.pixels <= 384
     cut = {"knee": study_views(replace(knees[0], stacks=knees[0].stacks[:1]), recipe.views)}
-    chain = chain_of(recipe.model, recipe.views)
-    before, optimiser = chain.logits(cut), torch.optim.SGD(chain.parameters(), 0.1)
-    logits = chain.train()(augmented(Batch.of(cut), recipe.train.augment, np.random.default_rng(0))).logits
+    network = chain_of(recipe.model, recipe.views)
+    before, optimiser = network.logits(cut), torch.optim.SGD(network.parameters(), 0.1)
+    logits = network.train()(augmented(Batch.of(cut), recipe.train.augment, np.random.default_rng(0))).logits
     nn.functional.softplus(-logits).sum().backward()
     optimiser.step()
-    assert chain.encoder.layers[0].weight.grad.any() and (chain.logits(cut) > before).all(axis=None)
+    assert network.encoder.layers[0].weight.grad.any() and (network.logits(cut) > before).all(axis=None)
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,8 @@ def fit(cohort, split, monkeypatch):
     return run
 
 
-def opinions(stage, cohort):
-    return expit(stage.model.chain.logits({study: cohort.views[study] for study in stage.targets.value.index}))
+def soft_labels(stage, cohort):
+    return expit(stage.model.network.logits({study: cohort.views[study] for study in stage.targets.value.index}))
 
 
 def test_sites_come_from_the_table_the_scanner_or_the_language(data, cohort):
@@ -150,7 +150,7 @@ def test_a_site_of_one_study_an_unseen_site_and_a_single_site(fit, cohort, split
 
 
 def test_predictions_do_not_depend_on_a_test_studys_site(data, wider, plain, tmp_path):
-    assert wider.predictor(None).chain.state_dict().keys() == plain.predictor(None).chain.state_dict().keys()
+    assert wider.predictor(None).network.state_dict().keys() == plain.predictor(None).network.state_dict().keys()
     assert wider.offsets().abs().max(axis=None) > 0 and plain.offsets() is None
     expected = predict_studies(data, wider.path).predictions.values
     for at, maker in enumerate(["", "ANOTHER MAKER"]):
@@ -169,10 +169,12 @@ def test_rounds_mix_each_teacher_with_the_original_or_the_last_targets(fit, coho
     found = fit("distil.teacher=self", "distil.rounds=2", f"distil.original={original}")
     first, second, student = found.stages
     assert second.targets.value.to_numpy() == pytest.approx(
-        (0.6 * first.targets.value + 0.4 * opinions(first, cohort)).to_numpy()
+        (0.6 * first.targets.value + 0.4 * soft_labels(first, cohort)).to_numpy()
     )
     base = (first if original == "fixed" else second).targets.value
-    assert student.targets.value.to_numpy() == pytest.approx((0.6 * base + 0.4 * opinions(second, cohort)).to_numpy())
+    assert student.targets.value.to_numpy() == pytest.approx(
+        (0.6 * base + 0.4 * soft_labels(second, cohort)).to_numpy()
+    )
     assert found.level == "sealed"
 
 
@@ -185,7 +187,7 @@ def test_held_out_labels_and_images_reach_no_stage(fit, cohort, split):
     everything = "distil.teacher=self", "distil.isotonic=true", "distil.tune_epochs=1", "sites.table=true"
     everything += "start.self_supervised_epochs=1", "soup.fits=2"
     one, other = fit(*everything), fit(*everything, cohort=replace(cohort, studies=studies, expert=expert, weak=weak))
-    assert weights_hash(one.predictor.chain) == weights_hash(other.predictor.chain) and one.level == "sealed"
+    assert weights_hash(one.predictor.network) == weights_hash(other.predictor.network) and one.level == "sealed"
 
 
 def test_a_teacher_may_speak_only_where_the_report_is_silent_and_never_over_an_expert(fit, cohort):
@@ -196,7 +198,7 @@ def test_a_teacher_may_speak_only_where_the_report_is_silent_and_never_over_an_e
 
 def test_tuning_moves_only_the_teachers_heads_on_training_experts(fit, cohort, split):
     teacher, tuned, student = fit("distil.teacher=self", "distil.tune_epochs=2").stages
-    before, after = teacher.model.chain.state_dict(), tuned.model.chain.state_dict()
+    before, after = teacher.model.network.state_dict(), tuned.model.network.state_dict()
     assert {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])} == {"readouts"}
     assert set(tuned.targets.value.index) == set(cohort.expert.index) & set(split["study"][split["fold"] != 0])
     assert (
@@ -217,7 +219,7 @@ def test_the_controls_train_no_teacher(fit):
 
 
 def test_a_run_lends_each_fold_its_sealed_model_with_its_own_views(fit, wider):
-    found, teacher = fit(f"distil.teacher={wider.path}", "distil.share=1"), wider.predictor(0).chain
+    found, teacher = fit(f"distil.teacher={wider.path}", "distil.share=1"), wider.predictor(0).network
     expected = expit(teacher.logits(wider.cohort.views)).loc[found.targets.value.index]
     assert found.level == "sealed" and found.targets.value.to_numpy() == pytest.approx(expected.to_numpy())
 
@@ -275,10 +277,10 @@ def test_outside_studies_supervise_their_findings_and_never_a_held_out_patient(f
 
 def test_an_encoder_is_borrowed_from_other_labels_or_pretrained_on_unlabelled_studies(fit, grader):
     def encoder(found):
-        return weights_hash(found.predictor.chain.encoder)
+        return weights_hash(found.predictor.network.encoder)
 
     frozen = fit(f"start.run={grader.path}", "train.encoder_rate=0")
-    assert encoder(frozen) == weights_hash(grader.predictor(None).chain.encoder) and frozen.level == "sealed"
+    assert encoder(frozen) == weights_hash(grader.predictor(None).network.encoder) and frozen.level == "sealed"
     with pytest.raises(InputError, match="differs from this recipe in findings"):
         fit(f"start.run={grader.path}", "start.parts=all")
 
@@ -291,9 +293,9 @@ def test_an_encoder_is_borrowed_from_other_labels_or_pretrained_on_unlabelled_st
 def test_a_soup_is_the_weighted_mean_of_fine_tunes_and_their_start(fit, plain):
     found = fit(f"start.run={plain.path}", "start.parts=all", "soup.fits=2", "soup.start_share=0.2")
     start, one, other = (
-        model.chain.project.weight for model in (plain.predictor(0), *(stage.model for stage in found.stages))
+        model.network.project.weight for model in (plain.predictor(0), *(stage.model for stage in found.stages))
     )
-    assert torch.allclose(found.predictor.chain.project.weight, 0.2 * start + 0.4 * one + 0.4 * other, atol=1e-6)
+    assert torch.allclose(found.predictor.network.project.weight, 0.2 * start + 0.4 * one + 0.4 * other, atol=1e-6)
     assert not torch.equal(one, other) and found.level == "sealed"
 
 
@@ -322,7 +324,7 @@ def test_a_fit_killed_in_its_student_resumes_without_training_the_teacher_again(
     with pytest.raises(KeyboardInterrupt):
         fit(*settings, checkpoints=tmp_path)
     resumed = fit(*settings, checkpoints=tmp_path)
-    assert len(saved) == 4 and weights_hash(resumed.predictor.chain) == weights_hash(whole.predictor.chain)
+    assert len(saved) == 4 and weights_hash(resumed.predictor.network) == weights_hash(whole.predictor.network)
     assert resumed.offsets.equals(whole.offsets)
 
 

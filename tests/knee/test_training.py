@@ -41,8 +41,15 @@ def spots(count, seed, windows=2):
     return TrainingSet(PLAN, Targets.of(labels), labels[[]], views, Path())
 
 
-def fit(lesson, settings=SHORT, terms=lambda lesson: nn.ModuleDict({"findings": FindingLoss(lesson)}), **options):
-    return train(lesson, terms, settings, **{"seed": 0, "state_file": None, "device": torch.device("cpu")} | options)
+def fit(
+    training_set,
+    settings=SHORT,
+    terms=lambda training_set: nn.ModuleDict({"findings": FindingLoss(training_set)}),
+    **options,
+):
+    return train(
+        training_set, terms, settings, **{"seed": 0, "state_file": None, "device": torch.device("cpu")} | options
+    )
 
 
 def same_weights(a, b):
@@ -52,45 +59,47 @@ def same_weights(a, b):
 @pytest.mark.parametrize("pooling", ["flat", "stacks"])
 def test_it_learns_twins_that_differ_only_in_place(pooling):
     plan = replace(PLAN, model=replace(PLAN.model, pooling=pooling))
-    chain, _ = fit(replace(spots(48, 0), plan=plan), replace(SHORT, epochs=8))
+    network, _ = fit(replace(spots(48, 0), plan=plan), replace(SHORT, epochs=8))
     fresh = spots(40, 1)
-    logits = chain.logits(fresh.views)
+    logits = network.logits(fresh.views)
     assert all(auc(fresh.targets.value[finding], logits[finding]) > 0.95 for finding in plan.findings)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
-    lesson, seen = spots(16, 0), []
+    training_set, seen = spots(16, 0), []
 
-    def die_in_the_last_epoch(chain):
-        seen.append(chain)
+    def die_in_the_last_epoch(network):
+        seen.append(network)
         if len(seen) == 4:
             raise KeyboardInterrupt
         return {}
 
     with pytest.raises(KeyboardInterrupt):
-        fit(lesson, state_file=tmp_path / "state", watch=die_in_the_last_epoch)
-    resumed, history = fit(lesson, state_file=tmp_path / "state", watch=die_in_the_last_epoch)
-    whole, whole_history = fit(lesson)
+        fit(training_set, state_file=tmp_path / "state", watch=die_in_the_last_epoch)
+    resumed, history = fit(training_set, state_file=tmp_path / "state", watch=die_in_the_last_epoch)
+    whole, whole_history = fit(training_set)
     assert len(seen) == 5 and same_weights(resumed, whole) and history.equals(whole_history)
 
 
 def test_stopping_early_follows_the_longer_schedule():
-    lesson = spots(16, 0)
-    full, stopped, short = (fit(lesson, replace(SHORT, epochs=e, horizon=h))[1] for e, h in ((4, 4), (2, 4), (2, 2)))
+    training_set = spots(16, 0)
+    full, stopped, short = (
+        fit(training_set, replace(SHORT, epochs=e, horizon=h))[1] for e, h in ((4, 4), (2, 4), (2, 2))
+    )
     assert stopped.equals(full[:2]) and not short.equals(stopped)
 
 
 def test_the_kept_model_is_the_mean_of_the_last_moving_averages():
     weights = []
-    chain, _ = fit(spots(16, 0), watch=lambda ema: weights.append(ema.project.weight.detach().clone()) or {})
-    assert torch.allclose(chain.project.weight, (weights[2] + weights[3]) / 2) and not torch.allclose(*weights[2:])
+    network, _ = fit(spots(16, 0), watch=lambda ema: weights.append(ema.project.weight.detach().clone()) or {})
+    assert torch.allclose(network.project.weight, (weights[2] + weights[3]) / 2) and not torch.allclose(*weights[2:])
 
 
 def test_masked_cells_teach_nothing():
-    lesson = spots(16, 0)
-    masked = replace(lesson.targets, mask=lesson.targets.mask.assign(lateral=False))
+    training_set = spots(16, 0)
+    masked = replace(training_set.targets, mask=training_set.targets.mask.assign(lateral=False))
     flipped = replace(masked, value=masked.value.assign(lateral=1 - masked.value["lateral"]))
-    assert same_weights(*(fit(replace(lesson, targets=targets))[0] for targets in (masked, flipped)))
+    assert same_weights(*(fit(replace(training_set, targets=targets))[0] for targets in (masked, flipped)))
 
 
 def test_a_training_only_head_is_trained_and_not_kept():
@@ -98,16 +107,18 @@ def test_a_training_only_head_is_trained_and_not_kept():
         def forward(self, output, batch):
             return (super().forward(output.pooled) - 3).square().mean()
 
-    chain, history = fit(spots(16, 0), terms=lambda lesson: nn.ModuleDict({"pull": Pull(16, 1)}))
+    network, history = fit(spots(16, 0), terms=lambda training_set: nn.ModuleDict({"pull": Pull(16, 1)}))
     assert history["pull"].iloc[-1] < history["pull"].iloc[0] / 2
-    assert chain.state_dict().keys() == KneeModel(PLAN).state_dict().keys()
+    assert network.state_dict().keys() == KneeModel(PLAN).state_dict().keys()
 
 
 @pytest.mark.parametrize("pooling", ["flat", "stacks"])
 def test_padding_does_not_reach_a_prediction(pooling):
-    chain = KneeModel(replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
+    network = KneeModel(replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
     short, long = spots(1, 0, windows=1).views["s0"], spots(1, 1, windows=4).views["s0"]
-    assert torch.allclose(chain.read({"a": short}).logits[0], chain.read({"a": short, "b": long}).logits[0], atol=1e-5)
+    assert torch.allclose(
+        network.read({"a": short}).logits[0], network.read({"a": short, "b": long}).logits[0], atol=1e-5
+    )
 
 
 def test_the_mirror_of_a_sagittal_window_reverses_its_slices():
@@ -131,13 +142,15 @@ def test_an_encoder_from_a_folder_trains_and_reopens_without_it(tmp_path, family
     from transformers import AutoConfig, AutoModel
 
     AutoModel.from_config(AutoConfig.for_model(family, **sizes)).save_pretrained(tmp_path / "encoder")
-    lesson = replace(
+    training_set = replace(
         spots(8, 0), plan=replace(PLAN, model=ModelSettings(encoder=str(tmp_path / "encoder"), width=16, grid=2))
     )
-    chain, _ = fit(lesson, replace(SHORT, epochs=1))
-    Predictor(chain, Provenance("test")).save(tmp_path / "model")
+    network, _ = fit(training_set, replace(SHORT, epochs=1))
+    Predictor(network, Provenance("test")).save(tmp_path / "model")
     (tmp_path / "encoder").rename(tmp_path / "gone")
-    assert Predictor.load(tmp_path / "model").chain.logits(lesson.views).equals(chain.logits(lesson.views))
+    assert (
+        Predictor.load(tmp_path / "model").network.logits(training_set.views).equals(network.logits(training_set.views))
+    )
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):
@@ -148,10 +161,10 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
 @pytest.mark.parametrize("pooling", ["flat", "stacks"])
 def test_the_loop_runs_in_half_precision(monkeypatch, pooling):
     """The casts that a GPU makes, made on the CPU."""
-    lesson = replace(spots(16, 0), plan=replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
-    _, full = fit(lesson, replace(SHORT, epochs=1))
+    training_set = replace(spots(16, 0), plan=replace(PLAN, model=replace(PLAN.model, pooling=pooling)))
+    _, full = fit(training_set, replace(SHORT, epochs=1))
     monkeypatch.setattr("cellmri.knee.train.loop.mixed_precision", lambda device: torch.autocast("cpu", torch.bfloat16))
-    _, half = fit(lesson, replace(SHORT, epochs=1))
+    _, half = fit(training_set, replace(SHORT, epochs=1))
     assert not half.equals(full) and np.allclose(half, full, atol=0.05)
 
 

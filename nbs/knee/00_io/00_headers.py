@@ -45,7 +45,7 @@ from cellmri.base.limits import FILE_SLICES, SLICE_PIXELS
 
 
 # %%
-#| export
+#| exporti
 class Header(NamedTuple):
     """How a stack was acquired. Times are in milliseconds, and None where the file does not say."""
 

@@ -33,7 +33,7 @@ ROLE_WORDS = (*PLANES, "fluid", "structural", "fs", "nofs", "2d", "3d")
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True)
 class Role:
     """The kind of picture a stack is. `plane` and `fluid` are None where nothing says."""

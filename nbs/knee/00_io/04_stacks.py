@@ -51,7 +51,7 @@ def _linear(at: NDArray[Any], knots: NDArray[Any], values: NDArray[Any]) -> NDAr
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, eq=False)
 class Stack:
     """Parallel slices of one contrast in order of depth. Positions are LPS millimetres; pixels are read on demand."""

@@ -59,7 +59,7 @@ def _level_edges(stack: Stack) -> tuple[NDArray[np.float64], NDArray[np.float64]
 
 
 # %%
-#| export
+#| exporti
 def knee_centre(stacks: Sequence[Stack]) -> NDArray[np.float64]:
     """The middle of the tibiofemoral joint in LPS millimetres, from one or more stacks of a knee."""
     middle: NDArray[np.float64] = np.median([stack.centre_mm for stack in stacks], axis=0)
@@ -195,7 +195,7 @@ def region_windows(stack: Stack, knee: Knee, region: str, whole: Sampling, size:
 # %% [markdown]
 # ## Halves
 #
-# The [compartment model](../15_model/06_heads.ipynb) needs views that *cannot* show the other compartment. A half is a coronal or axial crop that
+# The [compartment model](../16_model/06_heads.ipynb) needs views that *cannot* show the other compartment. A half is a coronal or axial crop that
 # ends at the midline, or sagittal windows well to one side of it. The lateral half is cut as if the knee were the other one, which mirrors it
 # into the medial half's convention. Its frames still say where it really is.
 

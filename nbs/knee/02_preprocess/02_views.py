@@ -45,7 +45,7 @@ def named(parts: Mapping[str, Part], name: str, setting: str) -> Part:
 
 
 # %%
-#| export
+#| exporti
 @dataclass(frozen=True, kw_only=True)
 class ViewSettings(Sampling):
     """Which stacks are shown, and how they are cropped and sampled."""
@@ -205,7 +205,7 @@ def _as_shown(stack: Stack, settings: ViewSettings) -> Stack:
 
 
 # %%
-#| export
+#| exporti
 def study_views(study: Study, settings: ViewSettings) -> Views | None:
     """The windows of a study, decoding only the slices they need; None if no stack fills any role."""
     stacks = [_as_shown(stack, settings) for stack in study.stacks]

@@ -102,7 +102,7 @@ def load_readings(path: str | Path) -> pd.DataFrame:
 
 
 # %%
-#| export
+#| exporti
 def state_counts(readings: pd.DataFrame, by: "pd.Series[str] | None" = None) -> pd.DataFrame:
     """How many cells have each state, by finding or by a property of the study, such as its language or site."""
     groups = readings["finding"] if by is None else readings["study"].map(by).replace("", None).fillna("unknown")

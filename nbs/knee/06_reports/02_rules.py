@@ -322,7 +322,7 @@ def _not_understood(said: Sequence[Sentence], found: Sequence[Mention], finding:
 #
 # $$\operatorname{logit} p = (b_\text{state} + 0.6\,m \pm 0.3 \ln n) \cdot (\tfrac12 \text{ if in doubt})$$
 #
-# These constants were set by hand, not fitted. They give an order; [calibration](../08_labels/01_calibration.ipynb) gives the level.
+# These constants were set by hand, not fitted. They give an order; [calibration](../09_labels/01_calibration.ipynb) gives the level.
 
 # %%
 #| exporti
