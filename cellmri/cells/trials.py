@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['PolicySettings', 'PolicyEvaluation', 'try_policies']
 
-# %% ../../nbs/cells/22_trials.ipynb #29d33577
+# %% ../../nbs/cells/22_trials.ipynb #de153e60
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,10 +41,11 @@ from cellmri.cells.policies import (
 )
 from cellmri.cells.promotion import GateSettings, edits_gate, firing_gate, judge_change, replay_gate
 from cellmri.cells.proposals.operators import DivisionRecovery, EdgeReplacement, OwnProposer
+from cellmri.evidence.cases.groups import Groups, groups_of
 from cellmri.evidence.crossfit import CrossFit, cross_fit
 from cellmri.evidence.folds import Round, role_unit, rotate_roles
 from cellmri.evidence.gates import GateResult, Promotion, separation_gate
-from cellmri.evidence.provenance import Exposure, Groups, Origin, Provenance, groups_of
+from cellmri.evidence.provenance import Exposure, Origin, Provenance
 
 Retrack = Callable[[HeldOutVideo], HeldOutVideo]
 FINER_UNITS = "Time blocks would do: run `cells oof` with --group-by block. Or add videos."

@@ -39,7 +39,7 @@ class SmallEncoder(Encoder):
         features: Tensor = self.layers(pixels)
         return features
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #c82fcf4d
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #adb9d720
 _IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
 
@@ -58,7 +58,7 @@ class PretrainedEncoder(Encoder):
 
     def standardised(self, pixels: Tensor) -> Tensor:
         mean, spread = pixels.new_tensor(self.normalisation).repeat(1, pixels.shape[1] // 3)[..., None, None]
-        return pixels.sub(mean) / spread
+        return torch.div(pixels - mean, spread)
 
     def forward(self, pixels: Tensor) -> Tensor:
         kind, options = self.network.config.model_type, dict[str, Any]()

@@ -23,10 +23,10 @@ from cellmri.evidence.provenance import Exposure, Provenance, from_json, grade
 from cellmri.evidence.trees import fits_scale
 from cellmri.knee.labels.targets import Targets
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #0448ebcc
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #46a32ecb
 @dataclass(frozen=True, kw_only=True)
 class DistilSettings:
-    """Training on a teacher's opinions. In a recipe, these are the keys `distil.*`."""
+    """Training on a teacher's soft_labels. In a recipe, these are the keys `distil.*`."""
 
     teacher: str = ""  # `self`, a knee run, one of its models (RUN/final), or a table of predictions
     share: Annotated[float, Field(gt=0, le=1)] = 0.4  # the teacher's
@@ -80,7 +80,7 @@ def isotonic(teacher: pd.DataFrame, original: Targets, patients: pd.Series) -> p
 def ignorant_teacher(original: Targets) -> pd.DataFrame:
     return 0 * original.value + original.labels.mean()
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #2be56849
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #127158f9
 def _stored(path: Path) -> dict[Path, Provenance]:
     """The models in a run, or in one of its steps, with the final one first."""
     manifests = [file for pattern in ("", "ep_*/", "*/ep_*/") for file in sorted(path.glob(f"{pattern}manifest.json"))]
@@ -97,7 +97,7 @@ def flag_leak(lender: Provenance, held_out: pd.DataFrame, setting: str) -> None:
         warn(f"{setting} makes this run final-only: its grade is {found.level}, so its scores cannot show a gain.")
 
 
-def lent_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[Path]:
+def source_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[Path]:
     """The folders of the models that a fold may borrow, given the cases that it holds out."""
     if not (models := _stored(Path(path))):
         raise InputError(f"{setting}: {path} holds no trained knee model. Give the --out folder of `cellmri knee oof`.")
@@ -114,14 +114,14 @@ def lent_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[
     return sealed[:1] if sealed[0].parent.name == "final" else sealed
 
 
-def lender_hash(path: str | Path) -> str:
+def source_hash(path: str | Path) -> str:
     """What a run records of something that it borrows from: the weights, or the table."""
     weights = [sha256(folder / "weights.safetensors") for folder in _stored(Path(path))]
     if Path(path, "run.json").exists() and weights:
         return fingerprint([open_run(path).hash, weights])
     return fingerprint(weights or sha256(oof_file(path, "predictions.csv")))
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #67153a53
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #62ebeffc
 def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, str]:
     """Our spelling of each of their findings that we have too."""
     spelling = {name_key(finding): finding for finding in ours}
@@ -134,13 +134,13 @@ def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, 
     return shared
 
 
-def on_our_findings(opinions: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
-    shared = shared_findings(opinions.columns, ours, source)
+def on_our_findings(soft_labels: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
+    shared = shared_findings(soft_labels.columns, ours, source)
     if lacking := [finding for finding in ours if finding not in shared.values()]:
         warn(f"{source} has no prediction for {counted(lacking, 'finding')}, whose targets stay as they are.")
-    return opinions[list(shared)].rename(columns=shared)
+    return soft_labels[list(shared)].rename(columns=shared)
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #c1c445bb
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #67996378
 def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tuple[pd.DataFrame, Provenance]:
     """A table's probabilities for the training `studies`, and what they have seen."""
     table = read_predictions(path)
@@ -160,5 +160,5 @@ def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tu
     if (folds := table.folds) is not None:
         others = folds.index if folds[known].nunique() > 1 else folds.index[folds != folds[known].iloc[0]]
         models += [Provenance("its folds", (Exposure.to(pd.DataFrame({"study": others}), "training", "", "its"),))]
-    opinions = on_our_findings(table.values.loc[known], findings, str(path))
-    return opinions, Provenance(Path(path).name, parents=tuple(models))
+    soft_labels = on_our_findings(table.values.loc[known], findings, str(path))
+    return soft_labels, Provenance(Path(path).name, parents=tuple(models))

@@ -87,7 +87,7 @@ class PretrainedEncoder(Encoder):
 
     def standardised(self, pixels: Tensor) -> Tensor:
         mean, spread = pixels.new_tensor(self.normalisation).repeat(1, pixels.shape[1] // 3)[..., None, None]
-        return pixels.sub(mean) / spread
+        return torch.div(pixels - mean, spread)
 
     def forward(self, pixels: Tensor) -> Tensor:
         kind, options = self.network.config.model_type, dict[str, Any]()

@@ -37,7 +37,7 @@ from cellmri.knee.labels.targets import Targets
 #| exporti
 @dataclass(frozen=True, kw_only=True)
 class DistilSettings:
-    """Training on a teacher's opinions. In a recipe, these are the keys `distil.*`."""
+    """Training on a teacher's soft_labels. In a recipe, these are the keys `distil.*`."""
 
     teacher: str = ""  # `self`, a knee run, one of its models (RUN/final), or a table of predictions
     share: Annotated[float, Field(gt=0, le=1)] = 0.4  # the teacher's
@@ -196,7 +196,7 @@ def flag_leak(lender: Provenance, held_out: pd.DataFrame, setting: str) -> None:
         warn(f"{setting} makes this run final-only: its grade is {found.level}, so its scores cannot show a gain.")
 
 
-def lent_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[Path]:
+def source_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[Path]:
     """The folders of the models that a fold may borrow, given the cases that it holds out."""
     if not (models := _stored(Path(path))):
         raise InputError(f"{setting}: {path} holds no trained knee model. Give the --out folder of `cellmri knee oof`.")
@@ -213,7 +213,7 @@ def lent_models(path: str | Path, held_out: pd.DataFrame, setting: str) -> list[
     return sealed[:1] if sealed[0].parent.name == "final" else sealed
 
 
-def lender_hash(path: str | Path) -> str:
+def source_hash(path: str | Path) -> str:
     """What a run records of something that it borrows from: the weights, or the table."""
     weights = [sha256(folder / "weights.safetensors") for folder in _stored(Path(path))]
     if Path(path, "run.json").exists() and weights:
@@ -241,11 +241,11 @@ def shared_findings(theirs: pd.Index, ours: pd.Index, source: str) -> dict[str, 
     return shared
 
 
-def on_our_findings(opinions: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
-    shared = shared_findings(opinions.columns, ours, source)
+def on_our_findings(soft_labels: pd.DataFrame, ours: pd.Index, source: str) -> pd.DataFrame:
+    shared = shared_findings(soft_labels.columns, ours, source)
     if lacking := [finding for finding in ours if finding not in shared.values()]:
         warn(f"{source} has no prediction for {counted(lacking, 'finding')}, whose targets stay as they are.")
-    return opinions[list(shared)].rename(columns=shared)
+    return soft_labels[list(shared)].rename(columns=shared)
 
 
 # %% [markdown]
@@ -276,8 +276,8 @@ def table_teacher(path: str | Path, studies: pd.Index, findings: pd.Index) -> tu
     if (folds := table.folds) is not None:
         others = folds.index if folds[known].nunique() > 1 else folds.index[folds != folds[known].iloc[0]]
         models += [Provenance("its folds", (Exposure.to(pd.DataFrame({"study": others}), "training", "", "its"),))]
-    opinions = on_our_findings(table.values.loc[known], findings, str(path))
-    return opinions, Provenance(Path(path).name, parents=tuple(models))
+    soft_labels = on_our_findings(table.values.loc[known], findings, str(path))
+    return soft_labels, Provenance(Path(path).name, parents=tuple(models))
 
 
 # %% [markdown]
@@ -288,8 +288,8 @@ from tempfile import TemporaryDirectory
 
 with TemporaryDirectory() as scratch:
     Path(scratch, "oof.csv").write_text("study,acl,fold\na,0.9,0\nb,0.2,1\nc,0.4,2\n")
-    opinions, teacher = table_teacher(Path(scratch, "oof.csv"), pd.Index(["b", "c"]), pd.Index(["ACL"]))
-assert opinions.to_dict() == {"ACL": {"b": 0.2, "c": 0.4}}
+    soft_labels, teacher = table_teacher(Path(scratch, "oof.csv"), pd.Index(["b", "c"]), pd.Index(["ACL"]))
+assert soft_labels.to_dict() == {"ACL": {"b": 0.2, "c": 0.4}}
 leak = grade(teacher, pd.DataFrame({"study": ["a"]}), "study")
 assert leak.level == "seen"
 print(leak)
