@@ -116,7 +116,7 @@ def labels_under(lineage: Lineage, rows: Ints, labels: Labels, masks: Movie) -> 
         )
     return own
 
-# %% ../../nbs/cells/06_masks.ipynb #5e4674a5
+# %% ../../nbs/cells/06_masks.ipynb #265d16cf
 def tracked_masks(lineage: Lineage, masks: Any, tracks: Ints | None = None) -> Movie:
     """The masks as a movie in which each voxel holds its cell's `track`. Frames are painted when they are read."""
     given = open_movie(masks, lineage.voxel_um) if not isinstance(masks, Movie) else masks
@@ -129,7 +129,9 @@ def tracked_masks(lineage: Lineage, masks: Any, tracks: Ints | None = None) -> M
         track = pd.Series(numbers[rows], labels_under(lineage, rows, labels, cells))
         track = track[(track.index > 0) & ~track.index.duplicated()]
         shown = labels[region]
-        return np.append(track.to_numpy(), 0).astype(dtype)[track.index.get_indexer(shown.ravel())].reshape(shown.shape)
+        return np.reshape(
+            np.append(track.to_numpy(), 0).astype(dtype)[track.index.get_indexer(shown.ravel())], shown.shape
+        )
 
     return replace(cells, read=read)
 

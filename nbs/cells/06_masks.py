@@ -167,7 +167,9 @@ def tracked_masks(lineage: Lineage, masks: Any, tracks: Ints | None = None) -> M
         track = pd.Series(numbers[rows], labels_under(lineage, rows, labels, cells))
         track = track[(track.index > 0) & ~track.index.duplicated()]
         shown = labels[region]
-        return np.append(track.to_numpy(), 0).astype(dtype)[track.index.get_indexer(shown.ravel())].reshape(shown.shape)
+        return np.reshape(
+            np.append(track.to_numpy(), 0).astype(dtype)[track.index.get_indexer(shown.ravel())], shown.shape
+        )
 
     return replace(cells, read=read)
 

@@ -28,7 +28,7 @@ from cellmri.base.datasets import fetch_dataset
 
 dish, work = fetch_dataset("myoblasts"), Path(mkdtemp())
 os.environ["CELLMRI_LEDGER"] = str(work / "ledger")  # This page keeps out of your own ledger.
-quick = [f"events.{change}" for change in ("train.epochs=1", "train.link_steps=16", "train.division_steps=16")]
+quick = [f"events.{change}" for change in ("train.epochs=3", "train.link_steps=16", "train.division_steps=16")]
 run = cellmri.train((dish / "movie.tif", dish / "sparse.csv"), work / "run", overrides=quick, say=len)
 run.to_frame()
 

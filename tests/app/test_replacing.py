@@ -111,7 +111,8 @@ def test_the_short_api_checks_its_outputs_before_the_work(mine, simulated, name)
         given |= {"b": "source.csv"} if "b" in parameters else {}
         given |= {"movie": simulated / "embryo0_0.zarr"} if "movie" in needed else {}
         with pytest.raises(InputError, match="overwrite=True"):
-            function(**given | {output: shutil.copy(mine, "mine.png") if output == "plot" else mine})
+            named = {"plot": "mine.png", "masks_out": "mine.tif"}.get(output)
+            function(**given | {output: shutil.copy(mine, named) if named else mine})
     assert mine.read_text() == "a month of work"
 
 

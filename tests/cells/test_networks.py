@@ -235,7 +235,7 @@ def test_dark_cells_are_learnt_and_dirt_that_nobody_marked_is_not():
     movie = Movie.from_array(np.stack([movie.frame(t) for t in range(8)]), movie.voxel_um)
     networks, sparse = Networks(SMALL, 2, device="cpu"), annotate_sparsely(truth, 0.2, np.random.default_rng(0))
     train_networks(networks, [(movie, sparse)], replace(QUICK, steps=100, link_steps=8, division_steps=8))
-    output = capture_movie(networks, movie).above(0.5)
+    output = capture_movie(networks, movie).above(InferSettings().threshold)
     assert found_share(output, truth, 3) > 0.8 and len(output.detections) < 1.15 * len(truth)
 
 

@@ -136,8 +136,8 @@ def test_the_report_notebook_can_be_run_again_and_writes_nothing(run, tmp_path, 
 @pytest.fixture
 def movies(tmp_path):
     """Two short movies, as folders of frames."""
-    for name in "ab":
-        movie, truth = simulate_video(Simulation(shape=(8, 1, 40, 40)), np.random.default_rng(0))
+    for seed, name in enumerate("ab"):
+        movie, truth = simulate_video(Simulation(shape=(8, 1, 40, 40)), np.random.default_rng(seed))
         write_lineages(truth, tmp_path / "data" / f"{name}.geff")
         (tmp_path / "data" / name).mkdir()
         for t in range(8):

@@ -18,7 +18,7 @@ QUICK = "--held-out", "--no-report"
     [
         (lambda table: table[7:], "lacks 7 ids (0000, 0001, 0002, 0003, 0004 and 2 more)"),
         (lambda table: pd.concat([table, table[:2]]), "repeats 2 ids (0000, 0001)"),
-        (lambda table: table.reset_index().set_index("ACL"), "'ACL', holds scores or labels. Put the ids first"),
+        (lambda table: table.set_index("ACL"), "'ACL', holds scores or labels. Put the ids first"),
         (lambda table: table.drop(columns="ACL"), "lacks 1 column (ACL)"),
         (lambda table: table.assign(ACL=table["ACL"][2:]), "in 2 cells (0000 ACL, 0001 ACL)"),
     ],

@@ -225,9 +225,9 @@ def test_a_stage_that_runs_out_of_time_between_studies_counts_for_none(predict, 
     monkeypatch.setattr(KneeModel, "forward", lambda *given: calls.append(1) or read(*given))
     monkeypatch.setattr(
         time, "time", lambda: now() + 7200 * (len(calls) > 4)
-    )  # two folds of two studies, then one more
+    )  # two folds of two studies, then of one more
     table, stages = predict("--specialist", runs[0], "--budget", 3600, model=runs[1])
-    assert len(calls) == 5 and stages == ["ran", "out of time"] and table.equals(core)
+    assert len(calls) == 6 and stages == ["ran", "out of time"] and table.equals(core)
 
 
 def test_a_broken_specialist_is_recorded_under_a_budget_and_fatal_without(cli, data, predict, runs, tmp_path):

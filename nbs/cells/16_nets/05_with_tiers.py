@@ -88,7 +88,7 @@ with figure(1, 3, size=(8, 2.9)) as (drawn, panels):
     for panel, title, values in zip(
         panels, ["image", "target", "log weight"], [image, target, np.log(weight)], strict=True
     ):
-        panel.imshow(values[0], cmap="gray" if title == "image" else "mako")
+        panel.imshow(values[0], cmap="gray" if title == "image" else "magma")
         panel.set_title(title)
         panel.axis("off")
 drawn
