@@ -31,7 +31,7 @@ from cellmri.knee.train.soups import SoupSettings
 
 DEFAULT_RECIPE = "knee"
 
-# %% ../../nbs/knee/18_recipes.ipynb #3c6ef282
+# %% ../../nbs/knee/18_recipes.ipynb #6bf04e28
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """Which labels are used. Files are relative to the data folder."""
@@ -62,6 +62,7 @@ class KneeRecipe:
 
     seed: Annotated[int, Field(ge=0)] = 0
     fold_seed: Annotated[int, Field(ge=0)] = 0
+    seed_each_fold: bool = True
     data: DataSettings = DataSettings()
     join: JoinSettings = JoinSettings()
     targets: TargetSettings = TargetSettings()
@@ -96,8 +97,10 @@ def knee_recipe(name: str | None = None, file: str | Path | None = None, overrid
     _check_needs(recipe)
     return recipe
 
-# %% ../../nbs/knee/18_recipes.ipynb #6258252a
+# %% ../../nbs/knee/18_recipes.ipynb #b68809e9
 def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
+    if not recipe.seed_each_fold:
+        return recipe
     start = recipe.start if recipe.start.seed is None else replace(recipe.start, seed=seed_of(recipe.start.seed, fold))
     return replace(recipe, seed=seed_of(recipe.seed, fold), start=start)
 

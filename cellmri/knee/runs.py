@@ -24,7 +24,7 @@ from cellmri.knee.model.network import Predictor, load_provenance
 from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.supervision import held_out_targets
 
-# %% ../../nbs/knee/24_runs.ipynb #173c3afc
+# %% ../../nbs/knee/24_runs.ipynb #921dc425
 class KneeRun:
     """The folder that `cellmri knee oof` fills. Wherever a fold is asked for, None means the final model."""
 
@@ -34,7 +34,7 @@ class KneeRun:
 
     @cached_property
     def recipe(self) -> KneeRecipe:
-        return self.run.settings(KneeRecipe())
+        return self.run.settings(KneeRecipe(seed_each_fold=False))  # As it was in a run that does not state it.
 
     @cached_property
     def cohort(self) -> Cohort:

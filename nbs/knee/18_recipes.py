@@ -77,6 +77,7 @@ class KneeRecipe:
 
     seed: Annotated[int, Field(ge=0)] = 0
     fold_seed: Annotated[int, Field(ge=0)] = 0
+    seed_each_fold: bool = True
     data: DataSettings = DataSettings()
     join: JoinSettings = JoinSettings()
     targets: TargetSettings = TargetSettings()
@@ -119,6 +120,8 @@ def knee_recipe(name: str | None = None, file: str | Path | None = None, overrid
 # %%
 #| exporti
 def seeded(recipe: KneeRecipe, fold: int | None) -> KneeRecipe:
+    if not recipe.seed_each_fold:
+        return recipe
     start = recipe.start if recipe.start.seed is None else replace(recipe.start, seed=seed_of(recipe.start.seed, fold))
     return replace(recipe, seed=seed_of(recipe.seed, fold), start=start)
 

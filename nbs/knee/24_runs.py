@@ -55,7 +55,7 @@ class KneeRun:
 
     @cached_property
     def recipe(self) -> KneeRecipe:
-        return self.run.settings(KneeRecipe())
+        return self.run.settings(KneeRecipe(seed_each_fold=False))  # As it was in a run that does not state it.
 
     @cached_property
     def cohort(self) -> Cohort:
