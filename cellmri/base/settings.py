@@ -56,10 +56,12 @@ def _updated(settings: Any, values: Mapping[str, str], source: str, prefix: str 
                 raise InputError(f"{source}: {key} = {values[key]} is not valid. {error.errors()[0]['msg']}.") from None
     return replace(settings, **changes)
 
-# %% ../../nbs/base/07_settings.ipynb #e6c41ba4
+# %% ../../nbs/base/07_settings.ipynb #41a8bd3b
 def _sections(file: str | Path | None, overrides: Sequence[str]) -> dict[str, dict[str, str]]:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
-    parser.read_string(files("cellmri").joinpath("settings.ini").read_text(encoding="utf-8"))
+    # A run's own file stands alone: today's recipe of the same name must not fill in what its release did not have.
+    if not (file and Path(file).name == "settings.ini" and Path(file).with_name("run.json").exists()):
+        parser.read_string(files("cellmri").joinpath("settings.ini").read_text(encoding="utf-8"))
     if file is not None:
         try:
             parser.read_string(Path(file).read_text(encoding="utf-8-sig"), source=str(file))

@@ -10,6 +10,7 @@ import pytest
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.runs import CellRun
 from cellmri.evidence.predictions import read_predictions
+from cellmri.knee.runs import KneeRun
 
 
 @pytest.fixture
@@ -90,8 +91,19 @@ def test_a_knee_run_resumes_in_the_middle_of_training(unpack, cli, no_kernels):
     options = "--settings tiny.ini --recipe small --folds 2 --workers 1 --no-final"
     cli("knee", "oof", "data", "--out", "unfinished", *options.split())
     assert [parameters.get("fold") for _, parameters in no_kernels] == [1, None]
-    assert_same_table("unfinished/oof/predictions.csv", "small/oof/predictions.csv", within=1e-3)
+    # The rest of the training has today's calibration, which moves some findings' targets a little, and not the ACL's.
+    assert_same_table("unfinished/oof/predictions.csv", "small/oof/predictions.csv", within=1e-2)
+    resumed, whole = (read_predictions(run).values["ACL"] for run in ("unfinished", "small"))
+    assert (resumed - whole).abs().max() < 1e-3
     assert str(read_predictions("unfinished").grade) == "sealed by patient"
+
+
+def test_a_run_of_the_former_default_takes_nothing_from_the_recipe_that_has_its_name_now(unpack):
+    unpack("knee")
+    before, settings, record = KneeRun("small").recipe, Path("small/settings.ini"), Path("small/run.json")
+    settings.write_text(settings.read_text().replace("[small]", "[knee]"))
+    record.write_text(record.read_text().replace('"recipe": "small"', '"recipe": "knee"'))
+    assert KneeRun("small").run.recipe == "knee" and KneeRun("small").recipe == before
 
 
 def test_a_blend_of_tables_is_applied_and_its_bank_gives_it_again(unpack, cli):
