@@ -224,8 +224,8 @@ def test_each_local_worker_has_its_own_gpu(monkeypatch):
 def test_a_failed_fold_keeps_its_notebook_and_the_message_points_to_it(cli, tmp_path):
     """The truth is a kilometre from the detections, which only the fold finds out."""
     cells = pd.DataFrame([(t, 0, 10 * x) for t in range(10) for x in range(12)], columns=["t", "y", "x"])
-    for embryo in "ab":
-        cells.to_csv(tmp_path / f"{embryo}.detections.csv", index=False)
+    for shift, embryo in enumerate("ab"):
+        cells.assign(y=shift).to_csv(tmp_path / f"{embryo}.detections.csv", index=False)
         truth = cells.assign(y=1e9, parent=(cells.index - 12).where(cells["t"] > 0, -1))
         truth.to_csv(tmp_path / f"{embryo}.truth.csv", index_label="id")
     message = cli("cells", "oof", tmp_path, "--out", tmp_path / "run", "--fold=0", fails=True)
