@@ -9,16 +9,16 @@
 # On a connected machine with the same operating system and Python version, in the cellmri folder:
 #
 # ```sh
-# pip wheel -c constraints.txt '.[pretrained]' --wheel-dir carry/wheels
+# pip wheel -c constraints.txt . --wheel-dir carry/wheels
 # pip install huggingface_hub
-# hf download facebook/dinov2-small config.json model.safetensors --local-dir carry/encoder
+# hf download facebook/dinov2-small config.json preprocessor_config.json model.safetensors --local-dir carry/encoder
 # ```
 #
 # Copy `carry` across. There:
 #
 # ```sh
 # python -m venv cellmri-env && . cellmri-env/bin/activate
-# pip install --no-index --find-links carry/wheels 'cellmri[pretrained]'
+# pip install --no-index --find-links carry/wheels cellmri
 # ```
 #
 # Name the encoder by its full path, since a name such as `carry/encoder` that is no folder would be looked up on the hub. Nothing below then connects beyond
@@ -112,7 +112,7 @@ train.epochs = 1
 # The reports are read by rule, on this machine. The expert reads calibrate the targets inside each fold, and are the reference; they are not trained on.
 # To use a [language model](reading_with_a_model.ipynb) on a server of your own, `knee read` the same spreadsheet and add `--labels readings.csv`.
 # All studies of a patient share a fold, and so do [copies of a study](../benchmarks/copies.ipynb), which `run/cohort/copies.csv` lists.
-# For real work, use `--recipe knee-pretrained`, five folds and a final model.
+# For real work, use the default recipe, five folds and a final model.
 
 # %%
 cellmri.knee_oof("pacs", "run", settings="ours.ini", recipe="ours", folds=2, final=False)

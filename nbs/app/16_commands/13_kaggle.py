@@ -103,4 +103,4 @@ from cellmri.base.datasets import fetch_dataset
 
 result = CliRunner().invoke(kaggle, ["check", str(fetch_dataset("biohub") / "learned-submission.csv")])
 assert result.exit_code == 0 and "is valid" in result.output
-print(result.output)
+print(result.output.rpartition("/")[2])
