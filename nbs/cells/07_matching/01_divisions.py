@@ -227,7 +227,8 @@ assert counts(fake, "component") == (1, 0, 0) and counts(fake, "local") == (0, 0
 # %% [markdown]
 # ## On the worm
 #
-# The [baseline tracker](../25_examples.ipynb) works from a segmentation that parts sisters late. The window forgives one frame of that, and no more.
+# The [baseline tracker](../25_examples.ipynb), which links each cell to the nearest, works from a segmentation that parts sisters late. The window
+# forgives one frame of that, and no more.
 
 # %%
 from cellmri.base.figures import figure

@@ -1,6 +1,9 @@
 # %% [markdown]
 # # Drift
 #
+# Linking turns detections into a lineage in four steps: remove the drift, learn how the cells move, put a cost on every event that might have happened, and
+# choose the cheapest set of events that agree with each other. The last three repeat, since each better lineage teaches the motion better. Drift comes first.
+#
 # Microscope stages jump, and embryos roll. When the whole field moves by half the distance between cells, every nearest neighbour is the
 # wrong one. So the common shift is measured first, from the detections alone, and all later geometry is done in the frame of the tissue.
 

@@ -1,6 +1,9 @@
 # %% [markdown]
 # # Windows of one stack
 #
+# Preprocessing turns a study's stacks into the model's input. It cuts windows from one stack, finds the joint for close-ups, gathers a study's windows
+# into its *views*, chooses the settings that suit a data set, and keeps the result in a cache.
+#
 # A network can only learn from the evidence that preprocessing keeps, and real stacks have 11 to 320 slices of 0.14 to
 # 1.2 mm pixels, in any direction. This notebook cuts one stack into **windows**: three slices each, cropped in
 # millimetres, turned to look like a right knee, and each with a *frame* that says where it lies in the patient.
