@@ -6,6 +6,8 @@
 #
 # For both tasks, in bfloat16 and in the float16 of a T4, a model is trained, stopped, and resumed. It then predicts on the GPU, and with the same weights
 # in full precision on the CPU. Meanwhile `nvidia-smi` samples the share of time in which the device works; a low share means that the processor cannot feed it.
+#
+# **No result is stored for today's defaults.** `make gpu STORE=1` makes one.
 
 # %%
 import os
