@@ -23,7 +23,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress, variables
 
-# %% ../../nbs/base/14_training.ipynb #d18f0644
+# %% ../../nbs/base/14_training.ipynb #5a050f1d
 def pick_device(name: str | None = None) -> torch.device:
     """`cpu`, `cuda`, `cuda:1` or a GPU's number; by default the first GPU, or else the CPU."""
     name = name or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -53,6 +53,13 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     """A context for the forward pass: half precision on a GPU, and on a CPU full unless the user asks."""
     asked = variables().get("CELLMRI_HALF") == "1" and torch.is_inference_mode_enabled()
     return torch.autocast(device.type, dtype=_half(device), enabled=device.type == "cuda" or asked)
+
+
+def frozen_precision(device: torch.device, proved: bool) -> torch.dtype:
+    """What weights that never learn compute in, during training and prediction alike."""
+    asked = variables().get("CELLMRI_HALF")
+    by_default = proved and asked != "0" and torch.cpu._is_avx512_bf16_supported()
+    return _half(device) if device.type == "cuda" or asked == "1" or by_default else torch.float32
 
 
 def gradient_scaler(device: torch.device) -> torch.GradScaler:
@@ -133,14 +140,24 @@ class TrainingState:
         self.scaler.load_state_dict(json.loads(notes["scaler"]) or self.scaler.state_dict())
         self.history = json.loads(notes["history"])
 
-# %% ../../nbs/base/14_training.ipynb #860cbb7e
-@torch.no_grad()
-def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+# %% ../../nbs/base/14_training.ipynb #a0ec7784
+def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
+    """A function that moves `average` a share of the way. It walks the modules once, which in a large frozen one takes as long as a step."""
     learning = [
         (old, new) for old, new in zip(average.parameters(), current.parameters(), strict=True) if new.requires_grad
     ]
-    for old, new in [*learning, *zip(average.buffers(), current.buffers(), strict=True)]:
-        old.lerp_(new, share) if old.is_floating_point() else old.copy_(new)
+    pairs = [*learning, *zip(average.buffers(), current.buffers(), strict=True)]
+
+    @torch.no_grad()
+    def follow(share: float) -> None:
+        for old, new in pairs:
+            old.lerp_(new, share) if old.is_floating_point() else old.copy_(new)
+
+    return follow
+
+
+def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+    follower(average, current)(share)
 
 # %% ../../nbs/base/14_training.ipynb #b93a40b4
 Network = TypeVar("Network", bound=nn.Module)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/23_forecast.ipynb #dd475655
+# %% ../../nbs/knee/23_forecast.ipynb #587d02cc
 import math
 import shutil
 import time
@@ -21,12 +21,12 @@ from torch import nn
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder
 from cellmri.base.progress import duration
-from cellmri.base.training import TrainingState, mixed_precision, move_toward
+from cellmri.base.training import TrainingState, follower, mixed_precision
 from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import first_training_set
 from cellmri.knee.model.augment import augmented, thinned
 from cellmri.knee.model.encoders import SplitEncoder
-from cellmri.knee.model.features import FeatureCache, encoded
+from cellmri.knee.model.features import FeatureCache
 from cellmri.knee.model.network import KneeModel
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.auto import describe_views
@@ -73,7 +73,7 @@ class Forecast:
                     f"Make room, or point {name} at a larger disk."
                 )
 
-# %% ../../nbs/knee/23_forecast.ipynb #184c5397
+# %% ../../nbs/knee/23_forecast.ipynb #a38526cb
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
     """The mean over the turns that fit a fifth of a second, after one to warm up."""
     ends: list[float] = []
@@ -88,25 +88,27 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
 def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCache | None) -> tuple[float, ...]:
     """Seconds a window for the frozen blocks and for the rest, seconds an update, and the bytes of a window's features."""
     device, rng, windows = batch.mask.device, np.random.default_rng(0), len(batch.pixels)
-    frozen_s = _seconds(lambda: encoded(batch, cache.encoder), device) if cache else 0.0
-    shown = encoded(batch, cache.encoder) if cache else batch
-    augment = replace(recipe.train.augment, keep=1)
+    frozen_s, shown, augment = 0.0, batch, replace(recipe.train.augment, keep=1)
+    if cache:  # The rest costs the same whatever the features are, so one window's stand for all.
+        few = batch.pixels[: 4 if device.type == "cpu" else None]
+        frozen_s = _seconds(lambda: cache.encoder.lower(few), device) / len(few) if cache.missing() else 0.0
+        shown = replace(batch, features=torch.cat([cache.encoder.lower(few[:1])] * windows), pixels=few[:0])
 
     def forward_and_back() -> None:
         with mixed_precision(device):
             logits = model.train()(shown if cache else augmented(shown, augment, rng)).logits
         torch.autograd.backward(logits.square().mean())
 
-    pass_s, average = _seconds(forward_and_back, device), deepcopy(model)
+    pass_s, follow = _seconds(forward_and_back, device), follower(deepcopy(model), model)
     state = TrainingState(nn.ModuleDict(), [model.parameters()], weight_decay=0)
     state.optimiser.param_groups[0]["lr"] = 0
 
     def update() -> None:
         nn.utils.clip_grad_norm_(state.weights, 1.0)
         state.optimiser.step()
-        move_toward(average, model, 0.1)
+        follow(0.1)
 
-    return frozen_s / windows, pass_s / windows, _seconds(update, device), shown.features.nbytes / windows
+    return frozen_s, pass_s / windows, _seconds(update, device), shown.features.nbytes / windows
 
 
 def _epochs(recipe: KneeRecipe) -> int:

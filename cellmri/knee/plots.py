@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/26_plots.ipynb #d4c0e35b
+# %% ../../nbs/knee/26_plots.ipynb #e264ee89
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +17,8 @@ from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import Fit
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.preprocess.auto import describe_views
-from cellmri.knee.preprocess.views import Views, ViewSettings
+from cellmri.knee.preprocess.cache import StoredViews
+from cellmri.knee.preprocess.views import ViewSettings
 from cellmri.knee.runs import KneeRun
 
 # %% ../../nbs/knee/26_plots.ipynb #1ee9115a
@@ -33,9 +34,9 @@ def plot_losses(fit: Fit) -> Figure:
         axes.legend()
     return drawn
 
-# %% ../../nbs/knee/26_plots.ipynb #e4ba392e
-def _draw_attention(panels: Sequence[Any], predictor: Predictor, views: Views, finding: str) -> None:
-    plan, output = predictor.network.plan, predictor.network.read({"": views})
+# %% ../../nbs/knee/26_plots.ipynb #9f373370
+def _draw_attention(panels: Sequence[Any], predictor: Predictor, study: StoredViews, finding: str) -> None:
+    plan, output = predictor.network.plan, predictor.network.read(study)
     attention = output.attention[0, plan.findings.index(finding)].float().cpu().numpy()
     window = output.tokens.window[0].cpu().numpy()
     position = output.tokens.position_mm[0].float().cpu().numpy()
@@ -62,18 +63,19 @@ def _examples(scores: pd.DataFrame, labels: pd.DataFrame, count: int) -> Iterato
             shown.add(positives.idxmax())
             yield positives.idxmax(), finding
 
-# %% ../../nbs/knee/26_plots.ipynb #ff575caa
+# %% ../../nbs/knee/26_plots.ipynb #972b65f8
 def plot_attention(run: KneeRun, examples: Sequence[tuple[str, str]] | None = None) -> Figure:
     """The most attended slices for pairs of study and finding, each by the model that did not train on it."""
     predictions, reference = run.out_of_fold(), run.cohort.references["truth"]
     examples = examples or list(_examples(scores_for(predictions, reference), reference.labels, 6))
     fold_of, columns = run.split.set_index("study")["fold"], max(len(examples), 1)
+    digests = run.cohort.views.digests
     rows = min(2, max((len(run.cohort.views[study].role) for study, _ in examples), default=1))
     with figure(rows, columns, (1.85 * columns + 0.2, 2.1 * rows + 0.4), squeeze=False) as (drawn, panels):
         for panel in panels.flat:
             panel.set_visible(False)
         for column, (study, finding) in zip(panels.T, examples, strict=False):
-            _draw_attention(column, run.predictor(fold_of[study]), run.cohort.views[study], finding)
+            _draw_attention(column, run.predictor(fold_of[study]), StoredViews({study: digests[study]}), finding)
             short = study if len(study) < 16 else f"…{study[-12:]}"
             column[0].set_title(
                 f"{finding}, p = {predictions.values.loc[study, finding]:.2f}\n{short}", fontsize="small"

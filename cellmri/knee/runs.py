@@ -24,13 +24,13 @@ from cellmri.knee.model.network import Predictor, load_provenance
 from cellmri.knee.recipes import KneeRecipe, seeded
 from cellmri.knee.supervision import held_out_targets
 
-# %% ../../nbs/knee/24_runs.ipynb #921dc425
+# %% ../../nbs/knee/24_runs.ipynb #a87b8ec3
 class KneeRun:
     """The folder that `cellmri knee oof` fills. Wherever a fold is asked for, None means the final model."""
 
     def __init__(self, path: str | Path) -> None:
         self.run = open_run(path, "knee")
-        self.path = self.run.path
+        self.path, self._gathered = self.run.path, False
 
     @cached_property
     def recipe(self) -> KneeRecipe:
@@ -90,6 +90,7 @@ class KneeRun:
             if fit.offsets is not None:
                 write_table(fit.offsets.loc[logits.index].rename_axis("study").reset_index(), folder / "offsets.csv")
         fit.predictor.save(folder)
+        self._gathered = False
         shutil.rmtree(step / "checkpoints")
         return fit
 
@@ -118,7 +119,8 @@ class KneeRun:
 
     def out_of_fold(self) -> Predictions:
         """Every study's prediction by the model that did not train on it."""
-        if not self.run.finished:
+        if not (self._gathered or self.run.finished):
             self.gather()
+            self._gathered = True
         stored = read_predictions(self.path)
         return Predictions(stored.values, self.path.name, stored.origin)

@@ -9,8 +9,8 @@
 # computes it natively, and float16 on older cards such as the T4, where gradients then need scaling to keep them from underflowing.
 # `CELLMRI_HALF=float16` makes any card compute as a T4 does. [`make gpu`](../benchmarks/gpu.ipynb) checks both.
 #
-# Some processors compute bfloat16 too (`avx512_bf16` or `amx_bf16` in `/proc/cpuinfo`). There, `CELLMRI_HALF=1` makes prediction
-# [faster](../benchmarks/speed_networks.ipynb). Training on a CPU stays in full precision.
+# Some processors compute bfloat16 too (`avx512_bf16` in `/proc/cpuinfo`). There, a network that is `proved` [to bear it](../benchmarks/speed_knee.ipynb)
+# uses it unless `CELLMRI_HALF=0`, and with `CELLMRI_HALF=1` every prediction does. Weights that learn on a CPU stay in full precision.
 
 # %%
 #| default_exp base.training
@@ -68,6 +68,13 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     """A context for the forward pass: half precision on a GPU, and on a CPU full unless the user asks."""
     asked = variables().get("CELLMRI_HALF") == "1" and torch.is_inference_mode_enabled()
     return torch.autocast(device.type, dtype=_half(device), enabled=device.type == "cuda" or asked)
+
+
+def frozen_precision(device: torch.device, proved: bool) -> torch.dtype:
+    """What weights that never learn compute in, during training and prediction alike."""
+    asked = variables().get("CELLMRI_HALF")
+    by_default = proved and asked != "0" and torch.cpu._is_avx512_bf16_supported()
+    return _half(device) if device.type == "cuda" or asked == "1" or by_default else torch.float32
 
 
 def gradient_scaler(device: torch.device) -> torch.GradScaler:
@@ -176,13 +183,23 @@ class TrainingState:
 
 # %%
 #| exporti
-@torch.no_grad()
-def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
+    """A function that moves `average` a share of the way. It walks the modules once, which in a large frozen one takes as long as a step."""
     learning = [
         (old, new) for old, new in zip(average.parameters(), current.parameters(), strict=True) if new.requires_grad
     ]
-    for old, new in [*learning, *zip(average.buffers(), current.buffers(), strict=True)]:
-        old.lerp_(new, share) if old.is_floating_point() else old.copy_(new)
+    pairs = [*learning, *zip(average.buffers(), current.buffers(), strict=True)]
+
+    @torch.no_grad()
+    def follow(share: float) -> None:
+        for old, new in pairs:
+            old.lerp_(new, share) if old.is_floating_point() else old.copy_(new)
+
+    return follow
+
+
+def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
+    follower(average, current)(share)
 
 
 # %% [markdown]

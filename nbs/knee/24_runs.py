@@ -51,7 +51,7 @@ class KneeRun:
 
     def __init__(self, path: str | Path) -> None:
         self.run = open_run(path, "knee")
-        self.path = self.run.path
+        self.path, self._gathered = self.run.path, False
 
     @cached_property
     def recipe(self) -> KneeRecipe:
@@ -111,6 +111,7 @@ class KneeRun:
             if fit.offsets is not None:
                 write_table(fit.offsets.loc[logits.index].rename_axis("study").reset_index(), folder / "offsets.csv")
         fit.predictor.save(folder)
+        self._gathered = False
         shutil.rmtree(step / "checkpoints")
         return fit
 
@@ -139,8 +140,9 @@ class KneeRun:
 
     def out_of_fold(self) -> Predictions:
         """Every study's prediction by the model that did not train on it."""
-        if not self.run.finished:
+        if not (self._gathered or self.run.finished):
             self.gather()
+            self._gathered = True
         stored = read_predictions(self.path)
         return Predictions(stored.values, self.path.name, stored.origin)
 

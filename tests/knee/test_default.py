@@ -22,7 +22,7 @@ from cellmri.knee.dicom import read_studies
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.model.encoders import Cut, SplitEncoder, build_encoder
 from cellmri.knee.model.features import frozen_hash
-from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor
+from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor, Standardise
 from cellmri.knee.preprocess.auto import fit_to_data
 from cellmri.knee.preprocess.cache import prepare
 from cellmri.knee.preprocess.views import ViewSettings, study_views
@@ -100,6 +100,37 @@ def test_frozen_features_are_computed_once_for_all_folds_seeds_and_targets(pictu
     assert np.allclose(model.logits(cohort.views), live, atol=1e-4)
 
 
+def test_bfloat16_is_the_default_only_where_the_processor_has_it_and_has_its_own_cache(tmp_path, monkeypatch):
+    dinov2, resnet = (
+        build_encoder(saved_encoder(tmp_path / name, name), 56, cut=Cut(0.5, 0.5, (0.25,), 2))
+        for name in ("dinov2", "resnet")
+    )
+    pixels = torch.rand(5, 3, 56, 56)
+    monkeypatch.delenv("CELLMRI_HALF", raising=False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    full, key, convolved = dinov2.lower(pixels), frozen_hash(dinov2), resnet.lower(pixels)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert 0 < (dinov2.lower(pixels) - full).abs().max() < 0.1 and frozen_hash(dinov2) != key
+    assert torch.equal(resnet.lower(pixels), convolved)
+    monkeypatch.setenv("CELLMRI_HALF", "0")
+    assert torch.equal(dinov2.lower(pixels), full) and frozen_hash(dinov2) == key
+
+
+def test_asking_for_half_precision_changes_a_prediction_little(pictures, keys, monkeypatch):
+    recipe = knee_recipe(overrides=[*keys, "knee.train.epochs=1"])
+    cohort = gather_cohort(pictures, recipe)
+    model = fit_model(cohort, recipe, split_cohort(cohort, 2)).predictor.network
+    full = model.logits(cohort.views)
+    monkeypatch.setenv("CELLMRI_HALF", "1")
+    assert 0 < (model.logits(cohort.views) - full).abs().max(axis=None) < 0.1
+
+
+def test_standardising_the_weights_is_standardising_the_tokens():
+    maps, layer, standardise = 5 + torch.rand(3, 6, 2, 2), torch.nn.Linear(6, 4), Standardise(6)
+    standardise.measure(maps)
+    assert torch.allclose(standardise.through(layer, maps), layer(standardise(maps).movedim(1, -1)), atol=1e-4)
+
+
 def test_another_normalisation_is_another_cache(tmp_path):
     one, other = (
         build_encoder(saved_encoder(tmp_path / str(mean), mean=mean), 28, cut=Cut(0.5, taps=(0.25,), grid=2))
@@ -117,6 +148,10 @@ def test_each_family_splits_and_only_its_top_learns(tmp_path, family):
     frozen = {id(weights) for weights in encoder.frozen_part().parameters()}
     learning = {id(weights) for weights in encoder.parameters() if weights.grad is not None}
     assert learning and not learning & frozen and frozen_hash(encoder) == before
+
+
+def test_no_kernel_would_be_fetched_from_the_hub(tmp_path):
+    assert not build_encoder(saved_encoder(tmp_path), 28).network.use_kernels
 
 
 def test_a_masked_autoencoder_keeps_every_patch_in_order(tmp_path):

@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #6d6dba06
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #d30d2104
 import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from itertools import accumulate
 from pathlib import Path
@@ -19,6 +20,7 @@ from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
+from cellmri.base.training import frozen_precision
 
 
 class Encoder(nn.Module):
@@ -39,7 +41,7 @@ class SmallEncoder(Encoder):
         features: Tensor = self.layers(pixels)
         return features
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #adb9d720
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #a2f9e5c0
 _IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
 
@@ -74,7 +76,7 @@ def as_map(features: Tensor) -> Tensor:
     if features.ndim == 4:
         return features
     side = int(features.shape[1] ** 0.5)
-    return features[:, -side * side :].mT.reshape(len(features), -1, side, side)
+    return torch.unflatten(features[:, -side * side :], 1, (side, side)).permute(0, 3, 1, 2)
 
 # %% ../../../nbs/knee/16_model/00_encoders.ipynb #6926a999
 _RESPELLINGS = {
@@ -101,7 +103,7 @@ def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *
         elif saved_by != version("transformers"):
             raise InputError(f"This release of transformers has no weight {name}. Install transformers=={saved_by}.")
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #400669f1
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #41d34771
 _BLOCKS = ("encoder.layer", "layers", "encoder.stages")
 _SPLITTABLE = ("dinov2", "dinov2_with_registers", "vit", "resnet", "convnext", "convnextv2")
 
@@ -121,10 +123,16 @@ def _blocks(network: nn.Module) -> Any:
     return next(module for name, module in network.named_modules() if name in _BLOCKS)
 
 
-def _joined(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-    return torch.cat([adaptive_avg_pool2d(one.float(), (size[0], size[1])) for one in maps], dim=1)
+def averaged_to(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return maps if maps.shape[2:] == tuple(size) else adaptive_avg_pool2d(maps, (size[0], size[1]))
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #d482d357
+
+def _on_one_scale(maps: Sequence[Tensor]) -> Tensor:
+    """Several blocks' features side by side, each normalised token by token."""
+    read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in maps]
+    return torch.cat([averaged_to(one.float(), read[-1].shape[2:]) for one in read], dim=1)
+
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #4f6c7c4c
 class SplitEncoder(PretrainedEncoder):
     def __init__(self, network: Any, pixels: int, normalisation: list[list[float]], cut: Cut) -> None:
         blocks = _blocks(network)
@@ -135,9 +143,10 @@ class SplitEncoder(PretrainedEncoder):
         self.widths: list[int] = []  # of the tapped blocks' features, and then of the last frozen block's
         read = " and ".join(map(str, [*self.taps, kept]))
         self.about = f"{self.frozen} of its {len(blocks)} blocks frozen, {kept - self.frozen} tuned, read after {read}"
+        self.tuned = kept > self.frozen
         del blocks[kept:]
-        super().__init__(network, pixels, normalisation)
-        self.frozen_part().requires_grad_(False)
+        super().__init__(network, min(pixels, 64), normalisation)  # Its channels show on a small picture too.
+        (self.frozen_part() if self.tuned else self).requires_grad_(False)
 
     def frozen_part(self) -> nn.ModuleList:
         stem = self.network.embedder if self.network.config.model_type == "resnet" else self.network.embeddings
@@ -148,29 +157,37 @@ class SplitEncoder(PretrainedEncoder):
         self.frozen_part().eval()
         return self
 
-    @torch.no_grad()
-    def lower(self, pixels: Tensor) -> Tensor:
-        """The frozen blocks' (window, channel, row, column) features."""
+    def precision(self) -> torch.dtype:
+        return frozen_precision(next(self.parameters()).device, proved=self.network.config.model_type == "dinov2")
+
+    def frozen_features(self, pixels: Tensor) -> Tensor:
         stem, *blocks = self.frozen_part()
         options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
-        parts = []
-        for part in torch.split(pixels, 64 if pixels.is_cuda else 4):
-            states = list(
-                accumulate(blocks, lambda state, block: block(state), initial=stem(self.standardised(part), **options))
-            )
-            maps = [as_map(states[number]) for number in (*self.taps, -1)]
-            self.widths = [one.shape[1] for one in maps]
-            parts.append(_joined(maps, [min(side, self.grid or side) for side in maps[-1].shape[2:]]).half())
-        return torch.cat(parts)
+        first = stem(self.standardised(pixels), **options)
+        states = list(accumulate(blocks, lambda state, block: block(state), initial=first))
+        maps = [as_map(states[number]).float() for number in (*self.taps, -1)]
+        self.widths = [one.shape[1] for one in maps]
+        maps = [averaged_to(one, [min(side, self.grid or side) for side in maps[-1].shape[2:]]) for one in maps]
+        return (torch.cat(maps, dim=1) if self.tuned else _on_one_scale(maps)).half()
+
+    @torch.no_grad()
+    def lower(self, pixels: Tensor) -> Tensor:
+        """The frozen blocks' (window, channel, row, column) features, a few windows at a time."""
+        dtype, count = self.precision(), 64 if pixels.is_cuda else 4
+        with torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
+            parts = [self.frozen_features(part) for part in torch.split(pixels, count)]
+        with torch.autocast(pixels.device.type, enabled=False):  # Under bfloat16, it refuses to join float16.
+            return torch.cat(parts).contiguous(memory_format=torch.channels_last)
 
     def upper(self, maps: Tensor) -> Tensor:
-        """Each block's features are brought to one scale, token by token."""
+        """What the head reads, from what `lower` gave."""
+        if not self.tuned:
+            return maps.float()
         *tapped, last = torch.split(maps.float(), self.widths, dim=1)
         last = last.flatten(2).mT if self.patches else last.contiguous(memory_format=torch.channels_last)
         for block in _blocks(self.network)[self.frozen :]:
             last = block(last)
-        read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in (*tapped, as_map(last))]
-        return _joined(read, read[-1].shape[2:])
+        return _on_one_scale([*tapped, as_map(last)])
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.upper(self.lower(pixels))
@@ -197,7 +214,7 @@ class OwnEncoder(Encoder):
         features: Tensor = self.network(pixels)
         return features
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #39bedc38
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #774d735e
 def _normalisation(name: str, network: Any) -> list[list[float]]:
     from transformers import ImageProcessingMixin
 
@@ -213,16 +230,19 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
         return _IMAGENET
 
 
-def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut) -> Encoder:
+def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:
     from transformers import AutoConfig, AutoModel, logging
+    from transformers.initialization import no_init_weights
 
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
     if config:
-        network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
+        with no_init_weights() if blank and not cut.whole else nullcontext():
+            network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
         normalisation = config.get("normalisation", _IMAGENET)
     else:
-        network = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        only_weights = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
+        network = AutoModel.from_pretrained(name, dtype=torch.float32, **only_weights)
         normalisation = _normalisation(name, network)
     if cut.whole:
         return PretrainedEncoder(network, pixels, normalisation)
@@ -237,9 +257,14 @@ def _unsplittable(name: str) -> InputError:
         "To train all of it, start from the recipe knee-pretrained or knee-phantom."
     )
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #6f34c358
-def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut()) -> Encoder:
-    """`small`, `file.py:function`, or a pretrained network by name or folder. Given a saved `config`, it is rebuilt without its weights."""
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #b2d05150
+def build_encoder(
+    name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut(), blank: bool = False
+) -> Encoder:
+    """`small`, `file.py:function`, or a pretrained network by name or folder.
+
+    Given a saved `config`, it is rebuilt with random weights. Drawing them takes a while, which `blank` spares a caller who will load others.
+    """
     if (name == "small" or is_own(name)) and not cut.whole:
         raise _unsplittable(name)
     if name == "small":
@@ -249,7 +274,7 @@ def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = Non
             require_frozen(name := config.get("own", name), "The saved model")
         return OwnEncoder(name, pixels)
     try:
-        encoder = _pretrained(name, pixels, config, cut)
+        encoder = _pretrained(name, pixels, config, cut, blank)
     except ImportError as error:
         raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
     except (OSError, ValueError, TypeError) as error:

@@ -55,7 +55,7 @@ class Batch:
             sided=torch.tensor([one.side != "unknown" for one in views], device=device),
         )
 
-# %% ../../../nbs/knee/16_model/01_tokens.ipynb #df101db8
+# %% ../../../nbs/knee/16_model/01_tokens.ipynb #b01e8ce5
 @dataclass(frozen=True)
 class Tokens:
     """Each field is (study, token, ...). Tokens run window by window, and within a window in reading order."""
@@ -85,8 +85,11 @@ class Tokens:
 def tokenise(maps: Tensor, batch: Batch) -> Tokens:
     """Tokens from the (real window, row, column, feature) maps of a batch."""
     rows, columns = maps.shape[1:3]
-    features = maps.new_zeros(*batch.mask.shape, *maps.shape[1:])
-    features[batch.mask] = maps
+    if maps.shape[0] == batch.mask.numel():  # Nothing is padding.
+        features = maps.reshape(*batch.mask.shape, *maps.shape[1:])
+    else:
+        features = maps.new_zeros(*batch.mask.shape, *maps.shape[1:])
+        features[batch.mask] = maps
     u, v = ((torch.arange(size, device=maps.device) + 0.5) / size - 0.5 for size in (rows, columns))
     centre, height, width = batch.frames_mm[:, :, None, None].unbind(-2)
     position = centre + u[:, None, None] * height + v[:, None] * width

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #420b41ed
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #95a3bed9
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +11,6 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from sklearn.isotonic import IsotonicRegression
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import fingerprint, read_record, sha256
@@ -63,9 +62,11 @@ def mixed(base: Targets, teacher: pd.DataFrame, source: Provenance, share: float
         provenance=Provenance("distilled", parents=(base.provenance, source)),
     )
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #2326d4bf
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #994f0089
 def isotonic(teacher: pd.DataFrame, original: Targets, patients: pd.Series) -> pd.DataFrame:
     """The teacher's probabilities on the scale of the original targets. A finding with no labels to fit stays as it is."""
+    from sklearn.isotonic import IsotonicRegression
+
     quarter, corrected = pd.factorize(patients[teacher.index], sort=True)[0] % 4, teacher.copy()
     for finding in teacher:
         opinion, labels = teacher[finding], original.labels[finding].reindex(teacher.index)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #e3049b39
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #e1e22384
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -19,7 +19,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.training import TrainingState, mixed_precision, move_toward
+from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
@@ -52,7 +52,7 @@ class TrainSettings:
                 f"train.epochs is {self.epochs}, beyond train.horizon = {self.horizon}. Raise the horizon."
             )
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #700dc519
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #5ea3d91e
 def windows_shown(training_set: TrainingSet, settings: TrainSettings) -> list[int]:
     """How many windows a step shows, for each of a few studies."""
     sample = training_set.studies.index[:: math.ceil(len(training_set.studies) / 16)]
@@ -66,6 +66,8 @@ def batch_size(training_set: TrainingSet, settings: TrainSettings) -> int:
 
 def activation_bytes(network: KneeModel) -> int:
     """What the backward pass keeps of one window's way through the encoder."""
+    if not any(weights.requires_grad for weights in network.encoder.parameters()):
+        return 0
     views, device, kept = network.plan.views, network.project.weight.device, dict[int, int]()
 
     def keep(tensor: Tensor) -> Tensor:
@@ -121,7 +123,7 @@ def _rate_share(done: float) -> float:
     """The share of the peak learning rate, when this share of the horizon is done."""
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #13f1ad44
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #d71173f3
 def train(
     training_set: TrainingSet,
     build_terms: Callable[[TrainingSet], nn.ModuleDict],
@@ -153,6 +155,7 @@ def train(
     head = [weights for name, weights in network.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [network.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
     state.resume(state_file)
+    follow = follower(ema, network)
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])
@@ -167,7 +170,7 @@ def train(
                 losses = torch.stack([term(output, batch) for term in terms.values()])
             share = _rate_share((step + 0.5) / (steps * (settings.horizon or settings.epochs)))
             state.step(losses.sum(), (share * settings.encoder_rate, share * settings.rate))
-            move_toward(ema, network, 1 - min(settings.ema, (1 + step) / (10 + step)))
+            follow(1 - min(settings.ema, (1 + step) / (10 + step)))
             totals += losses.detach() / steps
         if not totals.isfinite().all():
             raise InputError(

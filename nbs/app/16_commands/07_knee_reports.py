@@ -162,12 +162,23 @@ def _students(data: Path, a: str, b: str, out: Path, **given: Any) -> None:
 
 @click.command("export")
 @click.argument("run", type=EXISTING)
-@click.option("--out", type=NEW, required=True, metavar="DIR", help="A new folder. `knee predict --model` takes it.")
+@click.option(
+    "--out",
+    type=NEW,
+    required=True,
+    metavar="DIR|FILE.onnx",
+    help="A folder, which `knee predict --model` takes; or one ONNX file.",
+)
 def _export(run: Path, out: Path) -> None:
-    """Write a run's model and an aggregate report, with no identifier, report text or image."""
-    from cellmri.app.knee_export import export_run
+    """Write a run's model, with no identifier, report text or image: as a folder with an aggregate report, or as ONNX."""
+    if out.suffix.lower() == ".onnx":
+        from cellmri.app.knee_onnx import export_onnx
 
-    click.echo(f"Wrote {export_run(run, out)}. Read its report.html before you pass it on.")
+        click.echo(f"Wrote {export_onnx(run, out)}.")
+    else:
+        from cellmri.app.knee_export import export_run
+
+        click.echo(f"Wrote {export_run(run, out)}. Read its report.html before you pass it on.")
 
 
 COMMANDS = (_read, _students, _export)

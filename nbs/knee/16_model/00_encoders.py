@@ -16,6 +16,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from itertools import accumulate
 from pathlib import Path
@@ -27,6 +28,7 @@ from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
+from cellmri.base.training import frozen_precision
 
 
 class Encoder(nn.Module):
@@ -64,7 +66,8 @@ class SmallEncoder(Encoder):
 # Convolutional networks return a map already. Vision transformers return a sequence, whose last entries are the patches
 # in reading order, so the class token and any registers are dropped from the front.
 #
-# Only safetensors weights are read, and no code from the hub is run. Pixels are standardised as the model's own preprocessor says: ViT was
+# Only safetensors weights are read, and no code from the hub is run, not even the kernels that `transformers` would fetch for a GPU.
+# Pixels are standardised as the model's own preprocessor says: ViT was
 # trained around 0.5, and most others around ImageNet's mean. A masked autoencoder is made to keep all its patches, in order.
 
 # %%
@@ -103,7 +106,7 @@ def as_map(features: Tensor) -> Tensor:
     if features.ndim == 4:
         return features
     side = int(features.shape[1] ** 0.5)
-    return features[:, -side * side :].mT.reshape(len(features), -1, side, side)
+    return torch.unflatten(features[:, -side * side :], 1, (side, side)).permute(0, 3, 1, 2)
 
 
 # %% [markdown]
@@ -151,8 +154,8 @@ def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *
 # | `model.taps` | Frozen blocks whose features go to the head too, beside the last block's |
 #
 # The frozen features are averaged down to `model.grid` tokens a side (a convolutional network's only if nothing above them is tuned). They are rounded to half
-# precision, as they are stored, so a model gives the same answer with the cache and without. A [benchmark](../../benchmarks/knee_default.ipynb) compares
-# the choices.
+# precision, as they are stored, so a model gives the same answer with the cache and without. If nothing is tuned they are stored as the head reads them,
+# token by token and already on one scale, since the head reads them a hundred times. A [benchmark](../../benchmarks/knee_tuning.ipynb) compares the choices.
 
 # %%
 #| exporti
@@ -175,8 +178,14 @@ def _blocks(network: nn.Module) -> Any:
     return next(module for name, module in network.named_modules() if name in _BLOCKS)
 
 
-def _joined(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-    return torch.cat([adaptive_avg_pool2d(one.float(), (size[0], size[1])) for one in maps], dim=1)
+def averaged_to(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return maps if maps.shape[2:] == tuple(size) else adaptive_avg_pool2d(maps, (size[0], size[1]))
+
+
+def _on_one_scale(maps: Sequence[Tensor]) -> Tensor:
+    """Several blocks' features side by side, each normalised token by token."""
+    read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in maps]
+    return torch.cat([averaged_to(one.float(), read[-1].shape[2:]) for one in read], dim=1)
 
 
 # %%
@@ -191,9 +200,10 @@ class SplitEncoder(PretrainedEncoder):
         self.widths: list[int] = []  # of the tapped blocks' features, and then of the last frozen block's
         read = " and ".join(map(str, [*self.taps, kept]))
         self.about = f"{self.frozen} of its {len(blocks)} blocks frozen, {kept - self.frozen} tuned, read after {read}"
+        self.tuned = kept > self.frozen
         del blocks[kept:]
-        super().__init__(network, pixels, normalisation)
-        self.frozen_part().requires_grad_(False)
+        super().__init__(network, min(pixels, 64), normalisation)  # Its channels show on a small picture too.
+        (self.frozen_part() if self.tuned else self).requires_grad_(False)
 
     def frozen_part(self) -> nn.ModuleList:
         stem = self.network.embedder if self.network.config.model_type == "resnet" else self.network.embeddings
@@ -204,29 +214,37 @@ class SplitEncoder(PretrainedEncoder):
         self.frozen_part().eval()
         return self
 
-    @torch.no_grad()
-    def lower(self, pixels: Tensor) -> Tensor:
-        """The frozen blocks' (window, channel, row, column) features."""
+    def precision(self) -> torch.dtype:
+        return frozen_precision(next(self.parameters()).device, proved=self.network.config.model_type == "dinov2")
+
+    def frozen_features(self, pixels: Tensor) -> Tensor:
         stem, *blocks = self.frozen_part()
         options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
-        parts = []
-        for part in torch.split(pixels, 64 if pixels.is_cuda else 4):
-            states = list(
-                accumulate(blocks, lambda state, block: block(state), initial=stem(self.standardised(part), **options))
-            )
-            maps = [as_map(states[number]) for number in (*self.taps, -1)]
-            self.widths = [one.shape[1] for one in maps]
-            parts.append(_joined(maps, [min(side, self.grid or side) for side in maps[-1].shape[2:]]).half())
-        return torch.cat(parts)
+        first = stem(self.standardised(pixels), **options)
+        states = list(accumulate(blocks, lambda state, block: block(state), initial=first))
+        maps = [as_map(states[number]).float() for number in (*self.taps, -1)]
+        self.widths = [one.shape[1] for one in maps]
+        maps = [averaged_to(one, [min(side, self.grid or side) for side in maps[-1].shape[2:]]) for one in maps]
+        return (torch.cat(maps, dim=1) if self.tuned else _on_one_scale(maps)).half()
+
+    @torch.no_grad()
+    def lower(self, pixels: Tensor) -> Tensor:
+        """The frozen blocks' (window, channel, row, column) features, a few windows at a time."""
+        dtype, count = self.precision(), 64 if pixels.is_cuda else 4
+        with torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
+            parts = [self.frozen_features(part) for part in torch.split(pixels, count)]
+        with torch.autocast(pixels.device.type, enabled=False):  # Under bfloat16, it refuses to join float16.
+            return torch.cat(parts).contiguous(memory_format=torch.channels_last)
 
     def upper(self, maps: Tensor) -> Tensor:
-        """Each block's features are brought to one scale, token by token."""
+        """What the head reads, from what `lower` gave."""
+        if not self.tuned:
+            return maps.float()
         *tapped, last = torch.split(maps.float(), self.widths, dim=1)
         last = last.flatten(2).mT if self.patches else last.contiguous(memory_format=torch.channels_last)
         for block in _blocks(self.network)[self.frozen :]:
             last = block(last)
-        read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in (*tapped, as_map(last))]
-        return _joined(read, read[-1].shape[2:])
+        return _on_one_scale([*tapped, as_map(last)])
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.upper(self.lower(pixels))
@@ -281,16 +299,19 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
         return _IMAGENET
 
 
-def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut) -> Encoder:
+def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:
     from transformers import AutoConfig, AutoModel, logging
+    from transformers.initialization import no_init_weights
 
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
     if config:
-        network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
+        with no_init_weights() if blank and not cut.whole else nullcontext():
+            network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
         normalisation = config.get("normalisation", _IMAGENET)
     else:
-        network = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        only_weights = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
+        network = AutoModel.from_pretrained(name, dtype=torch.float32, **only_weights)
         normalisation = _normalisation(name, network)
     if cut.whole:
         return PretrainedEncoder(network, pixels, normalisation)
@@ -312,8 +333,13 @@ def _unsplittable(name: str) -> InputError:
 
 # %%
 #| exporti
-def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut()) -> Encoder:
-    """`small`, `file.py:function`, or a pretrained network by name or folder. Given a saved `config`, it is rebuilt without its weights."""
+def build_encoder(
+    name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut(), blank: bool = False
+) -> Encoder:
+    """`small`, `file.py:function`, or a pretrained network by name or folder.
+
+    Given a saved `config`, it is rebuilt with random weights. Drawing them takes a while, which `blank` spares a caller who will load others.
+    """
     if (name == "small" or is_own(name)) and not cut.whole:
         raise _unsplittable(name)
     if name == "small":
@@ -323,7 +349,7 @@ def build_encoder(name: str, pixels: int, config: Mapping[str, Any] | None = Non
             require_frozen(name := config.get("own", name), "The saved model")
         return OwnEncoder(name, pixels)
     try:
-        encoder = _pretrained(name, pixels, config, cut)
+        encoder = _pretrained(name, pixels, config, cut, blank)
     except ImportError as error:
         raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
     except (OSError, ValueError, TypeError) as error:

@@ -114,8 +114,11 @@ class Tokens:
 def tokenise(maps: Tensor, batch: Batch) -> Tokens:
     """Tokens from the (real window, row, column, feature) maps of a batch."""
     rows, columns = maps.shape[1:3]
-    features = maps.new_zeros(*batch.mask.shape, *maps.shape[1:])
-    features[batch.mask] = maps
+    if maps.shape[0] == batch.mask.numel():  # Nothing is padding.
+        features = maps.reshape(*batch.mask.shape, *maps.shape[1:])
+    else:
+        features = maps.new_zeros(*batch.mask.shape, *maps.shape[1:])
+        features[batch.mask] = maps
     u, v = ((torch.arange(size, device=maps.device) + 0.5) / size - 0.5 for size in (rows, columns))
     centre, height, width = batch.frames_mm[:, :, None, None].unbind(-2)
     position = centre + u[:, None, None] * height + v[:, None] * width

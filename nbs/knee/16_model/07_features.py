@@ -13,21 +13,22 @@
 # %%
 #| exporti
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from torch import nn
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder, fingerprint
-from cellmri.base.training import load_tensors, mixed_precision, save_tensors
-from cellmri.base.workers import map_tasks
+from cellmri.base.training import save_tensors
+from cellmri.base.workers import Result, Task, map_tasks
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
@@ -38,8 +39,8 @@ _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
 # %% [markdown]
 # ## What an entry is filed under
 #
-# An entry cannot go stale, since its name holds all that it was made from: the digest of the views, that of the frozen weights, the kind of device, whose
-# precision differs, and the augmentation.
+# An entry cannot go stale, since its name holds all that it was made from: the digest of the views, that of the frozen weights, the kind of device and its
+# precision, and the augmentation.
 
 
 # %%
@@ -55,14 +56,37 @@ def frozen_hash(encoder: SplitEncoder) -> str:
     """Equal for encoders whose frozen blocks give the same features."""
     frozen = encoder.frozen_part()
     statistics = [buffer.double().sum().item() for buffer in frozen.buffers()]
-    device = next(frozen.parameters()).device.type
-    return fingerprint([weights_hash(frozen), statistics, encoder.normalisation, encoder.taps, encoder.grid, device])
+    read = [encoder.normalisation, encoder.taps, encoder.grid, encoder.tuned]
+    computed = [next(frozen.parameters()).device.type, str(encoder.precision())]
+    return fingerprint([weights_hash(frozen), statistics, read, computed])
 
 
 def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
     """The batch with the frozen blocks' features in place of its pixels."""
-    with mixed_precision(batch.pixels.device):
-        return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
+    return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
+
+
+# %% [markdown]
+# ## Using every core
+#
+# Cores that share one study wait for each other after every layer, and badly so on a busy machine. So on a processor each core takes a study of its own.
+# A fold reads each entry in every epoch. It keeps the few numbers that describe the windows, and reads the features from the disk each time, so its memory
+# holds one batch of them however many studies there are.
+
+
+# %%
+#| exporti
+def on_each_core(
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str, device: torch.device
+) -> list[Result]:
+    threads = torch.get_num_threads()
+    if device.type != "cpu":
+        return map_tasks(work, tasks, label, workers=1)
+    torch.set_num_threads(1)
+    try:
+        return map_tasks(work, tasks, label, threads)
+    finally:
+        torch.set_num_threads(threads)
 
 
 # %%
@@ -73,6 +97,7 @@ class FeatureCache:
     def __init__(self, encoder: SplitEncoder, views: StoredViews, augment: AugmentSettings = AugmentSettings()) -> None:
         self.encoder, self.views, self.copies = encoder, views, augment.copies
         self.augment, self.device = replace(augment, keep=1, copies=1), next(encoder.parameters()).device
+        self._known: dict[tuple[str, int], tuple[str, dict[str, Tensor]]] = {}
 
     @cached_property
     def folder(self) -> Path:
@@ -91,28 +116,27 @@ class FeatureCache:
         if version:
             batch = augmented(batch, self.augment, np.random.default_rng([int(self.views.digests[study], 16), version]))
         batch = encoded(batch, self.encoder)
-        save_tensors(
-            {name: getattr(batch, name) for name in ("features", "sided", *_BY_WINDOW)}, self.path(study, version)
-        )
+        about = {name: getattr(batch, name) for name in ("sided", *_BY_WINDOW)}
+        save_tensors(about | {"tokens": batch.features.movedim(1, -1)}, self.path(study, version))
 
     def fill(self) -> None:
-        """On a processor, a study for each core: cores that share one study wait for each other, and badly so on a busy machine."""
-
         def make_if_absent(entry: tuple[str, int]) -> None:
             if not self.path(*entry).exists():  # Another fold may have got there first.
                 self.make(*entry)
 
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            map_tasks(make_if_absent, self.missing(), "Frozen features", threads if self.device.type == "cpu" else 1)
-        finally:
-            torch.set_num_threads(threads)
+        on_each_core(make_if_absent, self.missing(), "Frozen features", self.device)
+
+    def _entry(self, study: str, version: int) -> tuple[dict[str, Tensor], NDArray[np.float16]]:
+        path, about = self._known.get((study, version)) or (str(self.path(study, version)), {})
+        with safe_open(path, "numpy") as stored:
+            about = about or {name: torch.from_numpy(stored.get_tensor(name)) for name in ("sided", *_BY_WINDOW)}
+            self._known[study, version] = path, about
+            return about, stored.get_tensor("tokens")
 
     def batch(self, versions: Mapping[str, int]) -> Batch:
         """These studies, each in the given version."""
         try:
-            parts = [load_tensors(self.path(*entry)) for entry in versions.items()]
+            parts, tokens = zip(*(self._entry(*entry) for entry in versions.items()), strict=True)
         except (OSError, SafetensorError):
             raise InputError(
                 f"{self.folder}: cached features are missing or damaged. Delete that folder and rerun."
@@ -120,7 +144,8 @@ class FeatureCache:
         mask, role, frames, acquisition = (
             pad_sequence([part[name][0] for part in parts], batch_first=True).to(self.device) for name in _BY_WINDOW
         )
-        features, sided = (torch.cat([part[name] for part in parts]).to(self.device) for name in ("features", "sided"))
+        sided = torch.cat([part["sided"] for part in parts]).to(self.device)
+        features = torch.from_numpy(np.concatenate(tokens)).to(self.device).movedim(-1, 1)
         return Batch(tuple(versions), torch.empty(0), mask, role, frames, acquisition, sided, features)
 
 

@@ -24,6 +24,7 @@ import torch
 from pydantic import Field, TypeAdapter
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
 from cellmri.base.errors import InputError
@@ -33,8 +34,8 @@ from cellmri.base.training import load_tensors, mixed_precision, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
 from cellmri.knee.model.augment import AugmentSettings, mirrored
-from cellmri.knee.model.encoders import Cut, Encoder, SplitEncoder, build_encoder, with_channels
-from cellmri.knee.model.features import FeatureCache, encoded
+from cellmri.knee.model.encoders import Cut, Encoder, SplitEncoder, averaged_to, build_encoder, with_channels
+from cellmri.knee.model.features import FeatureCache, encoded, on_each_core
 from cellmri.knee.model.heads import CompartmentReadout, CompartmentSettings, GridReadout, GridSettings, LesionReadout
 from cellmri.knee.model.localisers import Locator, Zoom, ZoomSettings
 from cellmri.knee.model.pooling import FlatAttention, LinearReadout, QueryAttention, Sharpening, StackAttention, served
@@ -135,8 +136,8 @@ class ModelConfig:
         """The findings that `model.PART.findings` chooses."""
         return served(self.findings, getattr(self.model, part).findings, f"model.{part}.findings")
 
-    def encoder(self, config: Mapping[str, Any] | None = None) -> Encoder:
-        return build_encoder(self.model.encoder, self.views.pixels, config, self.model.cut)
+    def encoder(self, config: Mapping[str, Any] | None = None, blank: bool = False) -> Encoder:
+        return build_encoder(self.model.encoder, self.views.pixels, config, self.model.cut, blank)
 
     def tags_of(self, kinds: Collection[str]) -> Tensor:
         return torch.tensor([kind in kinds for kind in self.views.kinds for _ in self.views.roles])
@@ -195,6 +196,7 @@ READOUTS: dict[str, Callable[[ModelConfig], nn.Module]] = {
 # %% [markdown]
 # A frozen encoder's features were scaled for photographs, and on scans most of them hardly move from one constant. `model.standardise` gives each the
 # same spread, as one would before a logistic regression. The mean and spread are measured once, on training studies, before the first step.
+# A linear layer comes next, so it is cheaper to rescale its few weights than the many tokens: $W \frac{x - \mu}{\sigma} + b = W' x + (b - W' \mu)$.
 
 
 # %%
@@ -214,6 +216,13 @@ class Standardise(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         return (maps - self.mean) / self.spread.where(self.spread > 0, 1)
+
+    def through(self, layer: nn.Linear, maps: Tensor) -> Tensor:
+        """`layer` of each standardised token, as (window, row, column, feature)."""
+        if torch.is_autocast_enabled(maps.device.type):  # Half precision would lose what varies beside the mean.
+            return linear(self(maps).movedim(1, -1), layer.weight, layer.bias)
+        weight = layer.weight / self.spread.where(self.spread > 0, 1).flatten()
+        return linear(maps.movedim(1, -1), weight, layer.bias - weight @ self.mean.flatten())
 
 
 # %% [markdown]
@@ -238,7 +247,6 @@ class KneeModel(nn.Module):
         super().__init__()
         self.plan, self.chunk, model = plan, plan.model.chunk, plan.model
         self.encoder = with_channels(encoder or plan.encoder(), plan.views.channel_count)
-        self.coarsen = nn.AdaptiveAvgPool2d(model.grid) if model.grid else nn.Identity()
         self.standardise = Standardise(self.encoder.channels) if model.standardise else nn.Identity()
         self.project = nn.Linear(self.encoder.channels, model.width)
         self.mixers = nn.Sequential(*(MIXERS[name](plan) for name in model.mixers))
@@ -256,19 +264,24 @@ class KneeModel(nn.Module):
 
     def maps(self, windows: Tensor) -> Tensor:
         """The maps of some windows, from their pixels or, if the encoder has frozen blocks, from their features."""
-        if isinstance(self.encoder, SplitEncoder):
-            return self.coarsen(self.encoder.upper(windows))  # type: ignore[no-any-return]
-        return self.coarsen(self.encoder(windows.contiguous(memory_format=torch.channels_last)))  # type: ignore[no-any-return]
+        encode = self.encoder.upper if isinstance(self.encoder, SplitEncoder) else self.encoder
+        maps: Tensor = encode(windows.contiguous(memory_format=torch.channels_last))
+        return averaged_to(maps, (grid, grid)) if (grid := self.plan.model.grid) else maps
 
     def inputs(self, batch: Batch) -> Tensor:
         if not isinstance(self.encoder, SplitEncoder):
             return batch.pixels
-        return batch.features if len(batch.features) else self.encoder.lower(batch.pixels)
+        return batch.features if batch.features.ndim > 1 else self.encoder.lower(batch.pixels)
+
+    def _projected(self, maps: Tensor) -> Tensor:
+        if isinstance(self.standardise, Standardise):
+            return self.standardise.through(self.project, maps)
+        return linear(maps.movedim(1, -1), self.project.weight, self.project.bias)
 
     def _attend(self, batch: Batch) -> tuple[Tokens, Tensor, Tensor]:
         windows, recomputed = self.inputs(batch), partial(checkpoint, self.maps, use_reentrant=False)
         maps = torch.cat([*map(recomputed, torch.split(windows, self.chunk))]) if self.chunk else self.maps(windows)
-        tokens = self.mixers(tokenise(self.project(self.standardise(maps).permute(0, 2, 3, 1)), batch))
+        tokens = self.mixers(tokenise(self._projected(maps), batch))
         return tokens, *self.pooling(tokens)
 
     def forward(self, batch: Batch) -> Output:
@@ -294,7 +307,9 @@ class KneeModel(nn.Module):
         """The output for some studies, without gradients; with `mirror`, for their mirror images."""
         device = self.project.weight.device
         with mixed_precision(device):
-            batch = Batch.of(studies, device)
+            batch, cache = Batch.of(studies, device), None if mirror else self.feature_cache(studies)
+            if cache and not cache.missing():
+                batch = replace(batch, features=cache.batch(dict.fromkeys(studies, 0)).features)
             output: Output = self.eval()(mirrored(batch) if mirror else batch)
         return output
 
@@ -332,7 +347,10 @@ def mean_logits(models: Sequence[KneeModel], studies: Mapping[str, Views], mirro
             logits = [torch.cat([model(batch).logits for batch in batches]).mean(dim=0) for model in models]
         return torch.stack(logits).double().mean(dim=0).tolist()
 
-    rows = map_tasks(row, studies, "Predicting", workers=1)
+    if cache and len(studies) >= torch.get_num_threads():
+        rows = on_each_core(row, list(studies), "Predicting", device)
+    else:
+        rows = map_tasks(row, studies, "Predicting", workers=1)
     return pd.DataFrame(rows, index=list(studies), columns=list(models[0].plan.findings), dtype=float)
 
 
@@ -367,7 +385,7 @@ class Predictor:
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Predictor":
         manifest = read_record(folder / "manifest.json", "knee model")
         plan = TypeAdapter(ModelConfig).validate_python(manifest["blueprint"])
-        network = KneeModel(plan, plan.encoder(manifest["encoder"]))
+        network = KneeModel(plan, plan.encoder(manifest["encoder"], blank=True))
         try:
             network.load_state_dict(load_tensors(folder / "weights.safetensors"))
         except (OSError, SafetensorError, RuntimeError) as error:

@@ -24,7 +24,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.training import TrainingState, mixed_precision, move_toward
+from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
@@ -84,6 +84,8 @@ def batch_size(training_set: TrainingSet, settings: TrainSettings) -> int:
 
 def activation_bytes(network: KneeModel) -> int:
     """What the backward pass keeps of one window's way through the encoder."""
+    if not any(weights.requires_grad for weights in network.encoder.parameters()):
+        return 0
     views, device, kept = network.plan.views, network.project.weight.device, dict[int, int]()
 
     def keep(tensor: Tensor) -> Tensor:
@@ -218,6 +220,7 @@ def train(
     head = [weights for name, weights in network.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [network.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
     state.resume(state_file)
+    follow = follower(ema, network)
 
     for epoch in progress(range(len(state.history), settings.epochs), "Epochs"):
         rng = np.random.default_rng([seed, epoch])
@@ -232,7 +235,7 @@ def train(
                 losses = torch.stack([term(output, batch) for term in terms.values()])
             share = _rate_share((step + 0.5) / (steps * (settings.horizon or settings.epochs)))
             state.step(losses.sum(), (share * settings.encoder_rate, share * settings.rate))
-            move_toward(ema, network, 1 - min(settings.ema, (1 + step) / (10 + step)))
+            follow(1 - min(settings.ema, (1 + step) / (10 + step)))
             totals += losses.detach() / steps
         if not totals.isfinite().all():
             raise InputError(

@@ -20,7 +20,6 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from sklearn.isotonic import IsotonicRegression
 
 from cellmri.base.errors import InputError, first_few, warn
 from cellmri.base.files import fingerprint, read_record, sha256
@@ -126,6 +125,8 @@ drawn
 #| exporti
 def isotonic(teacher: pd.DataFrame, original: Targets, patients: pd.Series) -> pd.DataFrame:
     """The teacher's probabilities on the scale of the original targets. A finding with no labels to fit stays as it is."""
+    from sklearn.isotonic import IsotonicRegression
+
     quarter, corrected = pd.factorize(patients[teacher.index], sort=True)[0] % 4, teacher.copy()
     for finding in teacher:
         opinion, labels = teacher[finding], original.labels[finding].reindex(teacher.index)
