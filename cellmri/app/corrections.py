@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/app/13_corrections.ipynb #c198dd39
+# %% ../../nbs/app/13_corrections.ipynb #4e29dd16
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +26,7 @@ from cellmri.cells.lineage import Flags, Floats, Lineage, detected_nodes, tracks
 from cellmri.cells.linking.linker import detected_ends
 from cellmri.cells.masks import open_images, write_label_tiff
 from cellmri.cells.movies import Movie, in_image, in_world
-from cellmri.cells.proofreading import Curation, constraints_on, detections_of, doubtful_events
+from cellmri.cells.proofreading import Curation, constraints_on, detections_of, doubtful_events, expected_errors
 from cellmri.cells.tracking import link, track
 
 _PARENT = [f"parent_{axis}" for axis in "tzyx"]
@@ -155,7 +155,7 @@ def _links(lineage: Lineage) -> pd.MultiIndex:
     places = np.column_stack([lineage.frames, lineage.positions.round(3)])
     return pd.MultiIndex.from_arrays(np.hstack([places, np.vstack([places, -np.ones(4)])[lineage.parents]]).T)
 
-# %% ../../nbs/app/13_corrections.ipynb #a1042ace
+# %% ../../nbs/app/13_corrections.ipynb #75585739
 class Decisions:
     """A solution, the log, and what is `shown`: the one with the other pasted on."""
 
@@ -181,12 +181,13 @@ class Decisions:
         cells, parents = (index.get_indexer(self._events[name].fillna(-(2**62))) for name in ("id", "parent"))
         settled = [np.append(self.shown.node_data[f"settled_{way}"], True)[cells] for way in ("out", "in")]
         done = np.where(self._events["event"] == "ends", *settled) | ((parents < 0) & self._events["parent"].notna())
-        self.doubts = self._events.assign(row=cells, parent_row=parents)[~done]
+        doubts = self._events.assign(row=cells, parent_row=parents)[~done]
+        self.doubts = doubts.sort_values("event", key=lambda events: events == "ends", kind="stable")
 
     @property
     def errors_left(self) -> float:
-        """An estimate, from the confidences of the events that have no verdict yet."""
-        return float((1 - self.doubts["confidence"]).sum())
+        """How many of the cells that have no verdict yet probably have the wrong parent, or lack theirs."""
+        return expected_errors(self.doubts)
 
     def place(self, row: int) -> Floats:
         return np.append(self.shown.frames[row], self.shown.positions[row])

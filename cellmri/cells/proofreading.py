@@ -36,7 +36,7 @@ from cellmri.cells.linking.linker import (
 from cellmri.cells.masks import open_images
 from cellmri.cells.movies import Movie, in_image
 
-# %% ../../nbs/cells/28_proofreading.ipynb #4c9424ca
+# %% ../../nbs/cells/28_proofreading.ipynb #5610aec7
 def _links(lineage: Lineage, detected: Flags, chances: pd.Series) -> pd.DataFrame:
     arriving = np.flatnonzero(detected[lineage.edges[:, 1]])
     last, cells = lineage.edges[arriving].T
@@ -51,7 +51,11 @@ def _links(lineage: Lineage, detected: Flags, chances: pd.Series) -> pd.DataFram
     return table[parents >= 0]
 
 
-def _loose_ends(lineage: Lineage, detected: Flags, chances: pd.Series) -> list[pd.DataFrame]:
+def _loose_ends(lineage: Lineage, detected: Flags, chances: pd.Series, links: pd.DataFrame) -> list[pd.DataFrame]:
+    """A track's end is in doubt only as far as the cell that could continue it is in doubt of its own parent."""
+    free = np.ones(len(lineage))
+    free[links["cell"]] = 1 - links["confidence"]
+    chances = chances.clip(upper=free[chances.index.get_level_values(1)])
     loose = {
         "starts": (1, (lineage.parent_counts == 0) & (lineage.frames > lineage.frames.min())),
         "ends": (0, (lineage.child_counts == 0) & (lineage.frames < lineage.frames.max())),
@@ -90,7 +94,8 @@ def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFram
             event_costs(detections_of(in_image(lineage, masks) if masks else lineage, masks), LinkSettings())
         )[0]
         chances.index = pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)])
-        events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
+        links = _links(lineage, detected, chances)
+        events = pd.concat([links, *_loose_ends(lineage, detected, chances, links)])
     events = events.sort_values("confidence", kind="stable", ignore_index=True)
     cells, parents = (
         _described(lineage, events[end].to_numpy(), *names)
@@ -99,7 +104,11 @@ def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFram
     table = pd.concat([events[["event", "confidence"]].assign(verdict=""), cells, parents], axis=1)
     return table.assign(tracked_parent=table["parent"], unit=lineage.unit)
 
-# %% ../../nbs/cells/28_proofreading.ipynb #5abb3d40
+# %% ../../nbs/cells/28_proofreading.ipynb #84e0de8a
+def expected_errors(events: pd.DataFrame) -> float:
+    return float((1 - events["confidence"][events["event"] != "ends"]).sum())
+
+# %% ../../nbs/cells/28_proofreading.ipynb #d097f8d3
 @dataclass(frozen=True, repr=False)
 class Review:
     """A lineage's `events`, the most doubtful first, each with an empty `verdict` for you to fill in."""
@@ -110,7 +119,7 @@ class Review:
 
     @property
     def expected_errors(self) -> float:
-        return float((1 - self.events["confidence"]).sum())
+        return expected_errors(self.events)
 
     def to_frame(self) -> pd.DataFrame:
         return self.events.copy()

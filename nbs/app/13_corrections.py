@@ -32,7 +32,7 @@ from cellmri.cells.lineage import Flags, Floats, Lineage, detected_nodes, tracks
 from cellmri.cells.linking.linker import detected_ends
 from cellmri.cells.masks import open_images, write_label_tiff
 from cellmri.cells.movies import Movie, in_image, in_world
-from cellmri.cells.proofreading import Curation, constraints_on, detections_of, doubtful_events
+from cellmri.cells.proofreading import Curation, constraints_on, detections_of, doubtful_events, expected_errors
 from cellmri.cells.tracking import link, track
 
 _PARENT = [f"parent_{axis}" for axis in "tzyx"]
@@ -133,6 +133,9 @@ def _last_step(table: pd.DataFrame) -> int:
 #
 # Solving takes seconds or minutes, and a click must show at once. So until the next solve, the verdicts are simply laid over the last solution. Each node
 # also learns whether its way in and its way out are `settled`, which takes those events off the list of doubts.
+#
+# The ends of tracks come last on that list. If a track should go on, then some cell in the next frame has the wrong parent or none, and that question is
+# already being asked.
 
 
 # %%
@@ -213,12 +216,13 @@ class Decisions:
         cells, parents = (index.get_indexer(self._events[name].fillna(-(2**62))) for name in ("id", "parent"))
         settled = [np.append(self.shown.node_data[f"settled_{way}"], True)[cells] for way in ("out", "in")]
         done = np.where(self._events["event"] == "ends", *settled) | ((parents < 0) & self._events["parent"].notna())
-        self.doubts = self._events.assign(row=cells, parent_row=parents)[~done]
+        doubts = self._events.assign(row=cells, parent_row=parents)[~done]
+        self.doubts = doubts.sort_values("event", key=lambda events: events == "ends", kind="stable")
 
     @property
     def errors_left(self) -> float:
-        """An estimate, from the confidences of the events that have no verdict yet."""
-        return float((1 - self.doubts["confidence"]).sum())
+        """How many of the cells that have no verdict yet probably have the wrong parent, or lack theirs."""
+        return expected_errors(self.doubts)
 
     def place(self, row: int) -> Floats:
         return np.append(self.shown.frames[row], self.shown.positions[row])

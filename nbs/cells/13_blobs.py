@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Finding nuclei with nothing to tune
 #
-# Here the [last chapter](11_nuclei/00_scale_space.ipynb) becomes one function. Measure a typical nucleus, search each frame at the scales around its own,
+# Here the [last chapter](11_nuclei/01_scale_space.ipynb) becomes one function. Measure a typical nucleus, search each frame at the scales around its own,
 # outline what is found, and drop what the movie itself shows to be background. Blobs that are merely doubtful stay, with a low score: linking removes
 # those that lead nowhere, whereas nothing can bring back a nucleus that was never offered.
 

@@ -64,7 +64,11 @@ def _links(lineage: Lineage, detected: Flags, chances: pd.Series) -> pd.DataFram
     return table[parents >= 0]
 
 
-def _loose_ends(lineage: Lineage, detected: Flags, chances: pd.Series) -> list[pd.DataFrame]:
+def _loose_ends(lineage: Lineage, detected: Flags, chances: pd.Series, links: pd.DataFrame) -> list[pd.DataFrame]:
+    """A track's end is in doubt only as far as the cell that could continue it is in doubt of its own parent."""
+    free = np.ones(len(lineage))
+    free[links["cell"]] = 1 - links["confidence"]
+    chances = chances.clip(upper=free[chances.index.get_level_values(1)])
     loose = {
         "starts": (1, (lineage.parent_counts == 0) & (lineage.frames > lineage.frames.min())),
         "ends": (0, (lineage.child_counts == 0) & (lineage.frames < lineage.frames.max())),
@@ -103,7 +107,8 @@ def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFram
             event_costs(detections_of(in_image(lineage, masks) if masks else lineage, masks), LinkSettings())
         )[0]
         chances.index = pd.MultiIndex.from_arrays([rows[chances.index.get_level_values(end)] for end in (0, 1)])
-        events = pd.concat([_links(lineage, detected, chances), *_loose_ends(lineage, detected, chances)])
+        links = _links(lineage, detected, chances)
+        events = pd.concat([links, *_loose_ends(lineage, detected, chances, links)])
     events = events.sort_values("confidence", kind="stable", ignore_index=True)
     cells, parents = (
         _described(lineage, events[end].to_numpy(), *names)
@@ -114,8 +119,14 @@ def doubtful_events(lineage: Lineage, masks: Movie | None = None) -> pd.DataFram
 
 
 # %% [markdown]
-# If confidences are chances, their shortfalls add up to the number of events that are wrong. The
-# [benchmark](../benchmarks/linking_masks.ipynb) sets that estimate beside the count.
+# If confidences are chances, their shortfalls add up to the number of cells whose parent is wrong. A track that ends too soon is among those already, as
+# the cell that should have continued it. The [benchmark](../benchmarks/linking_masks.ipynb) sets this estimate beside the count.
+
+
+# %%
+#| exporti
+def expected_errors(events: pd.DataFrame) -> float:
+    return float((1 - events["confidence"][events["event"] != "ends"]).sum())
 
 
 # %%
@@ -130,7 +141,7 @@ class Review:
 
     @property
     def expected_errors(self) -> float:
-        return float((1 - self.events["confidence"]).sum())
+        return expected_errors(self.events)
 
     def to_frame(self) -> pd.DataFrame:
         return self.events.copy()

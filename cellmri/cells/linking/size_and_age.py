@@ -3,11 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #270312fd
+# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #d9a4cd22
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from cellmri.cells.lineage import Floats, Ints, rows_by_frame
 from cellmri.cells.linking.events import Events
@@ -37,7 +36,7 @@ def _cost(values: Floats, event: tuple[float, float], otherwise: tuple[float, fl
     )
     return np.asarray(np.nan_to_num(own - other))
 
-# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #777be55d
+# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #bc9d3f26
 def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     logs, known = np.append(logs, np.nan), events.assignment  # The extra entry is for the row -1.
     sources, targets, _ = known.rows[known.is_link].T
@@ -46,7 +45,7 @@ def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     strangers = _fitted((logs[events.cells.neighbours[:, :4]] - logs[:-1, None]).ravel()[:400_000], (0, 0.3), 5)
     step = _fitted(logs[targets] - logs[sources], (0, strangers[1] / 2), 5)
     step = step[0], min(step[1], strangers[1])
-    lately = pd.DataFrame([logs, logs[before], logs[before[before]]]).median().to_numpy()
+    lately = np.ma.median(np.ma.masked_invalid([logs, logs[before], logs[before[before]]]), axis=0).filled(np.nan)
 
     def of_divisions(rows: Ints) -> list[Floats]:
         mothers, first, second = rows.T

@@ -72,7 +72,7 @@ class NetworkOutput:
         rows, distances = FrameIndex(self.centres.frames, self.centres.positions).nearest(frames, positions, 3)
         return np.asarray(np.where(distances <= 2 * self.step_um, expit(self.centres.scores[rows]), 0).max(axis=1))
 
-# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #aa51da43
+# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #a2d40de7
 _ARRAYS = ("orphan_logits", "links", "link_logits", "divisions", "division_logits")
 _COLUMNS = ("frames", "positions", "scores")
 
@@ -82,6 +82,7 @@ def _arrays(output: NetworkOutput) -> dict[str, NDArray[Any]]:
     for part in ("detections", "centres"):
         if (found := getattr(output, part)) is not None:
             arrays |= {f"{part}.{column}": getattr(found, column) for column in _COLUMNS}
+    arrays |= {f"features.{name}": values for name, values in output.detections.features.items()}
     return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
 
 
@@ -96,7 +97,10 @@ def _read_output(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
 
     centres = points("centres") if "centres.frames" in arrays else None
     stored = {name: arrays[name] for name in _ARRAYS}
-    return NetworkOutput(points("detections"), **stored, centres=centres, step_um=entry["step_um"])
+    features = {name.partition(".")[2]: values for name, values in arrays.items() if name.startswith("features.")}
+    return NetworkOutput(
+        replace(points("detections"), features=features), **stored, centres=centres, step_um=entry["step_um"]
+    )
 
 
 def write_outputs(outputs: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
@@ -119,11 +123,11 @@ def read_outputs(folder: Path, expected: Mapping[str, Any]) -> dict[str, Network
         )
     return {video: _read_output(folder / f"{video}.safetensors", entry) for video, entry in manifest["files"].items()}
 
-# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #e8d02e6f
+# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #921c2da2
 SUREST = 6.0  # No logit counts for more than this, in either direction.
-PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer": -0.6}
+PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer": -0.6, "division: scored": -3.0}
 
-# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #fb9bc5da
+# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #3de23a04
 def _looked_up(rows: Ints, known_rows: Ints, logits: Floats) -> Floats:
     places = pd.MultiIndex.from_arrays(list(known_rows.T)).get_indexer(pd.MultiIndex.from_arrays(list(rows.T)))
     return np.asarray(np.append(logits, -SUREST)[places].clip(-SUREST, SUREST))
@@ -152,5 +156,6 @@ def network_features(output: NetworkOutput, events: Events) -> dict[str, Floats]
         "link: scorer": parenthood * events.is_link,
         "division: link scorer": parenthood * events.is_division,
         "division: scorer": from_image,
+        "division: scored": events.is_division * float(len(output.divisions) > 0),
         "false: detector": output.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
     }

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #96fae39c
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #1eca2328
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
-from scipy.ndimage import maximum_filter
+from scipy.ndimage import map_coordinates, maximum_filter
 from scipy.special import logit
 from torch import Tensor
 
@@ -27,6 +27,7 @@ from cellmri.cells.movies import Image
 from cellmri.cells.nets.settings import InferSettings
 from cellmri.cells.nets.tiles import Grid, tiles, within
 from cellmri.cells.nets.unet import UNet, compressed, unviewed, viewed
+from cellmri.cells.nuclei.outlines import RAYS, cast_rays
 
 # %% ../../../nbs/cells/16_nets/07_peaks.ipynb #777d45bb
 def find_peaks(logits: Image, floor: float, radius: Ints) -> tuple[Ints, Floats]:
@@ -105,6 +106,22 @@ def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.fl
     brightness, *features = (view.at(frame, voxels) for view in maps)
     return torch.stack([torch.cat([view, brightness], dim=1) for view in features], dim=1).half().cpu().numpy()
 
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #a7da4ed6
+MEASURES = ("size", "intensity")
+_CELL_STEPS = 4.5  # A cell's width on the grid.
+
+
+def _measures(image: Image, places: Floats) -> Floats:
+    """For each place, in voxels: the area of its outline in the plane, and its contrast."""
+    around = np.moveaxis(places[:, None] + 0.7 * _CELL_STEPS * RAYS, -1, 0)
+    centres, rings = (map_coordinates(image, points, order=1, mode="nearest") for points in (places.T, around))
+    measures, is_bright = np.zeros((len(places), 2)), centres > rings.mean(axis=1)
+    for sign, rows in ((1, is_bright), (-1, ~is_bright)):
+        if rows.any():
+            radii, light, background = cast_rays(sign * image, np.ones(3), places[rows], _CELL_STEPS)
+            measures[rows] = np.column_stack([np.pi * np.square(radii).mean(axis=1), light - background])
+    return measures
+
 # %% ../../../nbs/cells/16_nets/07_peaks.ipynb #bdd18702
 def _windows(frames: int, size: int) -> Iterator[tuple[list[int], int]]:
     """The frames of each pass, and the first of them that is new."""
@@ -135,7 +152,10 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
     places = truth.positions[soon] / grid.step_um
     return [tile for tile in every if len(within(places, tile[0] - NEAR_STEPS, tile[1] + NEAR_STEPS))]
 
-# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #278e4327
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #7b156676
+_PASS = ("places", "offsets", "scores", "measures", "embeddings")
+
+
 def _window_peaks(
     unets: Sequence[UNet],
     grid: Grid,
@@ -145,7 +165,7 @@ def _window_peaks(
     parts: Iterable[tuple[Tile, Image]],
 ) -> dict[str, NDArray[Any]]:
     radius = _peak_radius(grid, settings)
-    found: dict[str, list[NDArray[Any]]] = {"places": [], "offsets": [], "scores": [], "embeddings": []}
+    found: dict[str, list[NDArray[Any]]] = {name: [] for name in _PASS}
     for (start, stop, low, _), pixels in parts:
         logits, maps = _encode(unets, pixels, settings)
         if not np.isfinite(logits).all():
@@ -160,6 +180,7 @@ def _window_peaks(
             found["places"].append(np.column_stack([np.full(len(own), t), voxels[own] + low]))
             found["offsets"].append(shifts[own])
             found["scores"].append(heights[tuple(voxels[own].T)])
+            found["measures"].append(_measures(pixels[frames.index(t)], voxels[own] + shifts[own]))
             found["embeddings"].append(_embeddings(maps, frames.index(t), voxels[own]))
     return {name: np.ascontiguousarray(np.concatenate(parts)) for name, parts in found.items()}
 
@@ -173,7 +194,7 @@ def detect(
 ) -> Peaks:
     """The peaks of one or more trained U-Nets, ordered by frame and voxel. Finished frames are kept in `scratch`, if given."""
     passes, windows = list(_windows(len(grid.movie), 2 if unets[0].attention else 1)), []
-    kept = {first: file for _, first in passes if scratch and (file := scratch / f"{first}.safetensors").exists()}
+    kept = {first: file for _, first in passes if scratch and (file := scratch / f"{first}.peaks.safetensors").exists()}
     every = _tiles_of(unets[0], grid, settings)
     needed = {first: every if around is None else _near(every, grid, frames, around) for frames, first in passes}
     wanted = ((frames, tile[2:]) for frames, first in passes if first not in kept for tile in needed[first])
@@ -184,12 +205,14 @@ def detect(
             continue
         windows.append(_window_peaks(unets, grid, settings, frames, first, zip(needed[first], pixels, strict=False)))
         if scratch:
-            with atomic(scratch / f"{first}.safetensors", internal=True) as draft:
+            with atomic(scratch / f"{first}.peaks.safetensors", internal=True) as draft:
                 save_file(windows[-1], draft)
-    where, offsets, scores, embeddings = (
-        np.concatenate([window[name] for window in windows]) for name in ("places", "offsets", "scores", "embeddings")
-    )
+    where, offsets, scores, measures, embeddings = (np.concatenate([one[name] for one in windows]) for name in _PASS)
     order, positions = np.lexsort(where.T[::-1]), (where[:, 1:] + offsets) * grid.step_um
     positions = positions.clip(0, (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um)
-    found, seen = Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um), embeddings[order]
+    features = dict(zip(MEASURES, measures.T * [[grid.step_um[1] * grid.step_um[2]], [1]], strict=True))
+    found, seen = (
+        Detections(where[:, 0], positions, scores.astype(float), grid.movie.voxel_um, features),
+        embeddings[order],
+    )
     return Peaks(found[order], seen.reshape(len(seen), len(unets), settings.association_views, seen.shape[-1]))

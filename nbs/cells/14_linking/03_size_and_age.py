@@ -15,7 +15,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from cellmri.cells.lineage import Floats, Ints, rows_by_frame
 from cellmri.cells.linking.events import Events
@@ -79,7 +78,7 @@ def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     strangers = _fitted((logs[events.cells.neighbours[:, :4]] - logs[:-1, None]).ravel()[:400_000], (0, 0.3), 5)
     step = _fitted(logs[targets] - logs[sources], (0, strangers[1] / 2), 5)
     step = step[0], min(step[1], strangers[1])
-    lately = pd.DataFrame([logs, logs[before], logs[before[before]]]).median().to_numpy()
+    lately = np.ma.median(np.ma.masked_invalid([logs, logs[before], logs[before[before]]]), axis=0).filled(np.nan)
 
     def of_divisions(rows: Ints) -> list[Floats]:
         mothers, first, second = rows.T

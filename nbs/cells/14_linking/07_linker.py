@@ -88,10 +88,12 @@ def event_costs(detections: Detections, settings: LinkSettings) -> Events:
     events = offered(mutual_nearest_neighbours(cells), counted=False)
     if masks := detections.outlines if settings.appearance else None:
         events = with_masks(events, overlaps := mask_overlaps(events, masks), masks)
-    for _ in progress(range(settings.rounds + bool(masks)), "Linking"):
+    for done in progress(range(settings.rounds + bool(masks)), "Linking"):
         assignment = Assignment(events.rows[cheapest(events, settings, rough=True)])
         del events  # Of a million detections, they fill a gigabyte.
         events = offered(assignment, counted=True)
+        if masks and done == 1:  # Nearest neighbours gave only a rough flow to carry the masks by.
+            overlaps = mask_overlaps(events, masks)
         events = with_masks(events, overlaps, masks) if masks else events
     return events
 

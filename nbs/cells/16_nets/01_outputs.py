@@ -118,6 +118,7 @@ def _arrays(output: NetworkOutput) -> dict[str, NDArray[Any]]:
     for part in ("detections", "centres"):
         if (found := getattr(output, part)) is not None:
             arrays |= {f"{part}.{column}": getattr(found, column) for column in _COLUMNS}
+    arrays |= {f"features.{name}": values for name, values in output.detections.features.items()}
     return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
 
 
@@ -132,7 +133,10 @@ def _read_output(path: Path, entry: Mapping[str, Any]) -> NetworkOutput:
 
     centres = points("centres") if "centres.frames" in arrays else None
     stored = {name: arrays[name] for name in _ARRAYS}
-    return NetworkOutput(points("detections"), **stored, centres=centres, step_um=entry["step_um"])
+    features = {name.partition(".")[2]: values for name, values in arrays.items() if name.startswith("features.")}
+    return NetworkOutput(
+        replace(points("detections"), features=features), **stored, centres=centres, step_um=entry["step_um"]
+    )
 
 
 def write_outputs(outputs: Mapping[str, NetworkOutput], folder: Path, made_by: Mapping[str, Any]) -> None:
@@ -170,13 +174,16 @@ assert np.array_equal(read_outputs(folder, {"fold": 0, "videos": ["a_1"]})["a_1"
 # A network's logit is not yet a cost. The division scorer was trained on balanced batches, the link scorer with a focal loss, and both repeat some of what the
 # geometric costs already know. So the logits do not replace those costs. They join the features of the linear correction, whose fit to the annotations
 # decides what a unit of each is worth in the programme. That fit is the calibration.
+#
+# The scorer knows its few annotated divisions by heart, and the fit sees no others. Those that it has never met score lower, so wherever there is a scorer,
+# every division starts with a discount.
 
 # %%
 #| exporti
 
 
 SUREST = 6.0  # No logit counts for more than this, in either direction.
-PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer": -0.6}
+PRIOR = {"link: scorer": -0.2, "division: link scorer": -0.2, "division: scorer": -0.6, "division: scored": -3.0}
 
 # %% [markdown]
 # A link's feature is the log odds of this parent against none, because having no parent is what the link saves its target from. A link
@@ -215,6 +222,7 @@ def network_features(output: NetworkOutput, events: Events) -> dict[str, Floats]
         "link: scorer": parenthood * events.is_link,
         "division: link scorer": parenthood * events.is_division,
         "division: scorer": from_image,
+        "division: scored": events.is_division * float(len(output.divisions) > 0),
         "false: detector": output.detections.scores[rows[:, 0]].clip(-SUREST, SUREST) * events.is_false,
     }
 

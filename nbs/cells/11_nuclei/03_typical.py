@@ -9,6 +9,7 @@
 # %%
 #| exporti
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress, pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.ndimage import gaussian_filter, maximum_filter
 
 from cellmri.cells.lineage import Floats
 from cellmri.cells.movies import Image
+from cellmri.cells.nuclei.filters import blurred, highest_around
 from cellmri.cells.nuclei.scale_space import STEP, binned, binning, noise_gain, pixel_noise
 
 
@@ -49,12 +51,18 @@ class Nucleus:
 
 # %%
 #| exporti
+def _some_planes(samples: list[Image], voxels: int) -> Image:
+    """Evenly spread over the samples, with at most about that many voxels."""
+    planes = [plane for image in samples for plane in image]
+    return np.stack(planes[:: 1 + len(planes) * planes[0].size // voxels])
+
+
 def _plane_response(image: Image, pixel_um: Floats, sigma_um: float) -> tuple[Image, float]:
     """Each plane's response at one scale, binned as far as that allows; and what pixel noise of size 1 would give."""
     factors = np.array([1, *binning(sigma_um, pixel_um, image.shape[1:])])
     narrow, wide = np.outer([STEP**-0.5, STEP**0.5], [0, *(sigma_um / pixel_um / factors[1:])])
     image = binned(image, factors)
-    response = gaussian_filter(image, narrow, mode="nearest") - gaussian_filter(image, wide, mode="nearest")
+    response = blurred(image, narrow) - blurred(image, wide)
     return response / np.float32(np.log(STEP)), noise_gain(narrow, wide)[0] / np.log(STEP) / np.sqrt(factors.prod())
 
 
@@ -63,8 +71,8 @@ def _contrast(planes: Image, pixel_um: Floats, sigmas_um: Floats, noise: float) 
     curves = np.zeros((3, len(sigmas_um)))
     for column, sigma in enumerate(sigmas_um):
         response, gain = _plane_response(planes, pixel_um, sigma)
-        squares = np.square(response[response > 0], dtype=float)
-        moments = np.array([np.sum(squares**power) for power in (1, 2, 4)]) / response.size
+        squares = np.square(response.clip(min=0).ravel(), dtype=float)
+        moments = np.array([squares.sum(), (fourths := np.square(squares)).sum(), fourths @ fourths]) / response.size
         of_noise = (noise * gain) ** np.array([2, 4, 8]) * [0.5, 1.5, 52.5]
         curves[:, column] = np.maximum(moments - of_noise, 0) ** [1 / 2, 1 / 4, 1 / 8]
     return curves
@@ -101,7 +109,7 @@ def _typical(responses: Floats) -> float:
 
 def _profiles(response: Image) -> tuple[Floats, Floats]:
     """The height of each peak, and the number of planes around it in which the response stays above half of that."""
-    z, y, x = np.nonzero((response > 0) & (response == maximum_filter(response, 3)))
+    z, y, x = np.unravel_index(np.flatnonzero((response > 0) & (response == highest_around(response))), response.shape)
     heights, planes = response[z, y, x].astype(float), np.arange(len(response))[:, None]
     low = response[:, y, x] < heights / 2
     above = np.where(low & (planes > z), planes, len(response)).min(axis=0)
@@ -113,10 +121,10 @@ def measure_nucleus(samples: list[Image], voxel_um: Floats, diameter_um: float |
     noise = float(np.median([level for level in map(pixel_noise, samples) if level] or [0.0]))
     pixel = voxel_um[1:]
     if diameter_um is None:
-        planes = np.concatenate(samples)
+        planes = _some_planes(samples, 4_000_000)
         count = np.log((pixel * planes.shape[1:]).min() / 5 / pixel.min()) // np.log(STEP)
         sigmas = pixel.min() * STEP ** np.arange(-1, max(count, 0) + 1)
-        curves = _contrast(planes[:: 1 + planes.size // 4_000_000], pixel, sigmas, noise)
+        curves = _contrast(planes, pixel, sigmas, noise)
         diameter_um = float(2**1.5 * sigmas[0] * STEP ** _first_large_bump(curves))
     found = [_profiles(_plane_response(image, pixel, diameter_um / 2**1.5)[0]) for image in samples]
     heights, lengths = map(np.concatenate, zip(*found, strict=True))
@@ -181,8 +189,7 @@ def without_outliers(image: Image, noise: float) -> Image:
 # %%
 #| exporti
 def dark_level(samples: list[Image], voxel_um: Floats, nucleus: Nucleus) -> float:
-    planes = np.concatenate([image for image in samples if np.ptp(image)])
-    planes = planes[:: 1 + planes.size // 1_000_000]
+    planes = _some_planes([image for image in samples if np.ptp(image)], 1_000_000)
     smooth = gaussian_filter(planes, (0, *(nucleus.diameter_um / 12 / voxel_um[1:])))
     padding = maximum_filter(maximum_filter(planes, (1, 5, 5)) == planes.min(), (1, 11, 11))
     return float(np.quantile(smooth[~padding] if padding.mean() < 0.5 else smooth, 0.01))
@@ -200,9 +207,10 @@ def dark_level(samples: list[Image], voxel_um: Floats, nucleus: Nucleus) -> floa
 #| exporti
 def roundness(samples: list[Image], voxel_um: Floats, nucleus: Nucleus) -> float:
     """Of the bright structures at the nucleus's scale; NaN if none stands clear of the noise."""
-    response, gain = _plane_response(np.concatenate(samples), voxel_um[1:], nucleus.diameter_um / 2**1.5)
+    response, gain = _plane_response(_some_planes(samples, 4_000_000), voxel_um[1:], nucleus.diameter_um / 2**1.5)
     z, y, x = np.nonzero(response[:, 1:-1, 1:-1] > 2 * gain * nucleus.noise)
 
+    @cache
     def at(down: int, right: int) -> Floats:
         return np.asarray(response[z, y + 1 + down, x + 1 + right], dtype=float)
 

@@ -26,10 +26,12 @@ from cellmri.cells.movies import Image
 #| exporti
 def without_stuck_pixels(image: Image, noise: float) -> Image:
     """`noise` is that of one pixel. Hot and dead pixels are both replaced."""
-    padded, twice = np.pad(image, ((0, 0), (1, 1), (1, 1)), mode="reflect"), 2 * image
-    sharp = np.abs(twice - padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]) > 12 * noise
-    sharp |= np.abs(twice - padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]) > 12 * noise
-    z, y, x = np.nonzero(sharp)
+    padded, sharp = np.pad(image, ((0, 0), (1, 1), (1, 1)), mode="reflect"), np.empty(image.shape, dtype=bool)
+    for plane, marks in zip(padded, sharp, strict=True):  # A plane stays in the processor's cache.
+        twice = 2 * plane[1:-1, 1:-1]
+        across, down = twice - plane[1:-1, 2:] - plane[1:-1, :-2], twice - plane[2:, 1:-1] - plane[:-2, 1:-1]
+        marks[:] = np.maximum(np.abs(across), np.abs(down)) > 12 * noise
+    z, y, x = np.unravel_index(np.flatnonzero(sharp), image.shape)
     block = np.sort([padded[z, y + down, x + right] for down in range(3) for right in range(3)], axis=0)
     excess = image[z, y, x] - block[4]
     slope = np.where(excess > 0, block[4] - block[0], block[8] - block[4])
@@ -50,7 +52,7 @@ def without_stuck_pixels(image: Image, noise: float) -> Image:
 #| exporti
 def _saturated(image: Image) -> Flags:
     top: Flags = image == image.max()
-    if top.sum() < 4 or top.mean() > 0.25:
+    if not 4 <= np.count_nonzero(top) <= top.size / 4:
         return np.zeros_like(top)
     darkest, others = image.min(), image.max(where=~top, initial=-np.inf)
     apart = image.max() - darkest > 1.25 * (others - darkest) > 0

@@ -18,11 +18,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates, maximum_filter
+from scipy.ndimage import gaussian_filter1d, map_coordinates
 from scipy.spatial import KDTree
 
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.movies import Image
+from cellmri.cells.nuclei.filters import blurred, highest_around
 
 STEP = 2 ** (1 / 3)  # Between neighbouring scales: k above.
 REACH = 4.0  # In sigmas: how far apart two peaks of one nucleus can be.
@@ -164,14 +165,22 @@ def find_blobs(
     """
     image, pitch = binned(image, factors), voxel_um * factors
     widths = np.outer(np.append(sigmas_um, sigmas_um[-1] * STEP) / STEP**0.5, (np.array(image.shape) > 1) / pitch)
-    blurred = (gaussian_filter(image, width, mode="nearest") for width in widths)
-    responses = np.stack([sharper - softer for sharper, softer in pairwise(blurred)]) / np.float32(np.log(STEP))
-    best = responses.max(axis=0)
-    peaks = np.argwhere((best > faintest) & (best == maximum_filter(best, np.minimum(image.shape, 3))))
-    heights, scales = best[tuple(peaks.T)].astype(float), responses[:, *peaks.T].argmax(axis=0)
+    responses = [blurred(image, width) for width in widths]
+    for sharper, softer in pairwise(responses):
+        sharper -= softer
+    best = np.maximum(responses[0], responses[-2], out=responses.pop())
+    for response in responses[1:-1]:
+        np.maximum(best, response, out=best)
+    best /= np.float32(np.log(STEP))
+    places = np.flatnonzero((best > faintest) & (best == highest_around(best)))
+    peaks, at_peaks = (
+        np.column_stack(np.unravel_index(places, best.shape)),
+        np.array([one.take(places) for one in responses]),
+    )
+    heights, scales = best.take(places).astype(float), at_peaks.argmax(axis=0)
     inset = np.minimum(peaks, np.array(image.shape) - 1 - peaks)
     gains = np.array([noise_gain(narrow, wide, inset) for narrow, wide in pairwise(widths)])
-    clear = responses[:, *peaks.T] > noise * gains / np.log(STEP) / np.sqrt(factors.prod())
+    clear = at_peaks > noise * gains / np.sqrt(factors.prod())
     centres, round_enough = _refine(best, peaks)
     kept = round_enough & clear[scales, np.arange(len(peaks))] if strict else clear.any(axis=0)
     blobs = _merged(Blobs(centres * pitch, sigmas_um[scales], heights)[kept], best, pitch, DIP if strict else 0.99)
@@ -179,8 +188,7 @@ def find_blobs(
 
 
 # %% [markdown]
-# This chapter follows one **real** light-sheet movie of a fly embryo (Amat et al. 2014): a single layer of tall nuclei, over a hazy yolk. Each circle
-# is a peak at its own scale. The filter finds every nucleus, and about as many ripples in the haze, which [a later page](04_background.ipynb) removes.
+# In the **real** fly, each circle is a peak at its own scale. The filter finds every nucleus, and about as many ripples in the haze, which [a later page](05_background.ipynb) removes.
 
 # %%
 from cellmri.base.datasets import find_dataset
