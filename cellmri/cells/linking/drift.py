@@ -3,8 +3,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_linking/00_drift.ipynb #3e810d58
+# %% ../../../nbs/cells/14_linking/00_drift.ipynb #803358ee
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ def spacings(distances: Floats, positions: Floats) -> Floats:
     typical = np.median(spacing[spacing > 0])
     return np.asarray(np.where(spacing > 0, np.maximum(spacing, typical / 10), typical))
 
-# %% ../../../nbs/cells/14_linking/00_drift.ipynb #300685c6
+# %% ../../../nbs/cells/14_linking/00_drift.ipynb #fb694460
 def _medians(values: Floats, groups: Ints, count: int) -> Floats:
     return np.array(pd.DataFrame(values).groupby(groups).median().reindex(range(count), fill_value=0.0), dtype=float)
 
@@ -50,10 +51,13 @@ def _settle(
     index: FrameIndex, positions: Floats, rows: Ints, targets: Ints, trials: Ints, shifts: Floats
 ) -> tuple[Floats, Floats]:
     """Refine the shift of each trial, in which some `rows` move to the frames `targets`. Also each trial's misfit."""
+    steps, moving = np.zeros((len(rows), positions.shape[1])), np.arange(len(rows))
     for _ in range(6):
-        nearest, _distances = index.nearest(targets, positions[rows] + shifts[trials])
-        steps = positions[nearest[:, 0]] - positions[rows]
-        shifts = _medians(steps, trials, len(shifts))
+        places = positions[rows[moving]]
+        steps[moving] = positions[index.nearest(targets[moving], places + shifts[trials[moving]])[0][:, 0]] - places
+        before, shifts = shifts, _medians(steps, trials, len(shifts))
+        if not len(moving := np.flatnonzero((shifts != before).any(axis=1)[trials])):
+            break
     return shifts, _medians(np.linalg.norm(steps - shifts[trials], axis=1), trials, len(shifts))[:, 0]
 
 # %% ../../../nbs/cells/14_linking/00_drift.ipynb #6e82880e
@@ -114,7 +118,7 @@ def estimate_drift(detections: Detections) -> pd.DataFrame:
         drift[1:, axes] = frame_shifts(frames, positions, index, spacing).cumsum(axis=0)
     return pd.DataFrame(drift, pd.Index(times, name="t"), list("zyx"))
 
-# %% ../../../nbs/cells/14_linking/00_drift.ipynb #9ee10882
+# %% ../../../nbs/cells/14_linking/00_drift.ipynb #3e4001c2
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """Detections in the frame of the tissue. Arrays have a row for each detection, and a column for each varying axis."""
@@ -132,11 +136,11 @@ class Neighbourhood:
     def frames(self) -> Ints:
         return self.detections.frames
 
-    @property
+    @cached_property
     def ndim(self) -> int:
         return int(self.axes.sum())
 
-    @property
+    @cached_property
     def log_density(self) -> Floats:
         """Of detections around each detection. The constant lies between a random scatter's and a close packing's."""
         return np.asarray(np.log(0.6) - self.ndim * np.log(self.spacing))

@@ -157,7 +157,7 @@ def link_candidates(events: Events) -> Lineage:
 # %% ../../../nbs/cells/14_linking/07_linker.ipynb #6962ea7c
 TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled the real one, in two ascidian embryos.
 
-# %% ../../../nbs/cells/14_linking/07_linker.ipynb #785c127d
+# %% ../../../nbs/cells/14_linking/07_linker.ipynb #fe24fb4c
 def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
     """The confidence of each event, given its row of constraints (padded with -1)."""
     weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(constraints))
@@ -174,9 +174,12 @@ def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperatu
         for side, its in zip(constraints, free, strict=True):  # One side at a time and in place, to save memory.
             its /= 1 + (wanted[side] - odds / its).clip(0)
             np.sqrt(its, out=its)  # Half a step, for stability.
-        if sweep % 10 == 0:
+        if sweep % 10 == 0 or sweep == 3:
             odds = weights * free.prod(axis=0)
-            chances[live], going = odds / (1 + odds), odds > 1e-4  # The hopeless are dropped, to save time.
+            chances[live], going = (
+                odds / (1 + odds),
+                odds > (1e-4 if sweep > 3 else 1e-6),
+            )  # The hopeless are dropped, to save time.
             live, weights, constraints, free = live[going], weights[going], constraints[:, going], free[:, going]
     return chances
 

@@ -15,7 +15,7 @@ from cellmri.cells.linking.drift import Assignment, Neighbourhood
 
 TAILS = 4.0  # Student's degrees of freedom.
 
-# %% ../../../nbs/cells/14_linking/01_motion_model.ipynb #15142d04
+# %% ../../../nbs/cells/14_linking/01_motion_model.ipynb #a0fcca84
 def negative_log_likelihood(residuals: Floats, scales: Floats) -> Floats:
     """The negative log density of (..., d) residuals under Student's t with these scales."""
     ndim = residuals.shape[-1]
@@ -30,14 +30,14 @@ def _weights(residuals: Floats, scales: Floats) -> Floats:
 
 def fit_scales(residuals: Floats, guess: Floats, strength: float = 3) -> Floats:
     """A scale for each axis, pulled toward `guess` as if `strength` more residuals had that size."""
-    scales = guess
+    scales, squares = guess, np.square(residuals.T, order="C")
     for _ in range(8):
-        squares = _weights(residuals, scales) @ np.square(residuals)
-        scales = np.sqrt((squares + strength * guess**2) / (len(residuals) + strength))
+        total = squares @ ((TAILS + len(squares)) / (TAILS + scales**-2 @ squares))
+        scales = np.sqrt((total + strength * guess**2) / (len(residuals) + strength))
         scales = np.maximum(scales, scales.max() / 3)
     return scales
 
-# %% ../../../nbs/cells/14_linking/01_motion_model.ipynb #5afa0252
+# %% ../../../nbs/cells/14_linking/01_motion_model.ipynb #116efe15
 @dataclass(frozen=True, eq=False)
 class Motion:
     """For each detection, the expected step of its tissue and of its own, and the `pace` that multiplies `scales`."""
@@ -52,7 +52,8 @@ class Motion:
 def neighbourly(values: Floats, weights: Floats, neighbours: Ints) -> Floats:
     """The weighted mean of (N, d) values over each detection's neighbours, pulled a little toward zero."""
     shares = np.where(neighbours >= 0, weights[neighbours], 0.0)
-    return np.asarray(np.einsum("nk,nkd->nd", shares, values[neighbours]) / (shares.sum(axis=1, keepdims=True) + 0.5))
+    sums = shares[:, None] @ np.column_stack([values, np.ones(len(values))]).take(neighbours, axis=0)
+    return np.asarray(sums[:, 0, :-1] / (sums[:, 0, -1:] + 0.5))
 
 
 def _paces(cells: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
@@ -60,7 +61,7 @@ def _paces(cells: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
     frames = pd.Series(sizes).groupby(cells.frames[sources])
     usual = np.median(sizes) if len(sizes) else 0.0
     pace = (frames.median() / (usual or 1.0) * frames.size() + 10) / (frames.size() + 10)
-    return np.asarray(pace.reindex(cells.frames, fill_value=1.0).clip(0.5, 3), dtype=float)
+    return np.asarray(np.append(pace, 1.0)[pace.index.get_indexer(cells.frames)].clip(0.5, 3))
 
 
 def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> float:
@@ -91,8 +92,9 @@ def fit_motion(cells: Neighbourhood, assignment: Assignment) -> Motion:
     flow, own = neighbourly(steps, trust, cells.neighbours), np.zeros_like(steps)
     own[targets] = ((steps - flow) * trust[:, None])[sources]
     predictors = np.stack([flow[sources], own[sources]], axis=-1)
-    normal = np.einsum("n,ndi,ndj->ij", trust[sources], predictors, predictors) + 10 * guess[0] ** 2 * np.eye(2)
-    a, b = np.linalg.solve(normal, np.einsum("n,ndi,nd->i", trust[sources], predictors, steps[sources]))
+    weighted = (trust[sources, None, None] * predictors).reshape(-1, 2).T
+    normal = weighted @ predictors.reshape(-1, 2) + 10 * guess[0] ** 2 * np.eye(2)
+    a, b = np.linalg.solve(normal, weighted @ steps[sources].ravel())
 
     residuals = (steps - a * flow - b * own)[sources]
     pace = _paces(cells, sources, np.linalg.norm(residuals, axis=1))

@@ -60,7 +60,7 @@ def _brightness(images: Tensor, flat: bool) -> Tensor:
     )
     return compressed(torch.stack([images[0], around[0]], dim=-1))
 
-# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #2d8250f3
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #8d8a52da
 @dataclass(frozen=True, eq=False)
 class _Map:
     """Features (frames, z, y, x, features) as they lie in one view. Few voxels are read, so the map is never turned back."""
@@ -92,14 +92,15 @@ def _encode(unets: Sequence[UNet], pixels: Image, settings: InferSettings) -> tu
     device = next(unets[0].parameters()).device
     images = torch.from_numpy(pixels).to(device)[None]
     total, maps = torch.zeros_like(images[0]), [_Map(_brightness(images, unets[0].pool[0] == 1), 0)]
-    views, together = max(settings.detection_views, settings.association_views), _TOGETHER.get(device.type, 1)
+    averaged = settings.detection_views or (8 if unets[0].pool[0] == 1 else 1)
+    views, together = max(averaged, settings.association_views), _TOGETHER.get(device.type, 1)
     for unet in unets:
         for view, logits, features in _each_view(unet, images, views, together):
-            if view < settings.detection_views:
+            if view < averaged:
                 total += unviewed(logits.float(), view)
             if view < settings.association_views:
                 maps.append(_Map(features, view))
-    return (total / (len(unets) * settings.detection_views)).cpu().numpy(), maps
+    return (total / (len(unets) * averaged)).cpu().numpy(), maps
 
 
 def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
@@ -122,7 +123,7 @@ def _measures(image: Image, places: Floats) -> Floats:
             measures[rows] = np.column_stack([np.pi * np.square(radii).mean(axis=1), light - background])
     return measures
 
-# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #bdd18702
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #b804148e
 def _windows(frames: int, size: int) -> Iterator[tuple[list[int], int]]:
     """The frames of each pass, and the first of them that is new."""
     for first in range(0, frames, size):
@@ -140,11 +141,12 @@ NEAR_STEPS, NEAR_FRAMES = 20, 4
 
 
 def _tiles_of(unet: UNet, grid: Grid, settings: InferSettings) -> list[Tile]:
-    margin, end = (
-        -(-size // unet.stride) * unet.stride for size in (unet.halo + _peak_radius(grid, settings), grid.shape)
-    )
-    cores = tiles(grid.shape, settings.tile_voxels, unet.stride)
-    return [(start, stop, np.maximum(start - margin, 0), np.minimum(stop + margin, end)) for start, stop in cores]
+    shape, border = grid.shape + 2 * unet.border, unet.border
+    margin, end = (-(-size // unet.stride) * unet.stride for size in (unet.halo + _peak_radius(grid, settings), shape))
+    return [
+        (start - border, stop - border, np.maximum(start - margin, 0) - border, np.minimum(stop + margin, end) - border)
+        for start, stop in tiles(shape, settings.tile_voxels, unet.stride)
+    ]
 
 
 def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> list[Tile]:
@@ -152,7 +154,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
     places = truth.positions[soon] / grid.step_um
     return [tile for tile in every if len(within(places, tile[0] - NEAR_STEPS, tile[1] + NEAR_STEPS))]
 
-# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #7b156676
+# %% ../../../nbs/cells/16_nets/07_peaks.ipynb #7d9b524a
 _PASS = ("places", "offsets", "scores", "measures", "embeddings")
 
 
@@ -164,19 +166,19 @@ def _window_peaks(
     first: int,
     parts: Iterable[tuple[Tile, Image]],
 ) -> dict[str, NDArray[Any]]:
-    radius = _peak_radius(grid, settings)
+    radius, border = _peak_radius(grid, settings), unets[0].border
+    last = (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um / grid.step_um
     found: dict[str, list[NDArray[Any]]] = {name: [] for name in _PASS}
     for (start, stop, low, _), pixels in parts:
         logits, maps = _encode(unets, pixels, settings)
         if not np.isfinite(logits).all():
             raise InputError(f"The network's output for frame {first} of {grid.movie.name} is not finite. Train again.")
         for t in range(first, frames[-1] + 1):
-            heights = logits[frames.index(t)][tuple(map(slice, grid.shape - low))]
+            heights = logits[frames.index(t)][tuple(map(slice, grid.shape + border - low))]
             voxels, shifts = find_peaks(heights, logit(settings.floor), radius)
-            blank = (
-                np.ptp(pixels[frames.index(t)]) < 1e-4
-            )  # No network was trained on such a frame, and it holds no cell.
-            own = within(voxels + low, start, stop)[: 0 if blank else None]
+            blank = np.ptp(pixels[frames.index(t)]) < 1e-4  # Such a frame holds no cell, and no network has met one.
+            inside = ((np.abs(voxels + shifts + low - last / 2) <= last / 2 + 0.1) | (border == 0)).all(axis=1)
+            own = np.intersect1d(within(voxels + low, start, stop), np.flatnonzero(inside & ~blank))
             found["places"].append(np.column_stack([np.full(len(own), t), voxels[own] + low]))
             found["offsets"].append(shifts[own])
             found["scores"].append(heights[tuple(voxels[own].T)])

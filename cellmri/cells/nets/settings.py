@@ -14,18 +14,20 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import read_record, sha256
 from cellmri.base.settings import Chance, Count, Positive, Size, Weight
 
-# %% ../../../nbs/cells/16_nets/00_settings.ipynb #69821e80
+# %% ../../../nbs/cells/16_nets/00_settings.ipynb #f9416db3
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
     """`step_um` is the voxel (z, y, x) that the networks work on; None makes it about a quarter of an annotated cell.
 
     A `division_width` of 0, or no `center_widths`, leaves that network out. A `temporal` U-Net looks at two frames at once.
+    It is shown `border` voxels beyond each side of a plane, and a peak out there is a cell outside the movie.
     """
 
     step_um: tuple[Positive, Positive, Positive] | None = None
     widths: tuple[Size, ...] = (8, 32, 48)
     features: Size = 8
     temporal: bool = False
+    border: Count = 2
     link_width: Size = 32
     link_heads: Size = 4
     link_blocks: Size = 2
@@ -57,7 +59,7 @@ class TrainSettings:
 
     epochs: Count = 8
     choose_from: tuple[Size, ...] = ()
-    steps: Size = 125
+    steps: Size = 375
     batch: Size = 4
     crop: tuple[Size, Size, Size] = (16, 24, 24)
     learning_rate: Positive = 6e-3
@@ -71,19 +73,20 @@ class TrainSettings:
     cache_mb: Size = 2000
     check_truth: bool = True  # That the annotated places stand out from their surroundings.
 
-# %% ../../../nbs/cells/16_nets/00_settings.ipynb #0e672843
+# %% ../../../nbs/cells/16_nets/00_settings.ipynb #c5ec381c
 @dataclass(frozen=True, kw_only=True)
 class InferSettings:
     """Peaks above `floor` are stored, and those above `threshold` are tracked, so a replay can try any in between.
 
     `peak_um` is the width of the window in which a peak is the highest; None is three voxels.
+    Centre maps are averaged over `detection_views`; None is all eight in 2D, where they are cheap, and one in 3D.
     `tile_voxels` bounds the memory used for one frame, and does not change the result.
     """
 
     floor: Chance = 0.2
     threshold: Chance = 0.35
     peak_um: Positive | None = None
-    detection_views: Annotated[int, Field(ge=1, le=8)] = 1
+    detection_views: Annotated[int, Field(ge=1, le=8)] | None = None
     association_views: Annotated[int, Field(ge=1, le=8)] = 1
     tile_voxels: Size = 1_000_000
 
@@ -91,10 +94,10 @@ class InferSettings:
         if self.threshold < self.floor:
             raise InputError(f"infer.threshold is below infer.floor, {self.floor}, and no lower peak is stored.")
 
-# %% ../../../nbs/cells/16_nets/00_settings.ipynb #3a760beb
-FIRST_NETWORK = NetworkSettings(widths=(8, 16, 32), features=16, temporal=True)
+# %% ../../../nbs/cells/16_nets/00_settings.ipynb #a35184ce
+FIRST_NETWORK = NetworkSettings(widths=(8, 16, 32), features=16, temporal=True, border=0)
 FIRST_TRAIN = TrainSettings(steps=50, batch=6, crop=(12, 20, 20), learning_rate=4e-3, loss="tiers")
-FIRST_INFER = InferSettings(threshold=0.2)
+FIRST_INFER = InferSettings(threshold=0.2, detection_views=1)
 
 # %% ../../../nbs/cells/16_nets/00_settings.ipynb #9e0615ca
 WEIGHTS = "weights.safetensors"

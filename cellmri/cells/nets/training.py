@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #08c584b7
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #7c167198
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ from cellmri.cells.nets.unet import UNet
 from cellmri.cells.nets.with_tiers import AnnotatedMovie, TieredLoss
 from cellmri.cells.nets.without_negatives import SampleLoss
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #c6c5857c
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #e1f1907c
 class Networks(nn.Module):
     """Untrained networks for movies of `ndim` space axes, on `device`: by default a GPU if there is one."""
 
@@ -51,7 +52,9 @@ class Networks(nn.Module):
         self.settings, self.ndim, self.step_um = settings, ndim, settings.step_um
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.unet = UNet(settings.widths, settings.features, ndim, temporal=settings.temporal)
+            self.unet = UNet(
+                settings.widths, settings.features, ndim, temporal=settings.temporal, border=settings.border
+            )
             features = settings.features + BRIGHTNESS_FEATURES
             self.linker = LinkScorer(features, settings.link_width, settings.link_heads, settings.link_blocks)
             self.divider = DivisionScorer(settings.division_width) if settings.division_width else None
@@ -77,27 +80,16 @@ def capture_movie(
     """What one model, or an ensemble, says about a movie of any voxel size."""
     return capture_around([networks] if isinstance(networks, Networks) else networks, movie, settings, scratch, None)
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #86758136
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #429b7fe9
 def capture_around(
     members: Sequence[Networks], movie: Movie, settings: InferSettings, scratch: Path | None, truth: Lineage | None
 ) -> NetworkOutput:
     """With `truth`, only of the tiles near it."""
     first, grid = members[0], members[0].grid(movie)
-    if (
-        len(
-            {
-                (
-                    member.ndim,
-                    member.step_um,
-                    member.settings.widths,
-                    member.settings.features,
-                    member.settings.temporal,
-                )
-                for member in members
-            }
-        )
-        > 1
-    ):
+    shared = attrgetter(
+        "ndim", "step_um", "settings.widths", "settings.features", "settings.temporal", "settings.border"
+    )
+    if len(set(map(shared, members))) > 1:
         raise InputError(
             "The members of an ensemble must share their grid and their U-Net's size. Use the folds of one run."
         )
@@ -129,13 +121,13 @@ def save_networks(networks: Networks, folder: Path, record: Mapping[str, Any]) -
         shape = {"ndim": networks.ndim, "network": asdict(networks.settings)}
         write_record(draft / "manifest.json", "checkpoint", {**record, **shape, "sha256": sha256(draft / WEIGHTS)})
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #896fcdc7
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #68df832b
 def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
     """The networks of a checkpoint folder, such as `RUN/final/ep_0008`, after checking its hash."""
     manifest = read_manifest(Path(folder))
     try:
         settings = TypeAdapter(NetworkSettings).validate_python(
-            {"temporal": FIRST_NETWORK.temporal} | manifest["network"]
+            {"temporal": FIRST_NETWORK.temporal, "border": FIRST_NETWORK.border} | manifest["network"]
         )
         networks = Networks(settings, manifest["ndim"], device="cpu")
         networks.load_state_dict(load_file(Path(folder) / WEIGHTS))
@@ -148,12 +140,12 @@ def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
 # %% ../../../nbs/cells/16_nets/10_training.ipynb #878f3c3f
 ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #798ab378
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #a50e4cb7
 def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings) -> list[MatchedPeaks]:
     """Lower the detector's logits in place, and return the peaks as it will now find them."""
     logits = np.concatenate([video.peaks.detections.scores[video.match >= 0] for video in videos])
     families = sum(len(np.unique(video.truth.components)) for video in videos)
-    shift = max(0.0, float(np.quantile(logits, 0.05) - logit(infer.threshold))) * families / (families + 10)
+    shift = max(0.0, float(np.quantile(logits, 0.02) - logit(infer.threshold))) * families / (families + 10)
     unet.centre.bias.data -= shift
 
     def lowered(peaks: Peaks) -> Peaks:
@@ -162,7 +154,7 @@ def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings
 
     return [replace(video, peaks=lowered(video.peaks)) for video in videos]
 
-# %% ../../../nbs/cells/16_nets/10_training.ipynb #bdaed3c4
+# %% ../../../nbs/cells/16_nets/10_training.ipynb #b0cd83e4
 def train_networks(
     networks: Networks,
     videos: Sequence[tuple[Movie, Lineage]],
@@ -203,7 +195,8 @@ def train_networks(
     if networks.center is not None:
         fit("Center model", networks.center, TieredLoss(movies, crop, settings, settings.center_tiers))
 
-    plain = replace(infer, detection_views=1, association_views=1)
+    plain = replace(infer, association_views=1)
+    plain = replace(plain, detection_views=1) if settings.loss == "tiers" else plain  # That loss draws no line.
     matched = [
         MatchedPeaks(annotated, detect([networks.unet], annotated.grid, plain, around=annotated.truth))
         for annotated in movies

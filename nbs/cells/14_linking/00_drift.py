@@ -13,6 +13,7 @@
 # %%
 #| exporti
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -82,10 +83,13 @@ def _settle(
     index: FrameIndex, positions: Floats, rows: Ints, targets: Ints, trials: Ints, shifts: Floats
 ) -> tuple[Floats, Floats]:
     """Refine the shift of each trial, in which some `rows` move to the frames `targets`. Also each trial's misfit."""
+    steps, moving = np.zeros((len(rows), positions.shape[1])), np.arange(len(rows))
     for _ in range(6):
-        nearest, _distances = index.nearest(targets, positions[rows] + shifts[trials])
-        steps = positions[nearest[:, 0]] - positions[rows]
-        shifts = _medians(steps, trials, len(shifts))
+        places = positions[rows[moving]]
+        steps[moving] = positions[index.nearest(targets[moving], places + shifts[trials[moving]])[0][:, 0]] - places
+        before, shifts = shifts, _medians(steps, trials, len(shifts))
+        if not len(moving := np.flatnonzero((shifts != before).any(axis=1)[trials])):
+            break
     return shifts, _medians(np.linalg.norm(steps - shifts[trials], axis=1), trials, len(shifts))[:, 0]
 
 
@@ -213,11 +217,11 @@ class Neighbourhood:
     def frames(self) -> Ints:
         return self.detections.frames
 
-    @property
+    @cached_property
     def ndim(self) -> int:
         return int(self.axes.sum())
 
-    @property
+    @cached_property
     def log_density(self) -> Floats:
         """Of detections around each detection. The constant lies between a random scatter's and a close packing's."""
         return np.asarray(np.log(0.6) - self.ndim * np.log(self.spacing))

@@ -141,11 +141,16 @@ def _offers(nearest: list[Ints]) -> Ints:
     return np.column_stack([sources, targets[sources, columns], np.full(len(sources), -1)])
 
 
+def _residuals(known: Events, sources: Ints, targets: Ints, missed: Ints) -> Floats:
+    expected = known.forecast.reshape(-1, known.cells.ndim).take(sources * known.forecast.shape[1] + missed, axis=0)
+    return known.cells.places.take(targets, axis=0) - expected
+
+
 def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
     cells, (sources, targets, _) = known.cells, rows.T
     missed = cells.frames[targets] - cells.frames[sources] - 1
-    residuals = cells.places[targets] - known.forecast[sources, missed]
-    motion = negative_log_likelihood(residuals, known.motion.scales * widths[sources, missed, None])
+    residuals, width = _residuals(known, sources, targets, missed), widths[sources, missed]
+    motion = negative_log_likelihood(residuals / width[:, None], known.motion.scales) + cells.ndim * np.log(width)
     return np.asarray(motion + cells.log_density[targets] - missed * np.log(known.rates.miss))
 
 
@@ -163,45 +168,47 @@ def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
 def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Ints:
     """The likeliest pairs of daughters for each of some mothers, by a rough form of their cost."""
     cells, shape, daughters = known.cells, known.divisions, np.hstack([rows[mothers] for rows in nearest])
-    sisters = shape.sisters[mothers, None]
+    sisters = shape.sisters[mothers]
     late = np.repeat(np.arange(len(nearest)), [rows.shape[1] for rows in nearest])
-    offsets = np.where(daughters[..., None] >= 0, cells.places[daughters] - known.forecast[mothers][:, late], np.nan)
-    offsets = (offsets / sisters[..., None]).astype(np.float32)
-    first, second = np.triu_indices(daughters.shape[1], 1)
-    lengths = np.square(offsets).sum(axis=2)
-    both, inner = lengths[:, first] + lengths[:, second], (offsets @ offsets.transpose(0, 2, 1))[:, first, second]
-    widths = np.square(2 * shape.midpoint_scales.mean() / sisters).astype(np.float32)
-    off_centre = (both + 2 * inner).clip(0) / widths
-    off_length = np.square(np.log((both - 2 * inner).clip(1e-3)) / (2 * shape.spread))
-    roughly = (
-        (TAILS + off_centre) * (TAILS + off_length) * np.where(late[first] | late[second], 2, 1).astype(np.float32)
+    offsets = (cells.places.take(daughters, axis=0) - known.forecast[mothers][:, late]).T / sisters
+    offsets = np.where(daughters.T >= 0, offsets, np.nan).astype(np.float32, order="C")  # (axes, daughters, mothers)
+    first, second = np.triu_indices(len(late), 1)
+    one, other = offsets[:, first], offsets[:, second]
+    off_centre = np.square(one + other).sum(axis=0) / np.square(
+        2 * shape.midpoint_scales.mean() / sisters, dtype=np.float32
     )
-    best = np.argsort(roughly, axis=1)[:, :count]  # NaN, for an absent daughter, sorts last.
-    rows, places = np.nonzero(np.isfinite(np.take_along_axis(roughly, best, axis=1)))
-    pairs = best[rows, places]
+    off_length = np.square(np.log(np.square(one - other).sum(axis=0).clip(1e-3)) / (2 * shape.spread))
+    roughly = (TAILS + off_centre) * (TAILS + off_length)
+    roughly[(late[first] | late[second]) > 0] *= 2
+    roughly, each = np.nan_to_num(roughly.T.copy(), copy=False, nan=np.inf, posinf=np.inf), np.arange(len(mothers))
+    best = np.empty((len(mothers), count), dtype=np.int64)
+    for column in best.T:  # For so few, this is quicker than sorting.
+        cheapest = roughly.argmin(axis=1)
+        column[:] = np.where(roughly[each, cheapest] < np.inf, cheapest, -1)
+        roughly[each, cheapest] = np.inf
+    rows, pairs = np.nonzero(best >= 0)[0], best[best >= 0]
     return np.column_stack([mothers[rows], daughters[rows, first[pairs]], daughters[rows, second[pairs]]])
 
 
 def division_geometry(rows: Ints, known: Events) -> tuple[Floats, Floats, Ints]:
     """For each division: the midpoint's residual, the vector between the sisters, and the frames missed before each."""
-    cells, mothers, daughters = known.cells, rows[:, :1], rows[:, 1:]
-    missed = cells.frames[daughters] - cells.frames[mothers] - 1
-    offsets = cells.places[daughters] - known.forecast[mothers, missed]
-    return offsets.mean(axis=1), offsets[:, 1] - offsets[:, 0], missed
+    cells, (mothers, *daughters) = known.cells, rows.T
+    missed = [cells.frames[daughter] - cells.frames[mothers] - 1 for daughter in daughters]
+    first, second = (_residuals(known, mothers, *daughter) for daughter in zip(daughters, missed, strict=True))
+    return (first + second) / 2, second - first, np.array(missed).T
 
 
 def _division_costs(rows: Ints, known: Events) -> Floats:
     cells, shape, ndim = known.cells, known.divisions, known.cells.ndim
     midpoints, sisters, missed = division_geometry(rows, known)
-    widths = (1 + missed.mean(axis=1, keepdims=True)) ** known.motion.growth
-    apart = np.linalg.norm(sisters, axis=1).clip(shape.sisters[rows[:, 0]] / 20)
+    width = (1 + missed.mean(axis=1)) ** known.motion.growth
+    apart = np.sqrt(np.square(sisters) @ np.ones(ndim)).clip(shape.sisters[rows[:, 0]] / 20)
     distance = negative_log_likelihood(np.log(apart / shape.sisters[rows[:, 0]])[:, None], np.array([shape.spread]))
     sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * np.log(apart)
     chance = np.log(known.rates.divide) + missed.max(axis=1) * np.log(known.rates.miss)
-    crowd = cells.log_density[rows[:, 1:]].sum(axis=1)
-    return np.asarray(
-        negative_log_likelihood(midpoints, shape.midpoint_scales * widths) + distance + sphere + crowd - chance
-    )
+    crowd = cells.log_density[rows[:, 1]] + cells.log_density[rows[:, 2]]
+    centred = negative_log_likelihood(midpoints / width[:, None], shape.midpoint_scales) + ndim * np.log(width)
+    return np.asarray(centred + distance + sphere + crowd - chance)
 
 
 # %% [markdown]
@@ -245,7 +252,7 @@ def candidate_events(
     )
 
     links = _offers([nearest[0][:, :neighbours], *(rows[:, :2] for rows in nearest[1:])])
-    forks = _in_blocks(_pairs, false[:, 0], known, nearest[:2], neighbours if divide else 0, size=1024)
+    forks = _in_blocks(_pairs, false[:, 0], known, nearest[:2], neighbours if divide else 0, size=512)
     costs = [known.costs, _in_blocks(_link_costs, links, known, widths), _in_blocks(_division_costs, forks, known)]
     return replace(known, rows=np.concatenate([false, links, forks]), costs=np.concatenate(costs))
 

@@ -37,12 +37,14 @@ class NetworkSettings:
     """`step_um` is the voxel (z, y, x) that the networks work on; None makes it about a quarter of an annotated cell.
 
     A `division_width` of 0, or no `center_widths`, leaves that network out. A `temporal` U-Net looks at two frames at once.
+    It is shown `border` voxels beyond each side of a plane, and a peak out there is a cell outside the movie.
     """
 
     step_um: tuple[Positive, Positive, Positive] | None = None
     widths: tuple[Size, ...] = (8, 32, 48)
     features: Size = 8
     temporal: bool = False
+    border: Count = 2
     link_width: Size = 32
     link_heads: Size = 4
     link_blocks: Size = 2
@@ -74,7 +76,7 @@ class TrainSettings:
 
     epochs: Count = 8
     choose_from: tuple[Size, ...] = ()
-    steps: Size = 125
+    steps: Size = 375
     batch: Size = 4
     crop: tuple[Size, Size, Size] = (16, 24, 24)
     learning_rate: Positive = 6e-3
@@ -100,13 +102,14 @@ class InferSettings:
     """Peaks above `floor` are stored, and those above `threshold` are tracked, so a replay can try any in between.
 
     `peak_um` is the width of the window in which a peak is the highest; None is three voxels.
+    Centre maps are averaged over `detection_views`; None is all eight in 2D, where they are cheap, and one in 3D.
     `tile_voxels` bounds the memory used for one frame, and does not change the result.
     """
 
     floor: Chance = 0.2
     threshold: Chance = 0.35
     peak_um: Positive | None = None
-    detection_views: Annotated[int, Field(ge=1, le=8)] = 1
+    detection_views: Annotated[int, Field(ge=1, le=8)] | None = None
     association_views: Annotated[int, Field(ge=1, le=8)] = 1
     tile_voxels: Size = 1_000_000
 
@@ -120,9 +123,9 @@ class InferSettings:
 
 # %%
 #| exporti
-FIRST_NETWORK = NetworkSettings(widths=(8, 16, 32), features=16, temporal=True)
+FIRST_NETWORK = NetworkSettings(widths=(8, 16, 32), features=16, temporal=True, border=0)
 FIRST_TRAIN = TrainSettings(steps=50, batch=6, crop=(12, 20, 20), learning_rate=4e-3, loss="tiers")
-FIRST_INFER = InferSettings(threshold=0.2)
+FIRST_INFER = InferSettings(threshold=0.2, detection_views=1)
 
 # %% [markdown]
 # ## Checkpoints

@@ -114,11 +114,11 @@ def compressed(images: Tensor) -> Tensor:
 class UNet(nn.Module):
     """Maps (batch, frames, z, y, x) images to centre logits of that shape, and features with one more, last, axis."""
 
-    def __init__(self, widths: Sequence[int], features: int, ndim: int, *, temporal: bool) -> None:
+    def __init__(self, widths: Sequence[int], features: int, ndim: int, *, temporal: bool, border: int = 0) -> None:
         super().__init__()
         deep = int(ndim == 3)
         layer = partial(_Layer, deep=deep)
-        self.pool = (1 + deep, 2, 2)
+        self.pool, self.border = (1 + deep, 2, 2), np.array([0, border, border])
         self.down = nn.ModuleList(nn.Sequential(layer(a, b), layer(b, b)) for a, b in pairwise([1, *widths]))
         self.attention = nn.ModuleList(_TimeAttention(width) for width in widths[1:] if temporal)
         self.narrow = nn.ModuleList(nn.Conv3d(coarse, fine, 1) for fine, coarse in pairwise(widths))

@@ -129,14 +129,15 @@ def _encode(unets: Sequence[UNet], pixels: Image, settings: InferSettings) -> tu
     device = next(unets[0].parameters()).device
     images = torch.from_numpy(pixels).to(device)[None]
     total, maps = torch.zeros_like(images[0]), [_Map(_brightness(images, unets[0].pool[0] == 1), 0)]
-    views, together = max(settings.detection_views, settings.association_views), _TOGETHER.get(device.type, 1)
+    averaged = settings.detection_views or (8 if unets[0].pool[0] == 1 else 1)
+    views, together = max(averaged, settings.association_views), _TOGETHER.get(device.type, 1)
     for unet in unets:
         for view, logits, features in _each_view(unet, images, views, together):
-            if view < settings.detection_views:
+            if view < averaged:
                 total += unviewed(logits.float(), view)
             if view < settings.association_views:
                 maps.append(_Map(features, view))
-    return (total / (len(unets) * settings.detection_views)).cpu().numpy(), maps
+    return (total / (len(unets) * averaged)).cpu().numpy(), maps
 
 
 def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.float16]:
@@ -181,6 +182,9 @@ assert np.allclose(measures, [[9, 3], [21, 1]], rtol=0.15)
 # Each tile is read with a margin as wide as the network can see, plus the peak window, and keeps only the peaks in its own core. The result is
 # the same as for the whole frame at once. Frames go in pairs; the last of an odd number looks back at the one before it.
 #
+# A nucleus that is mostly outside the movie still makes the last voxel the highest around. So the network is shown a little beyond each side, where the
+# edge repeats as it did in training. That nucleus then peaks out there, and is left out.
+#
 # Training learns nothing from cells that are far from every annotation. Given the truth as `around`, we read only the tiles within five nuclei and four
 # frames of an annotated cell, which is as far as a link, a gap or a competitor for either can reach.
 
@@ -204,11 +208,12 @@ NEAR_STEPS, NEAR_FRAMES = 20, 4
 
 
 def _tiles_of(unet: UNet, grid: Grid, settings: InferSettings) -> list[Tile]:
-    margin, end = (
-        -(-size // unet.stride) * unet.stride for size in (unet.halo + _peak_radius(grid, settings), grid.shape)
-    )
-    cores = tiles(grid.shape, settings.tile_voxels, unet.stride)
-    return [(start, stop, np.maximum(start - margin, 0), np.minimum(stop + margin, end)) for start, stop in cores]
+    shape, border = grid.shape + 2 * unet.border, unet.border
+    margin, end = (-(-size // unet.stride) * unet.stride for size in (unet.halo + _peak_radius(grid, settings), shape))
+    return [
+        (start - border, stop - border, np.maximum(start - margin, 0) - border, np.minimum(stop + margin, end) - border)
+        for start, stop in tiles(shape, settings.tile_voxels, unet.stride)
+    ]
 
 
 def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> list[Tile]:
@@ -235,19 +240,19 @@ def _window_peaks(
     first: int,
     parts: Iterable[tuple[Tile, Image]],
 ) -> dict[str, NDArray[Any]]:
-    radius = _peak_radius(grid, settings)
+    radius, border = _peak_radius(grid, settings), unets[0].border
+    last = (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um / grid.step_um
     found: dict[str, list[NDArray[Any]]] = {name: [] for name in _PASS}
     for (start, stop, low, _), pixels in parts:
         logits, maps = _encode(unets, pixels, settings)
         if not np.isfinite(logits).all():
             raise InputError(f"The network's output for frame {first} of {grid.movie.name} is not finite. Train again.")
         for t in range(first, frames[-1] + 1):
-            heights = logits[frames.index(t)][tuple(map(slice, grid.shape - low))]
+            heights = logits[frames.index(t)][tuple(map(slice, grid.shape + border - low))]
             voxels, shifts = find_peaks(heights, logit(settings.floor), radius)
-            blank = (
-                np.ptp(pixels[frames.index(t)]) < 1e-4
-            )  # No network was trained on such a frame, and it holds no cell.
-            own = within(voxels + low, start, stop)[: 0 if blank else None]
+            blank = np.ptp(pixels[frames.index(t)]) < 1e-4  # Such a frame holds no cell, and no network has met one.
+            inside = ((np.abs(voxels + shifts + low - last / 2) <= last / 2 + 0.1) | (border == 0)).all(axis=1)
+            own = np.intersect1d(within(voxels + low, start, stop), np.flatnonzero(inside & ~blank))
             found["places"].append(np.column_stack([np.full(len(own), t), voxels[own] + low]))
             found["offsets"].append(shifts[own])
             found["scores"].append(heights[tuple(voxels[own].T)])
@@ -298,7 +303,7 @@ from dataclasses import replace
 from cellmri.cells.movies import Movie
 
 torch.manual_seed(0)
-unet = UNet((4, 8), features=4, ndim=2, temporal=True).eval()
+unet = UNet((4, 8), features=4, ndim=2, temporal=True, border=2).eval()
 grid = Grid(Movie.from_array(np.random.default_rng(0).random((3, 70, 90)), (1, 1)), (1, 1, 1))
 at_once = InferSettings(floor=0.01, threshold=0.01)
 whole, tiled = (detect([unet], grid, replace(at_once, tile_voxels=size)) for size in (10**6, 600))

@@ -11,6 +11,7 @@
 #| exporti
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class Networks(nn.Module):
         self.settings, self.ndim, self.step_um = settings, ndim, settings.step_um
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.unet = UNet(settings.widths, settings.features, ndim, temporal=settings.temporal)
+            self.unet = UNet(
+                settings.widths, settings.features, ndim, temporal=settings.temporal, border=settings.border
+            )
             features = settings.features + BRIGHTNESS_FEATURES
             self.linker = LinkScorer(features, settings.link_width, settings.link_heads, settings.link_blocks)
             self.divider = DivisionScorer(settings.division_width) if settings.division_width else None
@@ -106,21 +109,10 @@ def capture_around(
 ) -> NetworkOutput:
     """With `truth`, only of the tiles near it."""
     first, grid = members[0], members[0].grid(movie)
-    if (
-        len(
-            {
-                (
-                    member.ndim,
-                    member.step_um,
-                    member.settings.widths,
-                    member.settings.features,
-                    member.settings.temporal,
-                )
-                for member in members
-            }
-        )
-        > 1
-    ):
+    shared = attrgetter(
+        "ndim", "step_um", "settings.widths", "settings.features", "settings.temporal", "settings.border"
+    )
+    if len(set(map(shared, members))) > 1:
         raise InputError(
             "The members of an ensemble must share their grid and their U-Net's size. Use the folds of one run."
         )
@@ -169,7 +161,7 @@ def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
     manifest = read_manifest(Path(folder))
     try:
         settings = TypeAdapter(NetworkSettings).validate_python(
-            {"temporal": FIRST_NETWORK.temporal} | manifest["network"]
+            {"temporal": FIRST_NETWORK.temporal, "border": FIRST_NETWORK.border} | manifest["network"]
         )
         networks = Networks(settings, manifest["ndim"], device="cpu")
         networks.load_state_dict(load_file(Path(folder) / WEIGHTS))
@@ -210,7 +202,7 @@ ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 # ### Where to draw the line
 #
 # On crisp nuclei the detector is sure of every cell, and a lukewarm peak is debris. Between membranes it is never that sure. The annotations show which
-# case we are in: the line can rise until it would lose one annotated node in twenty, which the linker can bridge. A few families are learnt by heart and
+# case we are in: the line can rise until it would lose one annotated node in fifty, which the linker can bridge. A few families are learnt by heart and
 # overstate this, so with $n$ of them it goes only $n / (n + 10)$ of the way. It is the detector's bias that moves, so `infer.threshold` means the same
 # for every model, and folds can still be averaged.
 
@@ -221,7 +213,7 @@ def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings
     """Lower the detector's logits in place, and return the peaks as it will now find them."""
     logits = np.concatenate([video.peaks.detections.scores[video.match >= 0] for video in videos])
     families = sum(len(np.unique(video.truth.components)) for video in videos)
-    shift = max(0.0, float(np.quantile(logits, 0.05) - logit(infer.threshold))) * families / (families + 10)
+    shift = max(0.0, float(np.quantile(logits, 0.02) - logit(infer.threshold))) * families / (families + 10)
     unet.centre.bias.data -= shift
 
     def lowered(peaks: Peaks) -> Peaks:
@@ -283,7 +275,8 @@ def train_networks(
     if networks.center is not None:
         fit("Center model", networks.center, TieredLoss(movies, crop, settings, settings.center_tiers))
 
-    plain = replace(infer, detection_views=1, association_views=1)
+    plain = replace(infer, association_views=1)
+    plain = replace(plain, detection_views=1) if settings.loss == "tiers" else plain  # That loss draws no line.
     matched = [
         MatchedPeaks(annotated, detect([networks.unet], annotated.grid, plain, around=annotated.truth))
         for annotated in movies
