@@ -11,7 +11,7 @@
 # times are [CPU seconds on one thread](../base/15_stopwatch.ipynb), and on a GPU they are the clock's.
 
 # %% tags=["parameters"]
-our_frames, their_frames = 10, 6
+our_frames, their_frames = 6, 3
 
 # %%
 import os
@@ -56,8 +56,8 @@ def seconds_for(job):
 # ## Ours
 #
 # Each frame is encoded once, where the peer encodes it in both of its pairs, and each cell attends to its nearest neighbours only. Our
-# division scorer, which the peer does not have, is left out. `CELLMRI_HALF=1` asks a CPU for bfloat16, which slows one that does not compute it
-# natively. The ratios depend on the processor: one turn on an AMD EPYC that does compute it gave 6.6 by default, and 8.4 in bfloat16.
+# division scorer, which the peer does not have, is left out. `CELLMRI_HALF=1` asks a CPU for bfloat16, which pays only on one that computes it
+# natively, and is timed only there. Wide layers use [Winograd's convolution](../cells/16_nets/04_winograd.ipynb). The ratios depend on the processor.
 
 
 # %%
@@ -68,7 +68,7 @@ def highest_peaks(logits, floor, radius, find=peaks.find_peaks):
 
 
 sizes = {"widths": (32, 64, 128), "features": 32, "link_width": 128, "link_blocks": 4, "division_width": 0}
-networks = Networks(NetworkSettings(step_um=(1.625,) * 3, **sizes), ndim=3)
+networks = Networks(NetworkSettings(step_um=(1.625,) * 3, temporal=True, border=0, **sizes), ndim=3)
 
 
 def ours(half):
@@ -81,7 +81,7 @@ def ours(half):
 
 
 contestants = {"cellmri": lambda: ours("0")}
-if device.type == "cpu":
+if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
     contestants["cellmri, CELLMRI_HALF=1"] = lambda: ours("1")
 
 # %% [markdown]

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Learning bright nuclei: the three-tier loss
 #
-# This is the loss of the `anchor` recipe and of the Center model. The [next notebook](06_without_negatives.ipynb) has the default one, which assumes
+# This is the loss of the `anchor` recipe and of the Center model. The [next notebook](07_without_negatives.ipynb) has the default one, which assumes
 # nothing about brightness.
 #
 # When 3% of cells are annotated, an ordinary loss tells the network that the other 97% are background, and it learns to find nothing. What do we really

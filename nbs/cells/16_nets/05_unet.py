@@ -23,6 +23,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cellmri.cells.lineage import Ints
+from cellmri.cells.nets.winograd import WIDE, convolved_relu
 
 # %% [markdown]
 # ## Attention over time
@@ -58,7 +59,7 @@ class _TimeAttention(nn.Module):
 #
 # A layer is a convolution, a batch normalisation and a ReLU. At the finest stage a map is tens of megabytes, and on a CPU getting fresh memory for it can cost
 # as much as computing it. Once trained, the normalisation is a scale and a shift, so a full-precision prediction folds it into the convolution
-# and makes one map, not two.
+# and makes one map, not two. A wide layer in 3D also [multiplies less](04_winograd.ipynb).
 
 
 # %%
@@ -72,7 +73,10 @@ class _Layer(nn.Sequential):
         if self.training or torch.is_grad_enabled() or torch.is_autocast_enabled(maps.device.type):
             return cast(Tensor, super().forward(maps))  # type: ignore[no-untyped-call]
         convolution, norm, _ = cast(tuple[nn.Conv3d, nn.BatchNorm3d, nn.ReLU], self)
-        return cast(Tensor, fuse_conv_bn_eval(convolution, norm)(maps)).relu_()
+        fused = fuse_conv_bn_eval(convolution, norm)
+        if maps.is_cpu and fused.kernel_size[0] == 3 and fused.in_channels >= WIDE:
+            return convolved_relu(maps, fused.weight, cast(Tensor, fused.bias))
+        return cast(Tensor, fused(maps)).relu_()
 
 
 # %% [markdown]
@@ -171,7 +175,7 @@ assert 12 < felt.abs().max() <= unet.halo[1]
 # The short cuts that prediction takes, without gradients, change nothing.
 
 # %%
-unet, images = UNet((4, 8), features=4, ndim=3, temporal=True), 5 * torch.rand(2, 2, 8, 12, 12)
+unet, images = UNet((4, 32), features=4, ndim=3, temporal=True), 5 * torch.rand(2, 2, 8, 12, 12)
 unet(images)  # Moves the running statistics away from 0 and 1.
 step_by_step = unet.eval()(images)
 with torch.no_grad():
