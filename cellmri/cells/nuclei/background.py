@@ -55,7 +55,7 @@ def _standing(frames: Ints, places: Floats, reach: float) -> Flags:
     found = [tree.query(points + lag * step, distance_upper_bound=reach)[0] for lag in range(-4, 5) if lag]
     return np.asarray(np.isfinite(found).sum(axis=0) >= 4)
 
-# %% ../../../nbs/cells/11_nuclei/05_background.ipynb #541731d6
+# %% ../../../nbs/cells/11_nuclei/05_background.ipynb #c35153ac
 def cell_log_odds(blobs: pd.DataFrame, nucleus: Nucleus) -> tuple[Floats, Floats]:
     """That each row of `outlined`, with its frame `t`, is a nucleus: by itself, and with its whole tracklet."""
     frames, places = blobs["t"].to_numpy(), blobs[list("zyx")].to_numpy() / (nucleus.elongation, 1, 1)
@@ -63,6 +63,10 @@ def cell_log_odds(blobs: pd.DataFrame, nucleus: Nucleus) -> tuple[Floats, Floats
     own = 3 - 2.5 * np.log1p(np.square(shortfalls(blobs, nucleus, sure).to_numpy().clip(0)) / 4).sum(axis=1)
     standing = _standing(frames, places, nucleus.diameter_um / 6)
     own += standing * max(np.log(standing[sure].mean() + 1e-9), -3)
+    outermost = (
+        np.minimum(places[:, 0] - places[:, 0].min(), places[:, 0].max() - places[:, 0]) < nucleus.diameter_um / 4
+    )
+    own += outermost * max(np.log(min(outermost[sure].mean() / outermost.mean(), 1) + 1e-9), -3)
     tracklet = tracklets(frames, places, nucleus.diameter_um / 2)
     lengths = np.bincount(tracklet)
     return own, (np.bincount(tracklet, own) / lengths * np.sqrt(lengths).clip(max=3))[tracklet]

@@ -14,7 +14,7 @@ from cellmri.cells.io.labels import Labels, pieces_of
 from cellmri.cells.lineage import Floats, Lineage, detected_nodes, rows_by_frame
 from cellmri.cells.movies import Image, Movie, Region, in_image
 
-# %% ../../../nbs/cells/11_nuclei/06_watershed.ipynb #c0b1f674
+# %% ../../../nbs/cells/11_nuclei/06_watershed.ipynb #8bf09a32
 def _outlined(image: Image, places: Floats, voxel: Floats) -> Labels:
     from skimage.segmentation import watershed
 
@@ -25,7 +25,7 @@ def _outlined(image: Image, places: Floats, voxel: Floats) -> Labels:
     smooth *= -1 if np.median(smooth[centres]) < 0 else 1
     seeds = np.zeros(image.shape, dtype=np.int32)
     seeds[centres] = np.arange(1, len(places) + 1)
-    near = ndimage.distance_transform_edt(seeds == 0, voxel) <= spacing
+    near = ndimage.distance_transform_edt(seeds == 0, voxel / (2, 1, 1)) <= spacing
     shares = watershed(-smooth, seeds, mask=near)  # type: ignore[no-untyped-call]
     shares[(smooth < np.append(np.inf, smooth[centres])[shares] / 2) & (seeds == 0)] = 0
     pieces = pieces_of(shares)

@@ -65,7 +65,7 @@ def shortfalls(blobs: pd.DataFrame, nucleus: Nucleus, sure: Flags) -> pd.DataFra
 # frames, and overlap, form a *tracklet*, which is judged as a whole.
 #
 # A tracklet may also stand still on the slide for many frames. That counts against it as far as it is rare among the sure nuclei: much in a migrating sheet,
-# and not at all in a resting one.
+# and not at all in a resting one. The same goes for lying in the first or last plane, where the filter sees only half of a blob and makes the most of it.
 
 
 # %%
@@ -102,6 +102,10 @@ def cell_log_odds(blobs: pd.DataFrame, nucleus: Nucleus) -> tuple[Floats, Floats
     own = 3 - 2.5 * np.log1p(np.square(shortfalls(blobs, nucleus, sure).to_numpy().clip(0)) / 4).sum(axis=1)
     standing = _standing(frames, places, nucleus.diameter_um / 6)
     own += standing * max(np.log(standing[sure].mean() + 1e-9), -3)
+    outermost = (
+        np.minimum(places[:, 0] - places[:, 0].min(), places[:, 0].max() - places[:, 0]) < nucleus.diameter_um / 4
+    )
+    own += outermost * max(np.log(min(outermost[sure].mean() / outermost.mean(), 1) + 1e-9), -3)
     tracklet = tracklets(frames, places, nucleus.diameter_um / 2)
     lengths = np.bincount(tracklet)
     return own, (np.bincount(tracklet, own) / lengths * np.sqrt(lengths).clip(max=3))[tracklet]
