@@ -1,4 +1,4 @@
-// The browser's half of the viewer (07_viewer). It shows what Python drew, and reports clicks and keys.
+// The browser's half of the viewer (14_viewer). It shows what Python drew, and reports clicks and keys.
 
 const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "Escape"];
 

@@ -8,8 +8,6 @@
 # errors and stage jumps, and no images. Link probabilities come from the geometric costs, fitted in two folds by embryo. Each policy is then
 # fitted on three embryos, calibrated on two and scored on the sixth, in rotation. Every policy setting and gate is the default. Runs are kept
 # under `CELLMRI_RUNS` if that is set, so that a second execution resumes.
-#
-# **No result is stored for today's defaults.** `make bench STORE=1 NBS=nbs/benchmarks/edit_policies.py` makes one.
 
 # %%
 import os

@@ -5,8 +5,6 @@
 # embryo. Three trackers are compared on the same held-out videos: the untrained one, learned `events`, and `anchor`.
 #
 # The simulator's defaults were fixed first, and development used seeds 0, 2718 and 31415. This page's seed was used for nothing else.
-#
-# **No result is stored for today's defaults.** `make bench STORE=1 NBS=nbs/benchmarks/learned_tracking.py` makes one.
 
 # %% tags=["parameters"]
 seed = 1618

@@ -14,6 +14,7 @@
 
 # %%
 import warnings
+from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -72,6 +73,23 @@ pd.DataFrame(rows).set_index(["masks", "method"]).round(4)
 # %% [markdown]
 # On the worm, masks help the divisions and not the links. One setting does not suit laptrack on `nuclei`, and we did not tune it there.
 #
+# ## With a few annotations
+#
+# `cellmri.train` on the masks and a fifth of the cell cycles, which are part of the score.
+
+# %%
+rows = {}
+for name, (file, reach) in SETS.items():
+    _, _, truth = linked[name]
+    cycles = truth.keep_edges(truth.child_counts[truth.edges[:, 0]] == 1).components
+    chosen = np.isin(cycles, np.random.default_rng(0).permutation(cycles.max() + 1)[: cycles.max() // 5])
+    sparse = truth.keep_nodes(chosen | np.append(chosen, False)[truth.parents])
+    run = cellmri.train((fetch_dataset(name) / file, sparse), Path(mkdtemp(), "run"), say=len)
+    lineage = cellmri.link(fetch_dataset(name) / file, model=run, say=len)
+    rows[name] = cellmri.score(lineage, truth, reach_um=reach, dense=True).dense[["dense_edge_jaccard", "division_f1"]]
+pd.DataFrame(rows).T.round(4)
+
+# %% [markdown]
 # ## Cell cycles
 #
 # The `nuclei` movie holds no complete cycle, so any in the summary would be an error. The myoblasts' lineage was tracked by hand over 780 frames (Ker et
@@ -92,9 +110,9 @@ pd.DataFrame(
 # %% [markdown]
 # ## Errors left against events reviewed
 #
-# The truth stands in for the user. It takes the most doubtful events, as many as 1% of the links, and says what it knows of the cells in each: the cell's
-# true parent, and the true children of the cell that was offered as its parent or that ends. Then the movie is solved again, and it takes the next 1%. An
-# error is a false or a missed link.
+# The truth stands in for the user. It takes the events in the viewer's order, as many as 1% of the links, and says what it knows of the cells in each: the
+# cell's true parent, and the true children of the cell that was offered as its parent or that ends. As in the viewer, a cell whose parent has been settled is not
+# asked about again. Then the movie is solved again, and it takes the next 1%. An error is a false or a missed link, so a cell with the wrong parent makes two.
 
 
 # %%
@@ -111,7 +129,8 @@ def answers(session, truth, reach, count):
             session.place(row_of[parent]) if parent >= 0 else None,
         )
 
-    for event, row, parent in session.doubts[["event", "row", "parent_row"]].to_numpy()[:count]:
+    events = session.doubts[["event", "row", "parent_row"]].to_numpy()
+    for event, row, parent in islice((one for one in events if one[0] == "ends" or match[one[1]] not in said), count):
         if event != "ends":
             origin(match[row])
         if (source := row if event == "ends" else parent) >= 0:
@@ -120,6 +139,11 @@ def answers(session, truth, reach, count):
             if not len(children):
                 said[-1 - source] = ("ends", "yes", session.place(source), None)
     return said.values()
+
+
+def wrong_parents(lineage, truth, reach):
+    match = np.append(match_nodes(lineage, truth, reach), -1)
+    return np.sum((match[lineage.parents] != truth.parents[match[:-1]])[match[:-1] >= 0])
 
 
 curves = []
@@ -134,7 +158,8 @@ for name in ("epidermis", "nuclei"):
         both = len(session.lineage.edges) + len(truth.edges)
         errors = round(both * (1 - jaccard) / (1 + jaccard))
         curves.append(
-            {"masks": name, "percent reviewed": percent, "errors": errors, "estimate": round(session.errors_left)}
+            {"masks": name, "percent reviewed": percent, "errors": errors}
+            | {"wrong parents": wrong_parents(session.lineage, truth, reach), "estimate": round(session.errors_left)}
         )
 curves = pd.DataFrame(curves)
 curves["removed"] = 1 - curves["errors"] / curves.groupby("masks")["errors"].transform("first")
@@ -144,7 +169,8 @@ curves.set_index(["masks", "percent reviewed"]).round(2)
 with figure(1, 2, (9, 3)) as (drawn, panels):
     for axes, (name, curve) in zip(panels, curves.groupby("masks"), strict=True):
         axes.plot(curve["percent reviewed"], curve["errors"], "o-", label="false and missed links")
-        axes.plot(curve["percent reviewed"], curve["estimate"], "o--", label="the viewer's estimate")
+        axes.plot(curve["percent reviewed"], curve["wrong parents"], "o-", label="cells with a wrong parent")
+        axes.plot(curve["percent reviewed"], curve["estimate"], "o--", label="the viewer's estimate of those")
         axes.set(xlabel="events reviewed (% of links)", ylabel="errors left", ylim=0, title=name)
     panels[0].legend()
 drawn

@@ -13,11 +13,15 @@ import sys
 import time
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
+import tifffile
 
+import cellmri
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.stopwatch import hardware, timed
 from cellmri.cells.detections import Detections, read_detections
@@ -26,6 +30,7 @@ from cellmri.cells.io.images import write_ome_zarr
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.linking import linker as linking
 from cellmri.cells.linking.anchor_ilp import select_links
+from cellmri.cells.masks import write_masks
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.movies import open_movie
 from cellmri.cells.recipes import Tracker
@@ -73,7 +78,7 @@ seconds, lineage = timed(lambda: Tracker().link(million))
 peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 linking.solve_packing = solve_packing
 print(f"{million}: {seconds:.0f} s, {peak_gb:.2f} GB")
-print(f"Objective lost: at most {solutions[-1].objective - solutions[-1].bound:.2f} of {-solutions[-1].bound:,.0f}")
+print(f"Objective lost: at most {solutions[2].objective - solutions[2].bound:.2f} of {-solutions[2].bound:,.0f}")
 alone = Tracker().link(embryo)
 scores = [score_lineages(*pair, dense=True).total for pair in [(lineage, lineages(truth, copies)), (alone, truth)]]
 print("Score {:.4f}; of one embryo alone, {:.4f}".format(*scores))
@@ -116,18 +121,56 @@ table = pd.DataFrame(rows, ["usual (s)", "ten times (s)"]).T
 print(table.assign(growth=table["ten times (s)"] / table["usual (s)"]).round(2).to_string())
 
 # %% [markdown]
-# ## Image memory
+# ## Masks, other formats, and image memory
 #
-# Only detection touches pixels. This is the most that it holds at once, its list of detections included.
+# The **real** skin's masks (Yamamoto et al. 2022) are linked and painted by track, and the small movie above is searched for nuclei in each format. Both are
+# played forward and back. The memory is the most that the call holds at once. For masks that is mostly the candidate events, which must grow, so their
+# images are also measured alone, by painting.
 
 # %%
-for times in (1, 10):
-    opened = movie(times)
+skin = tifffile.imread(fetch_dataset("epidermis") / "masks.tif")
+skin = np.concatenate([skin[:10], skin[8:0:-1]])
+
+
+def saved(images, times, suffix):
+    path, pixels = Path(f"{images[0].ndim}d-{times}{suffix}"), np.stack([images[t % 18] for t in range(10 * times)])
+    if suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file["movie"] = pixels
+    elif suffix == ".npy":
+        np.save(path, pixels)
+    elif suffix == ".tif":
+        tifffile.imwrite(path, pixels, photometric="minisblack")
+    else:
+        path.mkdir()
+        for t, image in enumerate(pixels):
+            tifffile.imwrite(path / f"t{t:03d}.tif", image, photometric="minisblack")
+    return path
+
+
+def cost(job):
+    seconds = timed(job).seconds
     tracemalloc.start()
-    Tracker().detect(opened)
+    job()
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    print(f"{len(opened)} frames ({np.prod(opened.shape) * 4 / 1e6:.0f} MB as floats): {megabytes:.1f} MB")
+    return seconds, megabytes
+
+
+def costs(times):
+    masks = open_movie(saved(skin, times, ".tif"), (1, 1), axes="tyx")
+    tracks = cellmri.link(masks, say=len)
+    yield "link masks", cost(lambda: cellmri.link(masks, say=len))
+    yield "paint masks", cost(lambda: write_masks(tracks, masks, f"painted-{times}.tif"))
+    yield "detect, Zarr", cost(lambda: Tracker().detect(movie(times)))
+    for name, suffix in {"TIFF": ".tif", "folder": "", "HDF5": ".h5", "NumPy": ".npy"}.items():
+        opened = open_movie(saved(frames, times, suffix), short.voxel_um, axes="tzyx")
+        yield f"detect, {name}", cost(partial(Tracker().detect, opened))
+
+
+usual, large = (pd.DataFrame(dict(costs(times)), ["s", "MB"]).T for times in (1, 10))
+table = pd.concat({"10 frames": usual, "100 frames": large, "growth": large / usual}, axis=1)
+print(table.round(2).to_string())
 
 # %% [markdown]
 # ## `cellmri --help`

@@ -61,6 +61,16 @@ def test_another_table_is_not_written_to(tmp_path):
         Proofreader(tmp_path / "truth.csv", ROWS)
 
 
+def test_ends_are_asked_last_and_a_verified_rival_leaves_them_in_no_doubt(tmp_path):
+    near = sketch("0:10 1:11 2:12 3:12", "0:14 1:13", "0:40 1:41 2:40 3:41", "0:70 1:71 2:70 3:71")
+    session = Proofreader(tmp_path / "corrections.csv", near)
+    assert session.doubts["event"].iloc[-1] == "ends" and session.doubts["confidence"].iloc[-1] < 0.8
+    session.set_parent(at(2, 12), at(1, 11))
+    session.set_parent(at(3, 12), at(2, 12))
+    session.solve()
+    assert session.doubts.query("event == 'ends'")["confidence"].min() > 0.95
+
+
 def test_training_on_corrections(tmp_path, shared, no_kernels):
     masks = tifffile.imread(shared / "data/epidermis/masks.tif")[:5, :200, :200]
     session = Proofreader(tmp_path / "corrections.csv", masks=masks, pixels=True)
@@ -160,4 +170,18 @@ def test_from_annotation_to_a_corrected_lineage_in_a_browser(tmp_path, lab):
     assert "Undone" in press("u") and len((tmp_path / "corrections.csv").read_text().splitlines()) == judged
     assert "57 cells" not in press("x")
     assert "Solved again" in press("s") and "57 cells" not in settled()
+
+    def window():
+        return np.array(lab.locator(".scene").get_attribute("viewBox").split(), dtype=float)
+
+    before = window()
+    lab.locator(".scene").hover()
+    lab.mouse.wheel(0, -100)
+    lab.wait_for_function(f"document.querySelector('.scene').viewBox.baseVal.width < {0.8 * before[2]}")
+    before, corner = window(), lab.locator(".scene").bounding_box()
+    lab.mouse.move(corner["x"] + 100, corner["y"] + 100)
+    lab.mouse.down()
+    lab.mouse.move(corner["x"] + 220, corner["y"] + 100)
+    lab.mouse.up()
+    assert settled() and np.allclose(window() - before, [-before[2] / 4, 0, 0, 0], atol=0.5)
     assert lab.locator(".jp-Cell").count() == 1  # JupyterLab's own keys (a, b, x) did not fire.

@@ -13,11 +13,13 @@ from cellmri.cells.movies import WHOLE, Movie, open_movie
 from cellmri.cells.nets import division_model as division_scorer
 from cellmri.cells.nets import link_model as link_scorer
 from cellmri.cells.nets import peaks
+from cellmri.cells.nets.outputs import read_outputs, write_outputs
 from cellmri.cells.nets.scale import Appearance, check_on_cells
 from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.nets.tiles import Grid
 from cellmri.cells.nets.training import Networks, capture_movie, train_networks
 from cellmri.cells.nets.unet import viewed
+from cellmri.cells.nets.winograd import convolved_relu
 from cellmri.cells.recipes import cell_recipe
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
 from cellmri.cells.simulation.microscope import Optics
@@ -64,6 +66,30 @@ def test_sparse_truth_teaches_cells_links_and_divisions_of_another_movie(trained
     assert np.mean(chances[true_links] > 0.5) > 0.85 and np.mean(chances[~true_links] > 0.5) < 0.05
     real = right(output.divisions[:, :1], output.divisions[:, 1:]).all(axis=1)
     assert np.median(output.division_logits[real]) > np.quantile(output.division_logits[~real], 0.95)
+
+
+def test_a_nucleus_whose_centre_is_outside_is_left_out_on_every_side(trained):
+    movie, truth = video(1, (4, 1, 160, 160))
+    pixels, edges = np.stack([movie.frame(t) for t in range(4)]), np.array([30, 127]) * 0.8
+    found = capture_movie(trained, Movie.from_array(pixels[..., 30:128, 30:128], movie.voxel_um)).above(0.35)
+    match = match_nodes(found.candidates(), replace(truth, positions=truth.positions - [0, edges[0], edges[0]]), 4)
+    beyond = np.maximum(edges[0] - truth.positions[:, 1:], truth.positions[:, 1:] - edges[1]).max(axis=1)
+    seen = np.isin(np.arange(len(truth)), match)
+    assert seen[(beyond > 1) & (beyond < 3)].mean() < 0.2 < 0.7 < seen[(beyond < -1) & (beyond > -4)].mean()
+
+
+def test_the_linker_gets_each_cells_size_from_a_stored_output(trained, tmp_path):
+    write_outputs({"a": (output := capture_movie(trained, video(1, (2, 1, 96, 96))[0]))}, tmp_path / "kept", {})
+    sizes = read_outputs(tmp_path / "kept", {})["a"].detections.features["size"]
+    assert np.array_equal(sizes, output.detections.features["size"]) and 4 < np.median(np.sqrt(4 * sizes / np.pi)) < 9
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (4, 8, 4), (5, 7, 9), (3, 70, 13), (9, 3, 270)])
+def test_winograd_is_a_convolution_at_any_size(shape):
+    torch.manual_seed(0)
+    maps, layer = torch.randn(2, 5, *shape), torch.nn.Conv3d(5, 7, 3, padding=1)
+    with torch.no_grad():
+        torch.testing.assert_close(convolved_relu(maps, *layer.parameters()), layer(maps).relu(), atol=1e-4, rtol=0)
 
 
 def test_training_reads_only_the_frames_near_annotations():
@@ -130,7 +156,7 @@ def test_eight_views_make_detection_and_association_symmetric_each_by_itself(tra
         pairs = (a.detections.scores, b.detections.scores), (a.link_logits, b.link_logits)
         return [np.abs(np.sort(one) - np.sort(other)).max() if len(one) == len(other) else 1 for one, other in pairs]
 
-    assert gaps(association_views=8)[0] > 0.01
+    assert gaps(detection_views=1, association_views=8)[0] > 0.01
     detection, association = gaps(detection_views=8)
     assert detection < 1e-3 < 0.05 < association
     assert gaps(detection_views=8, association_views=8)[1] < 0.01

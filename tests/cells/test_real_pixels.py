@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tifffile
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 
 from cellmri.cells.blobs import BlobSettings, NotNuclei, detect_blobs
 from cellmri.cells.detections import Detections
@@ -14,6 +14,7 @@ from cellmri.cells.lineage import sketch, tracks_of
 from cellmri.cells.linking.linker import LinkSettings
 from cellmri.cells.metric import audit, score_lineages
 from cellmri.cells.movies import Movie, open_movie
+from cellmri.cells.nuclei.filters import blurred, highest_around
 from cellmri.cells.recipes import UNSTATED, CellRecipe, Tracker
 from cellmri.cells.simulate import Simulation, simulate_video
 
@@ -47,6 +48,19 @@ def test_the_fly_keeps_its_nuclei_and_not_its_yolk(fly):
     strong = np.sum(peaks.scores > 0.75)  # Three quarters of the typical response.
     assert strong <= len(found) < 0.5 * len(peaks)
     assert np.mean(found.features["intensity"] < 0.2 * np.median(found.features["intensity"])) < 0.03
+
+
+def test_ripples_that_the_last_plane_cuts_through_are_no_nuclei(shared):
+    movie = open_movie(shared / "data" / "drosophila" / "frames", FLY)
+    assert np.mean(Tracker().track(movie).positions[:, 0] > 25 * FLY[0]) < 0.01
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 40, 700), (5, 3, 2), (35, 100, 90)])
+def test_the_filters_are_scipys_at_any_size(shape):
+    image = np.random.default_rng(0).random(shape[::-1], dtype=np.float32).T
+    for sigmas in [(0, 0, 0), (0.2, 9, 1.3), (3, 0, 2)]:
+        assert np.allclose(blurred(image, sigmas), gaussian_filter(image, sigmas, mode="nearest"), atol=1e-5)
+    assert np.array_equal(highest_around(image), maximum_filter(image, 3))
 
 
 @pytest.mark.parametrize("defect", ["stuck pixels", "saturated patch", "glare"])

@@ -14,7 +14,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import read_record, sha256
 from cellmri.base.settings import Chance, Count, Positive, Size, Weight
 
-# %% ../../../nbs/cells/16_nets/00_settings.ipynb #f9416db3
+# %% ../../../nbs/cells/16_nets/00_settings.ipynb #34b349bf
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
     """`step_um` is the voxel (z, y, x) that the networks work on; None makes it about a quarter of an annotated cell.
@@ -53,13 +53,14 @@ class Tiers:
 class TrainSettings:
     """An epoch is `steps` batches of crops, and 0 epochs means no networks.
 
+    None is 375 steps in 3D, and 125 in 2D, where a longer training learns the annotated cells by heart.
     With `choose_from`, the epoch is instead the best of those on an inner split of the training groups.
     The detector's `loss` is the positive-unlabelled one, with its `kappa`, or the one with `tiers`.
     """
 
     epochs: Count = 8
     choose_from: tuple[Size, ...] = ()
-    steps: Size = 375
+    steps: Size | None = None
     batch: Size = 4
     crop: tuple[Size, Size, Size] = (16, 24, 24)
     learning_rate: Positive = 6e-3
@@ -72,6 +73,9 @@ class TrainSettings:
     center_tiers: Tiers = Tiers()
     cache_mb: Size = 2000
     check_truth: bool = True  # That the annotated places stand out from their surroundings.
+
+    def steps_for(self, ndim: int) -> int:
+        return self.steps or (375 if ndim == 3 else 125)
 
 # %% ../../../nbs/cells/16_nets/00_settings.ipynb #c5ec381c
 @dataclass(frozen=True, kw_only=True)

@@ -154,7 +154,7 @@ def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings
 
     return [replace(video, peaks=lowered(video.peaks)) for video in videos]
 
-# %% ../../../nbs/cells/16_nets/11_training.ipynb #b0cd83e4
+# %% ../../../nbs/cells/16_nets/11_training.ipynb #d5d5bdf0
 def train_networks(
     networks: Networks,
     videos: Sequence[tuple[Movie, Lineage]],
@@ -181,7 +181,7 @@ def train_networks(
         name: str, network: Network, loss: Callable[[Network, np.random.Generator], Tensor], steps: int | None = None
     ) -> None:
         """A U-Net goes on from epoch to epoch. A scorer, which has its own `steps`, starts afresh for each."""
-        epochs, each, file = settings.epochs, settings.steps, name
+        epochs, each, file = settings.epochs, settings.steps_for(networks.ndim), name
         if steps is not None:
             epochs, each, file = ROUNDS, -(-steps // ROUNDS), f"{name} after epoch {settings.epochs}"
         schedule = Schedule(name, (seed, *name.encode()), each, settings.learning_rate)

@@ -31,7 +31,7 @@ from cellmri.evidence.provenance import Provenance, to_json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../../nbs/cells/30_oof/02_networks.ipynb #ef88335b
+# %% ../../../nbs/cells/30_oof/02_networks.ipynb #8ecc0b09
 def _annotated_movies(videos: Sequence[Video]) -> list[tuple[Movie, Lineage]]:
     return [(video.frames_of(), video.truth()) for video in rejoined(videos)]
 
@@ -57,7 +57,8 @@ def resolve_learning(recipe: CellRecipe, videos: Sequence[Video]) -> CellRecipe:
     if recipe.train.check_truth:
         map_tasks(check_on_cells, seen, "Checking truth")
     step_um = recipe.network.step_um or measure_step(seen[:: len(seen) // 5 + 1])
-    return replace(recipe, network=replace(recipe.network, step_um=step_um))
+    train = replace(recipe.train, steps=recipe.train.steps_for(movies[0].ndim))
+    return replace(recipe, network=replace(recipe.network, step_um=step_um), train=train)
 
 # %% ../../../nbs/cells/30_oof/02_networks.ipynb #ef4a530f
 def train_checkpoint(

@@ -36,6 +36,7 @@ from cellmri.cells.nets.unet import UNet
 from cellmri.cells.nets.with_tiers import NUCLEUS_STEPS, AnnotatedMovie, bump, crop_size, disturbed, squared_distances
 
 _RING = 0.3
+_EDGES = 0.3  # The share of crops around an annotated cell that get a false edge.
 
 # %% [markdown]
 # ## The loss
@@ -78,7 +79,8 @@ dict(zip(["cell", "doubtful", "debris"], beliefs.round(2).tolist(), strict=True)
 # debris in the corner.
 #
 # A cell whose centre lies beyond the crop's edge is no target, however much of it shows. The network so learns to leave out the cells that are outside
-# the movie.
+# the movie. Few annotated cells lie at the movie's own edge, so some crops get a false one, which passes close to their cell. Beyond it the last pixel
+# repeats, as it will when tracking.
 
 
 # %%
@@ -91,6 +93,14 @@ def _random_axes(rng: np.random.Generator) -> Floats:
     return np.asarray((stretch * [up, 1, right])[:, None] * turn)
 
 
+def _false_field(centre: Floats, chance: float, rng: np.random.Generator) -> Floats:
+    """The lowest and the highest place that a crop shows: mostly anywhere, and sometimes with an edge near `centre`."""
+    field, side, axis = np.full((2, 3), np.inf) * [[-1], [1]], rng.integers(2), rng.integers(1, 3)
+    if rng.uniform() < chance:
+        field[side, axis] = centre[axis] + (2 * side - 1) * rng.uniform(-2, 3)
+    return field
+
+
 @dataclass(frozen=True)
 class SampleLoss:
     """The positive-unlabelled loss of a U-Net on a random batch of crops."""
@@ -99,17 +109,18 @@ class SampleLoss:
     crop: Cropper
     settings: TrainSettings
 
-    def _seen(self, movie: AnnotatedMovie, t: int, middle: Floats, axes: Floats, size: Ints) -> Image:
+    def _seen(self, movie: AnnotatedMovie, t: int, middle: Floats, axes: Floats, size: Ints, field: Floats) -> Image:
         """The image, the target and the ring of one frame's crop."""
         half = (size - 1) / 2
         start = np.floor(middle - half @ np.abs(axes)).astype(np.int64)
         stop = np.ceil(middle + half @ np.abs(axes)).astype(np.int64) + 1
-        points = middle - start + (np.moveaxis(np.indices(tuple(size)), 0, -1) - half) @ axes
+        points = (middle + (np.moveaxis(np.indices(tuple(size)), 0, -1) - half) @ axes).clip(*field) - start
         where = torch.from_numpy(2 * points / np.maximum(stop - start - 1, 1) - 1).flip(-1).float()
         box = torch.from_numpy(self.crop(movie.grid, t, start, stop))
         image = functional.grid_sample(box[None, None], where[None], padding_mode="border", align_corners=True)[0, 0]
-        centres = (movie.centres.get(t, np.zeros((0, 3))) - middle) @ np.linalg.inv(axes)
-        beyond = (np.abs(centres) - half).max(axis=1, initial=0)
+        places = movie.centres.get(t, np.zeros((0, 3)))
+        centres = (places - middle) @ np.linalg.inv(axes)
+        beyond = np.maximum(np.abs(centres) - half, np.abs(places - places.clip(*field))).max(axis=1, initial=0)
         inside, near = (
             squared_distances(size.tolist(), centres[beyond <= most] + half) for most in (0.5, NUCLEUS_STEPS)
         )
@@ -121,12 +132,15 @@ class SampleLoss:
         sizes = np.array([len(movie.truth) for movie in self.movies])
         movie = self.movies[rng.choice(len(sizes), p=sizes / sizes.sum())]
         node, last, half = rng.integers(len(movie.truth)), movie.grid.shape - 1, (size - 1) / 2
-        beside = movie.truth.positions[node] / movie.grid.step_um + rng.uniform(-0.6, 0.6, 3) * half
+        centre = movie.truth.positions[node] / movie.grid.step_um
+        beside, field = centre + rng.uniform(-0.6, 0.6, 3) * half, _false_field(centre, 0 if anywhere else _EDGES, rng)
         room = np.minimum(0.8 * half, last / 2)
         middle, axes = (rng.uniform(0, last) if anywhere else beside).clip(room, last - room), _random_axes(rng)
         t = int(movie.truth.frames[node])
         partner = int(rng.choice([other for other in (t - 1, t + 1) if 0 <= other < len(movie.grid.movie)] or [t]))
-        layers = np.stack([self._seen(movie, frame, middle, axes, size) for frame in [t, partner][:frames]], axis=1)
+        layers = np.stack(
+            [self._seen(movie, frame, middle, axes, size, field) for frame in [t, partner][:frames]], axis=1
+        )
         return np.stack([disturbed(layers[0], rng), *layers[1:]], dtype=np.float32)
 
     def __call__(self, unet: UNet, rng: np.random.Generator) -> Tensor:

@@ -72,7 +72,8 @@ def resolve_learning(recipe: CellRecipe, videos: Sequence[Video]) -> CellRecipe:
     if recipe.train.check_truth:
         map_tasks(check_on_cells, seen, "Checking truth")
     step_um = recipe.network.step_um or measure_step(seen[:: len(seen) // 5 + 1])
-    return replace(recipe, network=replace(recipe.network, step_um=step_um))
+    train = replace(recipe.train, steps=recipe.train.steps_for(movies[0].ndim))
+    return replace(recipe, network=replace(recipe.network, step_um=step_um), train=train)
 
 
 # %% [markdown]
