@@ -5,8 +5,8 @@
 # (Cao et al. 2019), and myoblasts in phase contrast (Ker et al. 2018). For each, `cellmri.train` gets the movie and its `sparse.csv`, a fifth of the cell
 # cycles, with no options. The model then tracks the whole movie.
 #
-# The defaults were chosen on these same movies, so expect a little less elsewhere. There is one seed and one set of annotations for each. No movie here
-# is a 3D movie of nuclei.
+# The defaults were chosen on these same movies, so expect a little less elsewhere. There is one seed. No movie here is a 3D movie of nuclei.
+# Times are CPU seconds on one thread, for the whole of `cellmri.train`.
 
 # %% tags=["parameters"]
 shares = {"nuclei": [0.125, 0.35], "myoblasts": [0.125, 0.35]}  # Of the annotated families, for the curve.
@@ -88,6 +88,21 @@ def unannotated(name, lineage):
 pd.DataFrame.from_dict({name: unannotated(name, lineage) for name, (lineage, _) in tracked.items()}, "index").round(3)
 
 # %% [markdown]
+# ## With other annotations
+#
+# Another fifth of the cell cycles, drawn from the truth at random, each with its daughters' first frame. The myoblasts are only 140 cells in ten frames, so
+# one cell more or less moves their figures by nearly 0.004.
+
+# %%
+others = {}
+for name, known in truth.items():
+    cycles = known.keep_edges(known.child_counts[known.edges[:, 0]] == 1).components
+    chosen = np.isin(cycles, np.random.default_rng(7).permutation(cycles.max() + 1)[: (cycles.max() + 1) // 5])
+    few = known.keep_nodes(chosen | np.append(chosen, False)[known.parents])
+    others[name] = {"clicks": len(few), **figures(name, learned(name, few)[0])}
+pd.DataFrame.from_dict(others, "index").round(3)
+
+# %% [markdown]
 # ## How many clicks?
 #
 # The same, from random subsets of the annotated families. A click is one cell in one frame.
@@ -122,11 +137,30 @@ plot_tracks(
 )
 
 # %% [markdown]
+# The worm's middle plane as its cells shrink, with the predicted centres (crosses) and the true ones (dots) that lie within 3 µm of it.
+
+# %%
+worm, movie = tracked["worm"][0], open_movie(folders["worm"] / "movie.tif")
+with figure(1, 4, (11, 2.4)) as (drawn, panels):
+    for axes, t in zip(panels, (5, 25, 55, 90), strict=True):
+        axes.imshow(movie.frame(t)[z := movie.shape[1] // 2], cmap="gray")
+        for cells, style in ((truth["worm"], "C2."), (worm, "C1+")):
+            near = (cells.frames == t) & (np.abs(cells.positions[:, 0] - z * movie.voxel_um[0]) < 3)
+            axes.plot(*(cells.positions[near] / movie.voxel_um)[:, :0:-1].T, style)
+        axes.set(title=f"frame {t}", xticks=[], yticks=[])
+drawn
+
+# %%
+found = np.isin(np.arange(len(truth["worm"])), audit(worm, truth["worm"], REACH["worm"]).match)
+pd.Series(found).groupby(pd.cut(truth["worm"].frames, [0, 12, 24, 48, 95], right=False)).agg(
+    nodes="size", found="mean"
+).round(2)
+
+# %% [markdown]
 # Eight of the worm's predicted divisions, drawn at random: the plane through the mother in her last frame, and below it the plane between her daughters
 # two frames later.
 
 # %%
-worm, movie = tracked["worm"][0], open_movie(folders["worm"] / "movie.tif")
 mothers = np.flatnonzero((worm.child_counts == 2) & (worm.frames < len(movie) - 2))
 right = set(audit(worm, truth["worm"], REACH["worm"]).divisions.paired)
 with figure(2, 8, (11, 3.2)) as (drawn, panels):

@@ -9,7 +9,7 @@
 # %% tags=["parameters"]
 seed = 1618
 embryos = 8
-train_anchor = True  # False halves the time, by leaving out the run of the whole `anchor` recipe.
+train_anchor = False  # True doubles the time, by adding a run of the whole `anchor` recipe.
 
 # %%
 import os
@@ -46,7 +46,7 @@ print(f"{annotated:,} of {cells:,} nodes are annotated ({annotated / cells:.1%})
 #
 # `anchor` is its ILP and its five repairs with their stock values, replayed on the network outputs of that run. So it has the same training
 # budget to the step, and the very same detector and link scorer. Its threshold of 0.97 belongs to a detector with another loss, so it
-# gets the best of three, chosen on the held-out videos, which favours it. A fourth choice is the whole recipe, with networks of its own
+# gets the best of three, chosen on the held-out videos, which favours it. With `train_anchor`, a fourth is the whole recipe, with networks of its own
 # trained for as many steps, its Center model and its eight views.
 
 # %%

@@ -96,7 +96,7 @@ def test_a_cell_cut_in_two_for_one_frame_has_not_divided():
 
 @pytest.mark.parametrize(
     ("name", "file", "reach", "least"),
-    [("epidermis", "masks.tif", 2, [0.92, 0.79]), ("nuclei", "outlines.tif", 10, [0.98, 0.86])],
+    [("epidermis", "masks.tif", 2, [0.92, 0.79]), ("nuclei", "outlines.tif", 10, [0.985, 0.88])],
 )
 def test_real_masks(shared, name, file, reach, least):
     linked = cellmri.link(shared / "data" / name / file)

@@ -56,7 +56,8 @@ def trained(annotated):
 def test_sparse_truth_teaches_cells_links_and_divisions_of_another_movie(trained):
     movie, truth = video(1)
     output = capture_movie(trained, movie)
-    assert found_share(output, truth) > 0.9 and len(output.detections) < 1.5 * len(truth)
+    inside = truth.keep_nodes((np.abs(truth.positions[:, 1:] - 38) < 37).all(axis=1))  # On the edge, it is a toss-up.
+    assert found_share(output, inside) > 0.9 and len(output.detections) < 1.1 * len(truth)
     match = match_nodes(output.candidates(), truth, 3)
 
     def right(sources, targets):
