@@ -111,8 +111,9 @@ pd.DataFrame(
 # ## Errors left against events reviewed
 #
 # The truth stands in for the user. It takes the events in the viewer's order, as many as 1% of the links, and says what it knows of the cells in each: the
-# cell's true parent, and the true children of the cell that was offered as its parent or that ends. As in the viewer, a cell whose parent has been settled is not
-# asked about again. Then the movie is solved again, and it takes the next 1%. An error is a false or a missed link, so a cell with the wrong parent makes two.
+# cell's true parent, and the true children of the cell that was offered as its parent or that ends. As in the viewer, a cell whose parent has been
+# settled is not asked about again. Then the movie is solved again, and it takes the next 1%. An error is a false or a missed link, so a cell with the
+# wrong parent makes two.
 
 
 # %%

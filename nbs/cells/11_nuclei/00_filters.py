@@ -101,7 +101,8 @@ folder = find_dataset("drosophila")
 movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
 image = (movie or simulate_video(Simulation(), np.random.default_rng(0))[0]).frame(15)
 for sigmas in [(0, 0.3, 40), (1.5, 3, 3)]:
-    assert np.allclose(smooth := blurred(image, sigmas), gaussian_filter(image, sigmas, mode="nearest"), rtol=1e-5)
+    smooth = blurred(image, sigmas)
+    assert np.allclose(smooth, gaussian_filter(image, sigmas, mode="nearest"), rtol=1e-5)
 assert np.array_equal(highest_around(smooth), maximum_filter(smooth, 3))
 
 _, y, x = np.nonzero((smooth == highest_around(smooth))[8:14])

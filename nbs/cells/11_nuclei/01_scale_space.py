@@ -188,7 +188,8 @@ def find_blobs(
 
 
 # %% [markdown]
-# In the **real** fly, each circle is a peak at its own scale. The filter finds every nucleus, and about as many ripples in the haze, which [a later page](05_background.ipynb) removes.
+# In the **real** fly, each circle is a peak at its own scale. The filter finds every nucleus, and about as many ripples in the haze, which [a later
+# page](05_background.ipynb) removes.
 
 # %%
 from cellmri.base.datasets import find_dataset

@@ -58,7 +58,8 @@ def grown_masks(lineage: Lineage, movie: Movie) -> Movie:
 
 
 # %% [markdown]
-# A bright disc and a dim one come out at their true size. Below them is the **real** fly (Amat et al. 2014), outlined from its strong peaks, from above and from the side.
+# A bright disc and a dim one come out at their true size. Below them is the **real** fly (Amat et al. 2014), outlined from its strong peaks, from above
+# and from the side.
 
 # %%
 from cellmri.base.datasets import find_dataset
