@@ -65,8 +65,8 @@ HTML(viewer.picture())
 # %% [markdown]
 # ## 3. Solve again
 #
-# A correction has consequences for its neighbours, so solve after every few dozen. The viewer then draws what changed in magenta, and estimates the
-# errors that are left. [The benchmark](../benchmarks/linking_masks.ipynb) shows how fast they fall.
+# A correction has consequences for its neighbours, so solve after every few dozen. The viewer then draws what changed in magenta, and estimates how
+# many cells still have a wrong parent. [The benchmark](../benchmarks/linking_masks.ipynb) shows how fast they fall.
 
 # %%
 corrected = viewer.solve()

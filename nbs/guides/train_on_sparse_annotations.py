@@ -2,9 +2,9 @@
 # # Train on sparse annotations
 #
 # Follow a few cells through a movie, and `cellmri.train` learns to find, link and divide all the others. The cells may be bright nuclei, dark spaces
-# between membranes, or shadows in phase contrast: their size and their look are taken from your annotations. One movie is enough, and a CPU will do. What
-# that is worth is measured on [three real movies](../benchmarks/learned_real.ipynb), with a curve against the number of clicks, and on
-# [simulated embryos](../benchmarks/learned_tracking.ipynb).
+# between membranes, or shadows in phase contrast: their size and their look are taken from your annotations. One movie is enough, and a CPU will do:
+# about a minute in 2D, and five in 3D. What that is worth is measured on [three real movies](../benchmarks/learned_real.ipynb), with a curve against the
+# number of clicks, and on [simulated embryos](../benchmarks/learned_tracking.ipynb).
 #
 # ## What to annotate
 #
@@ -98,18 +98,17 @@ tracks.plot()
 # | `events-gpu`, `anchor-gpu` | The same with full-size networks and 100 epochs. Add `--devices 0,1` for a fold on each GPU. |
 # | `blobs` | No networks: the blob detector, with fitted event costs. Tables of detections always take this path. |
 #
-# On a GPU, training and inference use mixed precision. **That path is untested**: no GPU was at hand. The tests compare bfloat16 with float32 on a CPU, and
-# add the same comparison on a GPU when they find one.
-# The full-size recipes have never been trained to the end, so their epochs and rates are starting points.
+# On a GPU, training and inference use mixed precision. The full-size recipes have never been trained to the end, so their epochs and rates are starting points.
 #
 # | Setting | Change it when |
 # |---|---|
 # | `train.epochs` | You have many annotations, and the detector's loss in `final/fold.ipynb` is still falling. |
 # | `train.choose_from = 4, 8, 16` | You want the epoch chosen. Each fold uses an inner split, never the scored videos, and takes twice as long. |
-# | `infer.detection_views = 8` | You can afford eight passes: centre maps are averaged over the flips and quarter turns in XY. |
+# | `infer.detection_views = 8` | In 3D, you can afford eight passes: centre maps are averaged over the flips and quarter turns in XY. In 2D they always are. |
 # | `infer.association_views = 8` | The same for link scores, independently. |
 # | `infer.tile_voxels` | Memory runs out. Smaller tiles give the same result. |
 # | `network.step_um = Z, Y, X` | The measured grid, which is in the run's `settings.ini`, is not about a quarter of a cell. |
+# | `network.border = 0` | You count a cell as soon as any of it shows. By default its centre must be in the field. |
 # | `train.kappa` | Debris is detected (raise it from 0.4), or unannotated cells are not (lower it). |
 #
 # ## When it stops

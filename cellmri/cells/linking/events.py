@@ -89,7 +89,7 @@ def _unexplained(cells: Neighbourhood, rates: Rates, interior: Floats) -> tuple[
     appear, end = -np.log(chances.clip(max=1)).T
     return appear, end
 
-# %% ../../../nbs/cells/14_linking/02_events.ipynb #8f7c6eb4
+# %% ../../../nbs/cells/14_linking/02_events.ipynb #2a931468
 def _look_ahead(cells: Neighbourhood, motion: Motion, counts: list[int]) -> tuple[Floats, Floats, list[Ints]]:
     """For each number of frames ahead: the expected place, the factor on its uncertainty, and the nearest detections."""
     place, paces = cells.places + motion.flow + motion.own, motion.pace**2
@@ -112,7 +112,7 @@ def _offers(nearest: list[Ints]) -> Ints:
 
 def _residuals(known: Events, sources: Ints, targets: Ints, missed: Ints) -> Floats:
     expected = known.forecast.reshape(-1, known.cells.ndim).take(sources * known.forecast.shape[1] + missed, axis=0)
-    return known.cells.places.take(targets, axis=0) - expected
+    return np.asarray(known.cells.places.take(targets, axis=0) - expected)
 
 
 def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:

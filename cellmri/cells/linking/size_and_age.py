@@ -36,7 +36,7 @@ def _cost(values: Floats, event: tuple[float, float], otherwise: tuple[float, fl
     )
     return np.asarray(np.nan_to_num(own - other))
 
-# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #bc9d3f26
+# %% ../../../nbs/cells/14_linking/03_size_and_age.ipynb #65281566
 def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     logs, known = np.append(logs, np.nan), events.assignment  # The extra entry is for the row -1.
     sources, targets, _ = known.rows[known.is_link].T
@@ -45,7 +45,8 @@ def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     strangers = _fitted((logs[events.cells.neighbours[:, :4]] - logs[:-1, None]).ravel()[:400_000], (0, 0.3), 5)
     step = _fitted(logs[targets] - logs[sources], (0, strangers[1] / 2), 5)
     step = step[0], min(step[1], strangers[1])
-    lately = np.ma.median(np.ma.masked_invalid([logs, logs[before], logs[before[before]]]), axis=0).filled(np.nan)
+    low, middle, high = np.sort([logs, logs[before], logs[before[before]]], axis=0)  # NaN comes last.
+    lately = np.where(np.isnan(high), (low + np.fmax(low, middle)) / 2, middle)  # The median of those that are known.
 
     def of_divisions(rows: Ints) -> list[Floats]:
         mothers, first, second = rows.T

@@ -3,11 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/07_matching/00_nodes.ipynb #c804e5fd
+# %% ../../../nbs/cells/07_matching/00_nodes.ipynb #9d9b27c3
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -66,7 +65,7 @@ def nearby_pairs(pred: Lineage, truth: Lineage, reach_um: float) -> Pairs:
         order, closeness = np.lexsort(np.vstack([of_pred, of_truth, keys])), closeness + 1e-10 * (of_pred == of_truth)
     return Pairs(p[order], t[order], closeness[order])
 
-# %% ../../../nbs/cells/07_matching/00_nodes.ipynb #7492e24c
+# %% ../../../nbs/cells/07_matching/00_nodes.ipynb #b6e14ed2
 def _by_first_mention(values: Ints) -> Ints:
     """Renumber from 0, in the order of first appearance."""
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
@@ -83,6 +82,8 @@ def assign(pairs: Pairs) -> Flags:
     chosen[closest_first[np.unique(truth[closest_first], return_index=True)[1]]] = True
     contested = chosen & (np.bincount(pred[chosen], minlength=pred.max() + 1)[pred] > 1)
     if contested.any():
+        from scipy.optimize import linear_sum_assignment  # Slow to import, and often not needed.
+
         size = truth.max() + pred.max() + 2
         graph = csr_array((np.ones(len(pred)), (truth, truth.max() + 1 + pred)), shape=(size, size))
         cluster = connected_components(graph, directed=False)[1][truth]

@@ -29,7 +29,7 @@ def sample_loss(logits: Tensor, targets: Tensor, rings: Tensor, kappa: float) ->
     known = targets * functional.softplus(-logits) + _RING * rings * functional.softplus(logits)
     return known.sum() / annotated + kappa * torch.log(logits.sigmoid().sum() / annotated + 1e-3)
 
-# %% ../../../nbs/cells/16_nets/07_without_negatives.ipynb #2758f6b7
+# %% ../../../nbs/cells/16_nets/07_without_negatives.ipynb #6aaba896
 def _random_axes(rng: np.random.Generator) -> Floats:
     """The crop's three axes as rows, in the movie's voxels."""
     angle, (up, right) = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1], 2)
@@ -40,7 +40,7 @@ def _random_axes(rng: np.random.Generator) -> Floats:
 
 def _false_field(centre: Floats, chance: float, rng: np.random.Generator) -> Floats:
     """The lowest and the highest place that a crop shows: mostly anywhere, and sometimes with an edge near `centre`."""
-    field, side, axis = np.full((2, 3), np.inf) * [[-1], [1]], rng.integers(2), rng.integers(1, 3)
+    field, side, axis = np.array([[-np.inf] * 3, [np.inf] * 3]), rng.integers(2), rng.integers(1, 3)
     if rng.uniform() < chance:
         field[side, axis] = centre[axis] + (2 * side - 1) * rng.uniform(-2, 3)
     return field

@@ -16,7 +16,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -112,6 +111,8 @@ def assign(pairs: Pairs) -> Flags:
     chosen[closest_first[np.unique(truth[closest_first], return_index=True)[1]]] = True
     contested = chosen & (np.bincount(pred[chosen], minlength=pred.max() + 1)[pred] > 1)
     if contested.any():
+        from scipy.optimize import linear_sum_assignment  # Slow to import, and often not needed.
+
         size = truth.max() + pred.max() + 2
         graph = csr_array((np.ones(len(pred)), (truth, truth.max() + 1 + pred)), shape=(size, size))
         cluster = connected_components(graph, directed=False)[1][truth]

@@ -143,7 +143,7 @@ def _offers(nearest: list[Ints]) -> Ints:
 
 def _residuals(known: Events, sources: Ints, targets: Ints, missed: Ints) -> Floats:
     expected = known.forecast.reshape(-1, known.cells.ndim).take(sources * known.forecast.shape[1] + missed, axis=0)
-    return known.cells.places.take(targets, axis=0) - expected
+    return np.asarray(known.cells.places.take(targets, axis=0) - expected)
 
 
 def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:

@@ -78,7 +78,8 @@ def _measure_costs(events: Events, logs: Floats, daughter: float) -> Floats:
     strangers = _fitted((logs[events.cells.neighbours[:, :4]] - logs[:-1, None]).ravel()[:400_000], (0, 0.3), 5)
     step = _fitted(logs[targets] - logs[sources], (0, strangers[1] / 2), 5)
     step = step[0], min(step[1], strangers[1])
-    lately = np.ma.median(np.ma.masked_invalid([logs, logs[before], logs[before[before]]]), axis=0).filled(np.nan)
+    low, middle, high = np.sort([logs, logs[before], logs[before[before]]], axis=0)  # NaN comes last.
+    lately = np.where(np.isnan(high), (low + np.fmax(low, middle)) / 2, middle)  # The median of those that are known.
 
     def of_divisions(rows: Ints) -> list[Floats]:
         mothers, first, second = rows.T

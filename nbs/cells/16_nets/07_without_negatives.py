@@ -95,7 +95,7 @@ def _random_axes(rng: np.random.Generator) -> Floats:
 
 def _false_field(centre: Floats, chance: float, rng: np.random.Generator) -> Floats:
     """The lowest and the highest place that a crop shows: mostly anywhere, and sometimes with an edge near `centre`."""
-    field, side, axis = np.full((2, 3), np.inf) * [[-1], [1]], rng.integers(2), rng.integers(1, 3)
+    field, side, axis = np.array([[-np.inf] * 3, [np.inf] * 3]), rng.integers(2), rng.integers(1, 3)
     if rng.uniform() < chance:
         field[side, axis] = centre[axis] + (2 * side - 1) * rng.uniform(-2, 3)
     return field
