@@ -191,7 +191,7 @@ class Controls:
         else:
             view.cell = place if known else None
 
-# %% ../../nbs/app/14_viewer.ipynb #fd25c218
+# %% ../../nbs/app/14_viewer.ipynb #3cd34770
 class Keyboard(Controls):
     def _judge(self, key: str) -> None:
         row, parent, event = self.event()
@@ -278,7 +278,7 @@ def page(controls: Controls) -> dict[str, Any]:
         side = f"<p>{heading}</p><div>{session.gallery.strip(row, parent)}</div>{_tree(session, row, controls.frames, view.t)}"
     depth = "" if not controls.depth else ", all slices" if view.project else f", z = {view.centre[0]:.1f}"
     counts = f"{len(session.shown):,} cells, {np.count_nonzero(session.shown.child_counts > 1):,} divisions."
-    left = f" About {session.errors_left:,.0f} errors are probably left." if len(session.solution) else ""
+    left = f" Errors probably left: {session.errors_left:,.0f}." if len(session.solution) else ""
     texts = {
         "where": f"Frame {view.t}{depth}",
         "status": counts + left,

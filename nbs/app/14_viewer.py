@@ -306,7 +306,7 @@ def page(controls: Controls) -> dict[str, Any]:
         side = f"<p>{heading}</p><div>{session.gallery.strip(row, parent)}</div>{_tree(session, row, controls.frames, view.t)}"
     depth = "" if not controls.depth else ", all slices" if view.project else f", z = {view.centre[0]:.1f}"
     counts = f"{len(session.shown):,} cells, {np.count_nonzero(session.shown.child_counts > 1):,} divisions."
-    left = f" About {session.errors_left:,.0f} errors are probably left." if len(session.solution) else ""
+    left = f" Errors probably left: {session.errors_left:,.0f}." if len(session.solution) else ""
     texts = {
         "where": f"Frame {view.t}{depth}",
         "status": counts + left,

@@ -119,5 +119,5 @@ graph.nodes[0]
 # A table of spots says which track each is in, but not who descends from whom. So if cells divide, export the edges too, as `NAME_edges.csv` beside
 # `NAME_spots.csv`, and give the spots. A file whose unit is "pixel" needs `--voxel`.
 #
-# `cellmri cells convert lineage.geff session.xml --movie movie.tif` writes a session that names the movie. Our own reader gets the lineage back from it,
+# `cellmri cells convert lineage.geff session.xml --movie movie.tif` writes a session that names the movie. Our reader and geff's get the lineage back from it,
 # but it has not been opened in Fiji.

@@ -162,7 +162,7 @@ def test_from_annotation_to_a_corrected_lineage_in_a_browser(tmp_path, lab):
     assert read_lineage(tmp_path / "corrections.csv").child_counts.tolist() == [1, 1, 2, 0, 0]
 
     lab.get_by_role("button", name="Solve again").click()
-    assert "57 cells, 1 divisions" in settled() and "errors are probably left" in settled()
+    assert "57 cells, 1 divisions" in settled() and "Errors probably left" in settled()
     lab.screenshot(path=tmp_path / "solved.png")
     judged = len((tmp_path / "corrections.csv").read_text().splitlines())
     press("r")

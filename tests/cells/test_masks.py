@@ -3,6 +3,8 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import geff
+import geff.convert
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,3 +123,13 @@ def test_a_trackmate_session_holds_the_lineage(tmp_path):
     assert again.to_frame().sort_values("id", ignore_index=True).equals(family.to_frame())
     declared = {one.get("feature") for one in model.iter("Feature")} | {"ID", "name"}
     assert all(set(one.attrib) <= declared for tag in ("Spot", "Edge", "Track") for one in model.iter(tag))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # It misses a log, display settings and an image.
+def test_another_projects_reader_opens_our_trackmate_session(tmp_path, shared):
+    worm = read_lineage(shared / "data" / "worm" / "truth.csv")
+    write_lineages(worm := worm.keep_nodes(worm.frames < 30), tmp_path / "a.xml")
+    geff.convert.from_trackmate_xml_to_geff(tmp_path / "a.xml", tmp_path / "a.geff")
+    graph = geff.read(tmp_path / "a.geff", backend="networkx")[0]
+    assert set(graph.edges) == set(map(tuple, worm.ids[worm.edges].tolist()))
+    assert np.allclose([[graph.nodes[node][f"POSITION_{axis}"] for axis in "ZYX"] for node in worm.ids], worm.positions)
