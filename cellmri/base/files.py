@@ -196,7 +196,7 @@ def writing(*outputs: str | Path | None, inputs: Iterable[object] = (), overwrit
     finally:
         _job.reset(token)
 
-# %% ../../nbs/base/04_files.ipynb #6e49ac62
+# %% ../../nbs/base/04_files.ipynb #61f691d8
 def _guard(path: str | Path, internal: bool = False) -> bool:
     """Apply the rule, and say whether what is written needs a receipt."""
     parents = _place(path).parents
@@ -210,22 +210,27 @@ def _guard(path: str | Path, internal: bool = False) -> bool:
 
 
 @contextmanager
-def atomic(path: str | Path, internal: bool = False) -> Iterator[Path]:
-    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
-    place, guarded = _place(path), _guard(path, internal)
+def _with_room(place: Path) -> Iterator[None]:
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=place.parent, prefix=".partial-") as scratch:
-            draft = Path(scratch) / place.name
-            yield draft
-            if draft.exists() and os.path.lexists(place) and (place.is_dir() or draft.is_dir()):
-                place.rename(Path(scratch) / f"{place.name}.old")  # A rename replaces only a file, and only by a file.
-            draft.replace(place)
+        yield
     except Exception as error:
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in str(error):
                 raise OSError(code, f"{os.strerror(code)}. Make room, and run it again", str(place)) from None
         raise
+
+
+@contextmanager
+def atomic(path: str | Path, internal: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
+    place, guarded = _place(path), _guard(path, internal)
+    with _with_room(place), TemporaryDirectory(dir=place.parent, prefix=".partial-") as scratch:
+        draft = Path(scratch) / place.name
+        yield draft
+        if draft.exists() and os.path.lexists(place) and (place.is_dir() or draft.is_dir()):
+            place.rename(Path(scratch) / f"{place.name}.old")  # A rename replaces only a file, and only by a file.
+        draft.replace(place)
     if guarded:
         _leave_receipt(place)
 
@@ -239,6 +244,19 @@ def in_place(path: str | Path) -> Iterator[None]:
     finally:
         if guarded:
             _leave_receipt(_place(path))
+
+# %% ../../nbs/base/04_files.ipynb #95bceff4
+@contextmanager
+def cache_entry(path: Path) -> Iterator[Path]:
+    """As `atomic`, for one file of the cache."""
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
+        with _with_room(path):
+            yield draft
+            draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def remove_drafts(folder: Path) -> None:
@@ -257,11 +275,15 @@ def write_text(path: str | Path, text: str, internal: bool = False) -> None:
     with atomic(path, internal) as draft:
         draft.write_text(text, encoding="utf-8")
 
-# %% ../../nbs/base/04_files.ipynb #2a8e9dbb
+# %% ../../nbs/base/04_files.ipynb #c1ede67a
+def record_text(kind: str, content: Mapping[str, Any], version: int = 1) -> str:
+    return json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n"
+
+
 def write_record(
     path: str | Path, kind: str, content: Mapping[str, Any], version: int = 1, internal: bool = True
 ) -> None:
-    write_text(path, json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n", internal)
+    write_text(path, record_text(kind, content, version), internal)
 
 
 def read_record(path: str | Path, kind: str, version: int = 1) -> dict[str, Any]:

@@ -278,22 +278,27 @@ def _guard(path: str | Path, internal: bool = False) -> bool:
 
 
 @contextmanager
-def atomic(path: str | Path, internal: bool = False) -> Iterator[Path]:
-    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
-    place, guarded = _place(path), _guard(path, internal)
+def _with_room(place: Path) -> Iterator[None]:
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=place.parent, prefix=".partial-") as scratch:
-            draft = Path(scratch) / place.name
-            yield draft
-            if draft.exists() and os.path.lexists(place) and (place.is_dir() or draft.is_dir()):
-                place.rename(Path(scratch) / f"{place.name}.old")  # A rename replaces only a file, and only by a file.
-            draft.replace(place)
+        yield
     except Exception as error:
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in str(error):
                 raise OSError(code, f"{os.strerror(code)}. Make room, and run it again", str(place)) from None
         raise
+
+
+@contextmanager
+def atomic(path: str | Path, internal: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same name. What is written there, file or folder, replaces `path` on success."""
+    place, guarded = _place(path), _guard(path, internal)
+    with _with_room(place), TemporaryDirectory(dir=place.parent, prefix=".partial-") as scratch:
+        draft = Path(scratch) / place.name
+        yield draft
+        if draft.exists() and os.path.lexists(place) and (place.is_dir() or draft.is_dir()):
+            place.rename(Path(scratch) / f"{place.name}.old")  # A rename replaces only a file, and only by a file.
+        draft.replace(place)
     if guarded:
         _leave_receipt(place)
 
@@ -307,6 +312,25 @@ def in_place(path: str | Path) -> Iterator[None]:
     finally:
         if guarded:
             _leave_receipt(_place(path))
+
+
+# %% [markdown]
+# The cache gets files by the thousand. Each is named by what it holds and is no user's, so it needs neither the rule nor a scratch folder.
+
+
+# %%
+#| exporti
+@contextmanager
+def cache_entry(path: Path) -> Iterator[Path]:
+    """As `atomic`, for one file of the cache."""
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
+        with _with_room(path):
+            yield draft
+            draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def remove_drafts(folder: Path) -> None:
@@ -335,10 +359,14 @@ def write_text(path: str | Path, text: str, internal: bool = False) -> None:
 
 # %%
 #| exporti
+def record_text(kind: str, content: Mapping[str, Any], version: int = 1) -> str:
+    return json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n"
+
+
 def write_record(
     path: str | Path, kind: str, content: Mapping[str, Any], version: int = 1, internal: bool = True
 ) -> None:
-    write_text(path, json.dumps({"format": kind, "version": version, **content}, indent=1) + "\n", internal)
+    write_text(path, record_text(kind, content, version), internal)
 
 
 def read_record(path: str | Path, kind: str, version: int = 1) -> dict[str, Any]:

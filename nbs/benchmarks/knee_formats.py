@@ -1,5 +1,5 @@
 # %% [markdown]
-# # One scan, as DICOM and as NIfTI
+# # Other formats: the same scan as NIfTI, and ten times the studies
 #
 # A model trained on DICOM should not notice that a new study came as NIfTI. Here **real** DICOM series are converted by dcm2niix, which shares no code
 # with cellmri, and both forms are cut into views of 224 pixels over 140 mm. To repeat this, put `dcm2niix` on the path (conda-forge has it), and run
@@ -85,3 +85,56 @@ names = [
 if converter:
     table = pd.DataFrame({name: compared(both_ways(fetch_dataset("dicom/vendors") / name)) for name in names}).T
     print(table.to_string())
+
+# %% [markdown]
+# ## Ten times the studies
+#
+# Each format is read and cut into views by a new process, for 8 **simulated** studies and then for 80. A study is one stack of 24 slices of 256 × 256
+# pixels, which take 6 MB once decoded. Time is CPU seconds without the imports, and memory is the process's peak.
+
+# %%
+import os
+import sys
+
+import nibabel
+from PIL import Image
+from scipy.ndimage import zoom
+
+CHILD = """
+import sys, time
+from pathlib import Path
+from cellmri.knee.preprocess.cache import prepare
+from cellmri.knee.preprocess.views import ViewSettings
+import nibabel
+began = time.process_time()
+studies = prepare(Path(sys.argv[1]), ViewSettings(roles=("sagittal",)))
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(sum(bool(one.digest) for one in studies), time.process_time() - began, int(peak.split()[1]) / 1e3)
+"""
+
+
+def write(kind, volume, folder):
+    (folder / "sagittal" if kind == "PNG" else folder).mkdir(parents=True)
+    if kind == "NIfTI":
+        nibabel.save(nibabel.Nifti1Image(volume, np.diag([4, 0.6, 0.6, 1])), folder / "sagittal.nii.gz")
+    elif kind == ".npy":
+        np.save(folder / "sagittal.npy", volume)
+    else:
+        for number, pixels in enumerate(volume):
+            Image.fromarray(pixels).save(folder / "sagittal" / f"{number}.png", compress_level=1)
+
+
+def cost(kind, count):
+    folder = Path(mkdtemp(dir="."))
+    for study in range(count):
+        write(kind, np.roll(noise, study, axis=2), folder / "studies" / f"s{study}")
+    variables = os.environ | {"CELLMRI_CACHE": str(folder / "cache")}
+    said = subprocess.check_output([sys.executable, "-c", CHILD, folder / "studies"], env=variables)
+    read, seconds, megabytes = map(float, said.split())
+    assert read == count
+    return {f"seconds for {count}": seconds, f"MB for {count}": megabytes}
+
+
+noise = zoom(np.random.default_rng(0).integers(256, size=(24, 32, 32)), (1, 8, 8), order=1).astype(np.uint8)
+growth = pd.DataFrame({kind: cost(kind, 8) | cost(kind, 80) for kind in ("NIfTI", ".npy", "PNG")}).T
+growth.assign(**{"time grows": growth["seconds for 80"] / growth["seconds for 8"]}).round(2)

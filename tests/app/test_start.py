@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
         "cells score lineage.csv lineage.csv",
         "auc labels.csv labels.csv",
         "knee read reports.csv --out readings.csv",
-        "knee inspect knees/train_series --no-sheets",
+        "knee inspect knees/train_series",
     ],
 )
 def test_a_short_command_imports_nothing_heavy(folder, line):

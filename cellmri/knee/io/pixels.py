@@ -127,7 +127,7 @@ def _accounted_for(frame: bytes, pixels: NDArray[Any]) -> bool:
             return False
     return True
 
-# %% ../../../nbs/knee/00_io/02_pixels.ipynb #bec1083a
+# %% ../../../nbs/knee/00_io/02_pixels.ipynb #3688e1ac
 _BYTE_ORDER: dict[str, str] = {
     uid.ImplicitVRLittleEndian: "<",
     uid.ExplicitVRLittleEndian: "<",
@@ -137,7 +137,9 @@ _BYTE_ORDER: dict[str, str] = {
 
 def _without_spare_bits(stored: NDArray[Any], options: dict[str, Any]) -> NDArray[Any]:
     spare = 8 * stored.itemsize - options.get("bits_stored", 64)
-    return stored << spare >> spare if 0 < spare < 8 * stored.itemsize else stored
+    if not 0 < spare < 8 * stored.itemsize:
+        return stored
+    return stored & (1 << options["bits_stored"]) - 1 if stored.dtype.kind == "u" else stored << spare >> spare
 
 
 def _compressed_pixels(one: Slice, options: dict[str, Any]) -> NDArray[Any]:
@@ -183,6 +185,8 @@ def decode(one: Slice) -> NDArray[np.float32]:
             ImportError: f"the codec for {name} is not installed. Run: pip install imagecodecs",
         }.get(type(error), f"its pixel data ({name}) is damaged. Copy or export the file again.")
         raise Unreadable(one.file, cause, one.header.study) from error
-    return (
-        pixels if (one.slope, one.intercept) == (1, 0) else pixels * np.float32(one.slope) + np.float32(one.intercept)
-    )
+    if one.slope != 1:
+        pixels *= np.float32(one.slope)
+    if one.intercept:
+        pixels += np.float32(one.intercept)
+    return pixels

@@ -30,7 +30,7 @@ def _linear(at: NDArray[Any], knots: NDArray[Any], values: NDArray[Any]) -> NDAr
         values[k] * (share * (knots[k + 1] - at))[..., None] + values[k + 1] * (share * (at - knots[k]))[..., None]
     )
 
-# %% ../../../nbs/knee/00_io/04_stacks.ipynb #0e841b59
+# %% ../../../nbs/knee/00_io/04_stacks.ipynb #561abfb7
 @dataclass(frozen=True, eq=False)
 class Stack:
     """Parallel slices of one contrast in order of depth. Positions are LPS millimetres; pixels are read on demand."""
@@ -71,7 +71,7 @@ class Stack:
     def shape(self) -> tuple[int, int, int]:
         return (len(self.slices), *self.header.shape)
 
-    @property
+    @cached_property
     def spacing_mm(self) -> NDArray[np.float64]:
         """The usual distance between slices, rows and columns."""
         return np.asarray(np.linalg.norm(self.steps_mm, axis=1))

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #8e50dba7
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #c48c44f2
 import hashlib
 import json
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
+from cellmri.base.files import cache_entry, cache_folder, fingerprint, read_record, record_text, write_record
 from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.evidence.cases.copies import middle, signature
 from cellmri.evidence.cases.pseudonyms import lock, unlock
@@ -38,7 +39,7 @@ _ARRAYS = ("slabs", "windows", "role", "frames_mm", "centre_mm", "acquisition")
 def _path(kind: str, key: str) -> Path:
     return cache_folder() / "knee" / kind / (f"{key}.safetensors" if kind == "views" else f"{key}.json")
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #a5e79b76
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #d8271b4e
 def _store(views: Views) -> str:
     arrays = {name: np.ascontiguousarray(getattr(views, name)) for name in _ARRAYS}
     about = json.dumps({"side": views.side, "series": views.series, "share_used": views.share_used})
@@ -46,7 +47,7 @@ def _store(views: Views) -> str:
     for array in arrays.values():
         hasher.update(array.data)
     digest = hasher.hexdigest()
-    with atomic(_path("views", digest)) as draft:
+    with cache_entry(_path("views", digest)) as draft:
         save_file(arrays, draft, {"version": str(_VERSION), "about": about})
     return digest
 
@@ -105,13 +106,13 @@ class Prepared:
     def complaint(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #54016b9a
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #e7c68d5a
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
-    stamps = []
+    stamps, here = [], f"{Path.cwd()}{os.sep}"
     for file in files:
         with suppress(FileNotFoundError):  # a broken link
-            at = file.stat()
-            stamps.append((str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
+            at, name = file.stat(), str(file) if file.is_absolute() else f"{here}{file}"
+            stamps.append((name, at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
     return stamps
 
 
@@ -127,7 +128,8 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("studies", key), "view index", {"studies": lock([vars(one) for one in studies])})
+        with cache_entry(_path("studies", key)) as draft:
+            draft.write_bytes(record_text("view index", {"studies": lock([vars(one) for one in studies])}).encode())
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -138,7 +140,7 @@ def _fields(study: Study) -> dict[str, list[Any]]:
         fields[stack.header.series].append(np.round([stack.centre_mm, *edges], 2).tolist())
     return dict(fields)
 
-# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #e3db397f
+# %% ../../../nbs/knee/02_preprocess/04_cache.ipynb #8101181f
 def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepared:
     accession = next(filter(None, (stack.header.accession for stack in study.stacks)), "")
     both_knees = {"left", "right"} <= {stack.side for stack in study.stacks}
@@ -184,7 +186,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
 
 
 def _prepare(root: Path, settings: ViewSettings, study: Study) -> Prepared:
-    files = sorted({one.file for stack in study.stacks for one in stack.slices})
+    files = sorted({one.file for stack in study.stacks for one in stack.slices}, key=str)
     names = [*study.folder.parts[len(root.parts) - 1 :], *(file.stem for file in files if len(files) == 1)]
     aliases = [pseudonym(name) for name in names]
     read_as = [(str(stack.role), stack.side, stack.unused, repr(stack.header)) for stack in study.stacks]

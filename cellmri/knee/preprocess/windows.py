@@ -74,7 +74,7 @@ def _triplets(depths_mm: NDArray[np.float64], step_mm: float, settings: Sampling
     touching = np.abs(depths_mm[around] - depths_mm[centres, None]) < 1.75 * step_mm
     return np.where(touching, around, centres[:, None]).astype(np.int64)
 
-# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #b1a3a589
+# %% ../../../nbs/knee/02_preprocess/00_windows.ipynb #446dd31e
 @lru_cache(maxsize=256)
 def _resampler(size: int, centre: float, scale: float, pixels: int, sign: int) -> tuple[sparse.csr_array, slice]:
     """Weights from `size` source pixels to those output pixels that lie in the field, and which those are.
@@ -108,8 +108,11 @@ def _windowed(images: list[NDArray[np.float32]]) -> Iterator[NDArray[np.uint8]]:
     size = images[0].size
     step = len(images) * size // 100_000 | 1
     sample = np.concatenate([image.ravel()[-number * size % step :: step] for number, image in enumerate(images)])
-    ranks = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
-    low, high = (np.partition(sample, rank)[rank] for rank in ranks)
+    first, last = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
+    sample.partition(last)  # One rank at a time is several times as fast as both together.
+    high = sample[last]
+    sample[: last + 1].partition(first)
+    low = sample[first]
     for image in images:
         image.clip(low, high, out=image)
         image -= low

@@ -61,14 +61,20 @@ def exported_again(image):
 
 # %%
 #| exporti
+@lru_cache
+def _blur(sigma: float) -> NDArray[np.float32]:
+    """A Gaussian along one axis, as a matrix: on so small a picture, two products are quicker than a filter."""
+    return np.asarray(gaussian_filter(np.eye(_SIDE, dtype=np.float32), (sigma, 0)))
+
+
 def _detail(image: ArrayLike) -> NDArray[np.float32]:
     planes = np.asarray(image, np.float32)
     plane = planes.reshape(-1, *planes.shape[-2:]).mean(axis=0)
     plane[~np.isfinite(plane)] = 0
     small = np.array(Image.fromarray(plane - plane.min()).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
-    if not (detail := small - gaussian_filter(small, 2)).any():
+    if not (detail := small - _blur(2) @ small @ _blur(2).T).any():
         return np.zeros_like(small)
-    return np.asarray(detail / (np.sqrt(gaussian_filter(detail**2, 3)) + detail.std() / 2))
+    return np.asarray(detail / (np.sqrt(_blur(3) @ detail**2 @ _blur(3).T) + detail.std() / 2))
 
 
 def signature(images: Iterable[ArrayLike]) -> str:

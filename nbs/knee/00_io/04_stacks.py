@@ -92,7 +92,7 @@ class Stack:
     def shape(self) -> tuple[int, int, int]:
         return (len(self.slices), *self.header.shape)
 
-    @property
+    @cached_property
     def spacing_mm(self) -> NDArray[np.float64]:
         """The usual distance between slices, rows and columns."""
         return np.asarray(np.linalg.norm(self.steps_mm, axis=1))

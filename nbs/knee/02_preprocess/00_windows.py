@@ -163,8 +163,11 @@ def _windowed(images: list[NDArray[np.float32]]) -> Iterator[NDArray[np.uint8]]:
     size = images[0].size
     step = len(images) * size // 100_000 | 1
     sample = np.concatenate([image.ravel()[-number * size % step :: step] for number, image in enumerate(images)])
-    ranks = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
-    low, high = (np.partition(sample, rank)[rank] for rank in ranks)
+    first, last = (round(share * (len(sample) - 1)) for share in (0.005, 0.995))
+    sample.partition(last)  # One rank at a time is several times as fast as both together.
+    high = sample[last]
+    sample[: last + 1].partition(first)
+    low = sample[first]
     for image in images:
         image.clip(low, high, out=image)
         image -= low

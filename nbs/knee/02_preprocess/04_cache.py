@@ -16,6 +16,7 @@
 #| exporti
 import hashlib
 import json
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +32,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cellmri.base.errors import InputError, first_few, warn
-from cellmri.base.files import atomic, cache_folder, fingerprint, read_record, write_record
+from cellmri.base.files import cache_entry, cache_folder, fingerprint, read_record, record_text, write_record
 from cellmri.base.workers import map_tasks, on_cluster
 from cellmri.evidence.cases.copies import middle, signature
 from cellmri.evidence.cases.pseudonyms import lock, unlock
@@ -65,7 +66,7 @@ def _store(views: Views) -> str:
     for array in arrays.values():
         hasher.update(array.data)
     digest = hasher.hexdigest()
-    with atomic(_path("views", digest)) as draft:
+    with cache_entry(_path("views", digest)) as draft:
         save_file(arrays, draft, {"version": str(_VERSION), "about": about})
     return digest
 
@@ -143,11 +144,11 @@ class Prepared:
 # %%
 #| exporti
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int, int]]:
-    stamps = []
+    stamps, here = [], f"{Path.cwd()}{os.sep}"
     for file in files:
         with suppress(FileNotFoundError):  # a broken link
-            at = file.stat()
-            stamps.append((str(file.absolute()), at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
+            at, name = file.stat(), str(file) if file.is_absolute() else f"{here}{file}"
+            stamps.append((name, at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino))
     return stamps
 
 
@@ -163,7 +164,8 @@ def _recall(key: str) -> list[Prepared] | None:
 
 def _remember(key: str, studies: Sequence[Prepared]) -> None:
     if not any(one.where for one in studies):  # what could not be read is tried again: a codec may have been installed
-        write_record(_path("studies", key), "view index", {"studies": lock([vars(one) for one in studies])})
+        with cache_entry(_path("studies", key)) as draft:
+            draft.write_bytes(record_text("view index", {"studies": lock([vars(one) for one in studies])}).encode())
 
 
 def _fields(study: Study) -> dict[str, list[Any]]:
@@ -227,7 +229,7 @@ def _made(study: Study, settings: ViewSettings, aliases: Sequence[str]) -> Prepa
 
 
 def _prepare(root: Path, settings: ViewSettings, study: Study) -> Prepared:
-    files = sorted({one.file for stack in study.stacks for one in stack.slices})
+    files = sorted({one.file for stack in study.stacks for one in stack.slices}, key=str)
     names = [*study.folder.parts[len(root.parts) - 1 :], *(file.stem for file in files if len(files) == 1)]
     aliases = [pseudonym(name) for name in names]
     read_as = [(str(stack.role), stack.side, stack.unused, repr(stack.header)) for stack in study.stacks]
@@ -333,7 +335,6 @@ def match(ids: Iterable[str], studies: Sequence[Prepared], table: Path | None = 
 # The second call finds what the first one made, and other settings make something else.
 
 # %%
-import os
 from tempfile import TemporaryDirectory
 
 from cellmri.knee.phantom import example_knee
