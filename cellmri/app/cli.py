@@ -30,10 +30,10 @@ from cellmri.app.commands import (
 from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
-# %% ../../nbs/app/17_cli.ipynb #4daad967
+# %% ../../nbs/app/17_cli.ipynb #72259a79
 class _Root(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        gc.set_threshold(10_000)
+        gc.set_threshold(10_000, 100)
         atexit.register(gc.freeze)
         return super().__call__(*arguments, **options)
 

@@ -43,7 +43,7 @@ from cellmri.base.errors import InputError, InputWarning
 #| exporti
 class _Root(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        gc.set_threshold(10_000)
+        gc.set_threshold(10_000, 100)
         atexit.register(gc.freeze)
         return super().__call__(*arguments, **options)
 

@@ -56,6 +56,7 @@ print(f"{platform.machine()}, {os.cpu_count()} cores, no GPU")
 # Memory is the largest sum, over the command and its fold notebooks, of their resident sets. That counts shared libraries more than once.
 
 # %%
+before = sum(os.times()[2:4])
 began, peak, command = (
     time.time(),
     0,
@@ -80,9 +81,36 @@ print(
 print(f"Peak memory: {peak / 1e9:.1f} GB.")
 
 # %% [markdown]
+# ## A second experiment
+#
+# Another seed finds the frozen features in the cache. On ten studies, much of what is left is starting up and reporting, so a third run with four times the
+# epochs tells what the heads alone cost. From that follows the share for a cohort of any size, whose epochs the recipe chooses. These are CPU seconds.
+
+# %%
+first = sum(os.times()[2:4]) - before
+
+
+def cpu_seconds(out, setting):
+    before = sum(os.times()[2:4])
+    subprocess.run([*command[:-1], out, "--set", setting], check=True, capture_output=True)
+    return sum(os.times()[2:4]) - before
+
+
+second, longer = cpu_seconds("second", "knee.seed=1"), cpu_seconds("longer", "knee.train.epochs=64")
+once, an_epoch = (first - second) / STUDIES, (longer - second) / (64 - 16) / STUDIES
+fixed = second - 16 * an_epoch * STUDIES
+print(f"First: {first:.0f} s. Second: {second:.0f} s, which is {second / first:.2f} of the first.")
+print(f"A study costs {once:.1f} s once, and {an_epoch:.2f} s for each epoch of the six models.")
+for studies, epochs in {500: 12, 1000: 6}.items():
+    again = fixed + studies * epochs * an_epoch
+    print(
+        f"Scaled to {studies:,} studies and their {epochs} epochs: {again / (again + studies * once):.2f} of the first."
+    )
+
+# %% [markdown]
 # ## 500 studies
 #
-# Scaling all of the measured time by 50 is an upper bound, since it multiplies the fixed costs too: starting Python, loading the encoder, and the report.
+# Scaling all of the first run's time by 50 is an upper bound, since it multiplies the fixed costs too: starting Python, loading the encoder, and the report.
 # Memory does not grow with the number of studies, because a step holds only its own.
 
 # %%

@@ -3,8 +3,6 @@
 #
 # Does a student that is trained on [calibrated](../knee/09_labels/01_calibration.ipynb) targets beat one that is trained on the reports' literal words?
 # Whether the targets themselves get better is [measured apart](report_calibration.ipynb).
-#
-# **No result is stored for today's defaults.** `make bench STORE=1 NBS=nbs/benchmarks/report_targets.py` makes one.
 
 # %% tags=["parameters"]
 studies = 240

@@ -3,19 +3,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #d1a7d5df
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #fa6e19c5
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import scipy  # It loads each part when that is first used, and most commands hash no image.
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from scipy.fft import dctn
-from scipy.ndimage import gaussian_filter
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import first_few, warn
 
@@ -25,11 +22,11 @@ _LOWEST = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="sta
 Hashes = NDArray[np.uint8]  # (image, 128)
 Pairs = NDArray[np.intp]  # (pair, 2)
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #a8e06c07
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #6cfbdce1
 @lru_cache
 def _blur(sigma: float) -> NDArray[np.float32]:
     """A Gaussian along one axis, as a matrix: on so small a picture, two products are quicker than a filter."""
-    return np.asarray(gaussian_filter(np.eye(_SIDE, dtype=np.float32), (sigma, 0)))
+    return np.asarray(scipy.ndimage.gaussian_filter(np.eye(_SIDE, dtype=np.float32), (sigma, 0)))
 
 
 def _detail(image: ArrayLike) -> NDArray[np.float32]:
@@ -44,7 +41,7 @@ def _detail(image: ArrayLike) -> NDArray[np.float32]:
 
 def signature(images: Iterable[ArrayLike]) -> str:
     """The hashes of a case's images, as text. An array with more axes stands for its mean plane; a blank one has no hash."""
-    signs = (dctn(detail).flat[_LOWEST] > 0 for detail in map(_detail, images) if detail.any())
+    signs = (scipy.fft.dctn(detail).flat[_LOWEST] > 0 for detail in map(_detail, images) if detail.any())
     return b64encode(b"".join(np.packbits(bits).tobytes() for bits in signs)).decode()
 
 
@@ -70,7 +67,7 @@ def _bars(hashes: Hashes) -> NDArray[np.float64]:
     crowd = np.array([np.sort(similarity(one, sample))[-1 - place] for one in hashes])
     return np.asarray((1 + crowd.clip(0.2, 0.6)) / 2)
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #9e30491f
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #fb389943
 def _candidates(hashes: Hashes) -> Iterator[Pairs]:
     bits, rng = np.unpackbits(hashes.T, axis=0), np.random.default_rng(0)
     width = len(hashes).bit_length() + 3
@@ -94,17 +91,17 @@ def _same_images(hashes: Hashes) -> NDArray[np.int32]:
 
 
 def _components(pairs: Pairs, count: int) -> NDArray[np.int32]:
-    edges = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    return np.asarray(connected_components(edges, directed=False)[1])
+    edges = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return np.asarray(scipy.sparse.csgraph.connected_components(edges, directed=False)[1])
 
-# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #cf03a95e
+# %% ../../../nbs/evidence/00_cases/01_copies.ipynb #e69dd8ec
 @lru_cache(32)
 def _same_cases(signatures: tuple[str, ...]) -> NDArray[np.int32]:
     hashes = [hashes_in(text) for text in signatures]
     owner = np.repeat(np.arange(len(hashes)), list(map(len, hashes)))
     if not len(owner):
         return np.arange(len(hashes), dtype=np.int32)
-    holds = coo_array((np.ones(len(owner)), (owner, _same_images(np.concatenate(hashes))))).tocsr().sign()
+    holds = scipy.sparse.coo_array((np.ones(len(owner)), (owner, _same_images(np.concatenate(hashes))))).tocsr().sign()
     shared, sizes = (holds @ holds.T).tocoo(), holds.sum(axis=1)
     enough = 2 * shared.data >= np.minimum(sizes[shared.row], sizes[shared.col])
     return _components(np.c_[shared.row, shared.col][enough], len(hashes))

@@ -132,7 +132,7 @@ def _on_one_scale(maps: Sequence[Tensor]) -> Tensor:
     read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in maps]
     return torch.cat([averaged_to(one.float(), read[-1].shape[2:]) for one in read], dim=1)
 
-# %% ../../../nbs/knee/16_model/00_encoders.ipynb #4f6c7c4c
+# %% ../../../nbs/knee/16_model/00_encoders.ipynb #c5fa5fba
 class SplitEncoder(PretrainedEncoder):
     def __init__(self, network: Any, pixels: int, normalisation: list[list[float]], cut: Cut) -> None:
         blocks = _blocks(network)
@@ -163,7 +163,8 @@ class SplitEncoder(PretrainedEncoder):
     def frozen_features(self, pixels: Tensor) -> Tensor:
         stem, *blocks = self.frozen_part()
         options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
-        first = stem(self.standardised(pixels), **options)
+        with torch.autocast(pixels.device.type, enabled=False):  # bfloat16 has fewer digits than a pixel.
+            first = stem(self.standardised(pixels), **options)
         states = list(accumulate(blocks, lambda state, block: block(state), initial=first))
         maps = [as_map(states[number]).float() for number in (*self.taps, -1)]
         self.widths = [one.shape[1] for one in maps]

@@ -16,12 +16,9 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import scipy  # It loads each part when that is first used, and most commands hash no image.
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from scipy.fft import dctn
-from scipy.ndimage import gaussian_filter
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cellmri.base.errors import first_few, warn
 
@@ -40,7 +37,7 @@ from cellmri.base.figures import figure
 if folder := find_dataset("knee-xray"):
     knees = [np.array(Image.open(file).convert("L")) for file in sorted(folder.glob("images/*.png"))[:200]]
 else:
-    textures = gaussian_filter(np.random.default_rng(0).normal(size=(200, 160, 160)), (0, 2, 2))
+    textures = scipy.ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(200, 160, 160)), (0, 2, 2))
     knees = list(np.clip(128 + 300 * textures, 0, 255).astype(np.uint8))
 
 
@@ -64,7 +61,7 @@ def exported_again(image):
 @lru_cache
 def _blur(sigma: float) -> NDArray[np.float32]:
     """A Gaussian along one axis, as a matrix: on so small a picture, two products are quicker than a filter."""
-    return np.asarray(gaussian_filter(np.eye(_SIDE, dtype=np.float32), (sigma, 0)))
+    return np.asarray(scipy.ndimage.gaussian_filter(np.eye(_SIDE, dtype=np.float32), (sigma, 0)))
 
 
 def _detail(image: ArrayLike) -> NDArray[np.float32]:
@@ -79,7 +76,7 @@ def _detail(image: ArrayLike) -> NDArray[np.float32]:
 
 def signature(images: Iterable[ArrayLike]) -> str:
     """The hashes of a case's images, as text. An array with more axes stands for its mean plane; a blank one has no hash."""
-    signs = (dctn(detail).flat[_LOWEST] > 0 for detail in map(_detail, images) if detail.any())
+    signs = (scipy.fft.dctn(detail).flat[_LOWEST] > 0 for detail in map(_detail, images) if detail.any())
     return b64encode(b"".join(np.packbits(bits).tobytes() for bits in signs)).decode()
 
 
@@ -176,8 +173,8 @@ def _same_images(hashes: Hashes) -> NDArray[np.int32]:
 
 
 def _components(pairs: Pairs, count: int) -> NDArray[np.int32]:
-    edges = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    return np.asarray(connected_components(edges, directed=False)[1])
+    edges = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return np.asarray(scipy.sparse.csgraph.connected_components(edges, directed=False)[1])
 
 
 # %% [markdown]
@@ -195,7 +192,7 @@ def _same_cases(signatures: tuple[str, ...]) -> NDArray[np.int32]:
     owner = np.repeat(np.arange(len(hashes)), list(map(len, hashes)))
     if not len(owner):
         return np.arange(len(hashes), dtype=np.int32)
-    holds = coo_array((np.ones(len(owner)), (owner, _same_images(np.concatenate(hashes))))).tocsr().sign()
+    holds = scipy.sparse.coo_array((np.ones(len(owner)), (owner, _same_images(np.concatenate(hashes))))).tocsr().sign()
     shared, sizes = (holds @ holds.T).tocoo(), holds.sum(axis=1)
     enough = 2 * shared.data >= np.minimum(sizes[shared.row], sizes[shared.col])
     return _components(np.c_[shared.row, shared.col][enough], len(hashes))

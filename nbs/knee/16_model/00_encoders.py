@@ -220,7 +220,8 @@ class SplitEncoder(PretrainedEncoder):
     def frozen_features(self, pixels: Tensor) -> Tensor:
         stem, *blocks = self.frozen_part()
         options = {"interpolate_pos_encoding": True} if self.network.config.model_type == "vit" else {}
-        first = stem(self.standardised(pixels), **options)
+        with torch.autocast(pixels.device.type, enabled=False):  # bfloat16 has fewer digits than a pixel.
+            first = stem(self.standardised(pixels), **options)
         states = list(accumulate(blocks, lambda state, block: block(state), initial=first))
         maps = [as_map(states[number]).float() for number in (*self.taps, -1)]
         self.widths = [one.shape[1] for one in maps]
