@@ -29,6 +29,7 @@ from scipy.special import expit
 from transformers import AutoConfig, AutoModel
 
 from cellmri.base.training import TrainingState
+from cellmri.base.workers import variable
 from cellmri.cells.movies import Movie
 from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.nets.training import Networks, capture_movie, train_networks
@@ -154,7 +155,8 @@ def knees(name, precision):
     fit, seconds, busy = watched(lambda: fit_model(cohort, recipe, studies))
     model, views = fit.predictor.network, dict(cohort.views)
     on_gpu, predicting, _ = watched(lambda: expit(model.logits(views)))
-    on_cpu = expit(deepcopy(model).cpu().logits({study: views[study] for study in on_gpu.index[:3]}))
+    with variable("CELLMRI_HALF", "0"):
+        on_cpu = expit(deepcopy(model).cpu().logits({study: views[study] for study in on_gpu.index[:3]}))
     from_cpu, from_resumed = ((other - on_gpu).abs().max(axis=None) for other in (on_cpu, expit(resumed.logits(views))))
     assert from_cpu < 0.02 and from_resumed < 0.05, (name, from_cpu, from_resumed)
     return {

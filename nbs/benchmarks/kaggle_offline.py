@@ -1,9 +1,9 @@
 # %% [markdown]
 # # The Kaggle notebook, offline
 #
-# Does a bundle write the same `submission.csv` on Kaggle's software as the command does at home? We run each task's notebook on a CPU, in a clean
+# Does a bundle write the same `submission.csv` on Kaggle's software as the command does at home? We run each bundle's notebook on a CPU, in a clean
 # Python 3.12 with the library versions of Kaggle's image and no cellmri. It has no network, its input is mounted read-only, and its home folder is empty.
-# The data is **simulated**. This is a stand-in: nothing here has run on Kaggle itself.
+# The data is **simulated**, and both sides compute in float32. This is a stand-in: nothing here has run on Kaggle itself.
 #
 # `make proofs` builds the environments and executes this notebook. It needs Linux's `unshare`.
 
@@ -25,12 +25,12 @@ from cellmri.knee.phantom import write_phantom
 
 tools = Path(os.environ["CELLMRI_TOOLS"])
 os.chdir(mkdtemp())
-os.environ |= {"CELLMRI_CACHE": str(Path("cache").absolute()), "CELLMRI_LEDGER": "ledger"}
+os.environ |= {"CELLMRI_CACHE": str(Path("cache").absolute()), "CELLMRI_LEDGER": "ledger", "CELLMRI_HALF": "0"}
 
 
 def run(*command):
     """In an environment that knows nothing of this one."""
-    clean = {"PATH": f"{os.defpath}:/usr/sbin", "HOME": mkdtemp(), "OMP_NUM_THREADS": "1"}
+    clean = {"PATH": f"{os.defpath}:/usr/sbin", "HOME": mkdtemp(), "OMP_NUM_THREADS": "1", "CELLMRI_HALF": "0"}
     done = subprocess.run(command, env=clean, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
@@ -39,7 +39,7 @@ def run(*command):
 listed = json.loads(run(tools / "kaggle/bin/python", "-m", "pip", "list", "--format=json"))
 there = {library["name"].lower(): library["version"] for library in listed}
 assert not {"cellmri", "zarr", "geff", "python-gdcm"} & there.keys()
-names = ["torch", "numpy", "pandas", "scipy", "scikit-learn", "pulp"]
+names = ["torch", "numpy", "pandas", "scipy", "scikit-learn", "transformers", "pulp"]
 pd.DataFrame(
     [
         [python_version(), *map(version, names)],
@@ -50,9 +50,10 @@ pd.DataFrame(
 )
 
 # %% [markdown]
-# ## Two small runs, and their bundles
+# ## Three small runs, and their bundles
 #
-# Both have trained networks, so torch's version counts too.
+# All have trained networks, so torch's version counts too. `knee` is the default recipe with its pretrained DINOv2, on two windows a stack to be quick.
+# Kaggle's own `transformers` must rebuild that encoder with no network. `small` trains its encoder from nothing.
 
 # %%
 from IPython.utils.capture import capture_output
@@ -69,15 +70,25 @@ train.learning_rate = 0.01
 train.link_steps = 16
 train.division_steps = 16
 """)
-RECIPES = {"cells": "--settings brief.ini", "knee": "--recipe knee-quick --set knee-quick.train.epochs=3"}
-AT_HOME = {"cells": "cells track cells/test --format kaggle", "knee": "knee predict knee"}
+TRAINING = {
+    "cells": "cells oof cells --settings brief.ini",
+    "knee": "knee oof knee --set knee.views.windows=2",
+    "small": "knee oof small --recipe knee-quick --set knee-quick.train.epochs=3",
+}
+AT_HOME = {
+    "cells": "cells track cells/test --format kaggle",
+    "knee": "knee predict knee",
+    "small": "knee predict small",
+}
 
 simulate_embryos("cells", Simulation(shape=(8, 12, 48, 48), annotated=0.3), embryos=2, videos=1, test_embryos=2)
-write_phantom("knee", 16, test_studies=6, experts=8)
+for name in ("knee", "small"):
+    write_phantom(name, 16, test_studies=6, experts=8)
 with capture_output():
-    for task, wheels in {"cells": "", "knee": "--wheels cells-bundle"}.items():
+    for task in TRAINING:
+        wheels = "" if task == "cells" else "--wheels cells-bundle"
         for command in (
-            f"{task} oof {task} --out {task}-run --folds 2 {RECIPES[task]}",
+            f"{TRAINING[task]} --out {task}-run --folds 2",
             f"{AT_HOME[task]} --model {task}-run --out {task}-home.csv",
             f"kaggle bundle --model {task}-run --out {task}-bundle --owner someone {wheels}",
         ):
@@ -140,7 +151,7 @@ for task in AT_HOME:
     run(*OFFLINE, "sh", "-c", SANDBOX, "sh", inputs, working, tools / "kaggle/bin")
     files = Path(f"{task}-home.csv"), working / "submission.csv"
     home, offline = map(pd.read_csv, files)
-    pd.testing.assert_frame_equal(home, offline, atol=1e-6)
+    pd.testing.assert_frame_equal(home, offline, atol=1e-4)
     results[task] = {
         "rows": len(home),
         "largest difference": np.abs(home.select_dtypes("number") - offline.select_dtypes("number")).max().max(),

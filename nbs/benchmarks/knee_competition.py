@@ -3,8 +3,7 @@
 #
 # The `competition` recipe has the leading solutions' sizes: six roles, a 140 mm crop on 336 pixels, up to 24 three-slice windows a stack, and a pretrained
 # DINOv2. This notebook takes one real training step with it on a **simulated** study, saves and reloads the model, and predicts the **real** knee. It shows
-# that the recipe runs, and what that costs on one processor core. One step teaches nothing, so there is no score. The recipe is meant for a GPU, where it
-# has not been tested.
+# that the recipe runs, and what that costs on one processor core. One step teaches nothing, so there is no score. The recipe is meant for a GPU.
 
 # %%
 import os

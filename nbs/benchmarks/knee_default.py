@@ -8,7 +8,7 @@
 #   hardly show.
 # - **Knee radiographs**, not MRI: 1,000 knees of 500 patients from the Osteoarthritis Initiative, graded by its readers (Chen 2018, doi:10.17632/56rmx5bjcr.1).
 #
-# The recipe was chosen on these same two sets, among some thirty variants on other folds, and its length after a first run on these. So its figures are a
+# The recipe was chosen on these same two sets, among some thirty variants on other folds, and its length on these very folds. So its figures are a
 # little optimistic, and say nothing of knee MRI.
 
 # %%
@@ -102,7 +102,7 @@ table.assign(delta=gain["delta"], between=gain["low"], to=gain["high"]).round(3)
 plot_attention(spine)
 
 # %% [markdown]
-# This is a weakness. The attention leaves the empty air, but it is spread over the whole body and does not single out the discs. From 174 patients the
+# This is a weakness. The attention mostly leaves the empty air, but it is spread over the whole body and does not single out the discs. From 174 patients the
 # model has learnt how a degenerate spine looks overall, and not where. That fits the table: herniation, which is in one place, stays near chance. Do not
 # read these maps as lesions.
 

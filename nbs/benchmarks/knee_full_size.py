@@ -26,6 +26,7 @@ import pandas as pd
 import psutil
 from scipy.ndimage import zoom
 
+from cellmri.base.workers import cores
 from cellmri.knee.simulation.scanner import Image, new_uid, write_series
 
 SAGITTAL, CORONAL, AXIAL = (
@@ -50,7 +51,7 @@ for study in range(STUDIES):
         )
 labels = pd.DataFrame(rng.integers(2, size=(STUDIES, 12)), [f"s{study}" for study in range(STUDIES)])
 labels.add_prefix("finding ").to_csv("data/labels.csv", index_label="study")
-print(f"{platform.machine()}, {os.cpu_count()} cores, no GPU")
+print(f"{platform.machine()}, {cores()} core(s), no GPU")
 
 # %% [markdown]
 # Memory is the largest sum, over the command and its fold notebooks, of their resident sets. That counts shared libraries more than once.

@@ -11,7 +11,7 @@
 # | `site` | The same with `sites.table` and `sites.acquisition`. Sites are derived from the headers. |
 # | `restored` | The `site` model, with its training offsets added back to its logits. |
 #
-# A habit here moves the threshold by a whole grade, which is several logits, so `sites.spread` is 3. That was chosen in one earlier fit on this phantom.
+# A habit here moves the threshold by a whole grade, which is several logits, so `sites.spread` is 3. That value was chosen on this phantom.
 #
 # From random weights, a small model finds a finding in one seed and misses it in the next, which swamps any other effect. So, as in real work,
 # every arm fine-tunes one pretrained start. It is trained on the true findings of other patients.

@@ -2,7 +2,6 @@
 # # Many GPUs, many machines, many experiments
 #
 # Every command runs in its own process until you say otherwise. The tests use a real Dask scheduler with two worker processes on one machine.
-# **The GPU and SLURM settings on this page are untested on real hardware.**
 #
 # ## One machine with several GPUs
 #
@@ -20,9 +19,10 @@
 #
 # The numbers count within `CUDA_VISIBLE_DEVICES`. `--workers 4` puts two folds on each of those GPUs, and `--devices cpu` uses none.
 #
-# GPUs compute in half precision. A CPU with native bfloat16 can too, when it predicts: set `CELLMRI_HALF=1`. That is
-# [faster](../benchmarks/speed_networks.ipynb) for the full-size networks. It is not the default, because it flips a few close calls, and with sparse truth
-# a few divisions are enough to [move a score](../benchmarks/learned_tracking.ipynb). Compare runs at the same precision.
+# GPUs compute in half precision, and `make gpu` [checks yours](../benchmarks/gpu.ipynb) against the CPU. A CPU with native bfloat16 uses it for the
+# [frozen blocks](../benchmarks/speed_knee.ipynb) of the default knee model, unless you set `CELLMRI_HALF=0`. With `CELLMRI_HALF=1` it does so for every
+# prediction. That is not the default, because it flips a few close calls in tracking, and with sparse truth a few divisions are enough to move a score.
+# Compare runs at the same precision.
 #
 # ## A grid of recipes and seeds
 #

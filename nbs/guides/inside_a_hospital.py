@@ -148,13 +148,58 @@ assert len(predicted) == 14
 predicted.head().round(3)
 
 # %% [markdown]
+# ## 5. Run it without Python
+#
+# An output that ends in `.onnx` is the model as one file, for ONNX Runtime, TensorRT or a runtime of your own. It names no case either. Writing it needs the
+# `onnx` extra, so carry in `'.[onnx]'` in place of `.` above.
+#
+# ```python
+# import onnxruntime
+#
+# from cellmri.app.knee_onnx import export_onnx, onnx_inputs
+#
+# session = onnxruntime.InferenceSession(export_onnx("run", "knee.onnx"))
+# for study, inputs in onnx_inputs("pacs", "knee.onnx"):
+#     [probability] = session.run(None, inputs)
+# ```
+#
+# ```sh
+# cellmri knee export run --out knee.onnx
+# ```
+#
+# The file takes one study, with any number of windows in any order. Its metadata holds three JSON values: `findings`, `roles`, and the `views` settings.
+#
+# | Name | Type and shape | Holds |
+# |---|---|---|
+# | `pixels` | uint8 (window, 3, row, column) | Three neighbouring slices, on `views.pixels` a side. With `views.channels = roles`, six contrasts |
+# | `role` | int64 (window) | The place in `roles` of the stack that the window is from |
+# | `frames_mm` | float32 (window, 3, 3) | Its centre, its edge from top to bottom, and its edge from left to right |
+# | `acquisition` | float32 (window, 8) | Thickness (mm), TE, TR, TI (ms), tilt (degrees); fluid-sensitive, fat-suppressed, 3D (1 or 0). NaN if unknown |
+# | `probability`, the output | float32 (finding) | In the order of `findings` |
+#
+# Frames are in LPS millimetres, with x negated in a left knee. Their origin is the middle of the stacks' fields, or with `views.centre = joint` the joint.
+#
+# The file does not read DICOM. If you cut the [windows](../knee/02_preprocess/00_windows.ipynb) yourself, do these steps, and test the result against
+# `onnx_inputs`:
+#
+# 1. Take one stack for each role that the study has. Average thin slices into slabs of about `slab_mm`, and centre up to `windows` windows evenly within
+# `span`.
+# 2. Flip and transpose it to a right knee's. Slices, rows and columns run toward medial, inferior and posterior if it is sagittal; posterior, inferior
+# and medial
+#    if coronal; superior, posterior and medial if axial.
+# 3. Crop `crop_mm` about the middle of the field, and resample it with a triangular kernel. A scan with no geometry is taken whole.
+# 4. Map the 0.5th and 99.5th percentiles of the stack's crops to 0 and 255, and pad with 0.
+#
+# The export checks the file in ONNX Runtime against torch, and a test holds it equal to `knee predict`; it has not been opened in TensorRT. A model with a
+# cropper (`model.lenses`) cannot be exported in this way.
+#
 # ## What is stored where
 #
 # | Place | Holds | Never holds |
 # |---|---|---|
 # | A run folder, the cache | Study ids, images, labels, paths; patients under keyed pseudonyms | A record number, or a digest that can be counted back |
 # | The sidecar of a table | The table's own ids, and a keyed token for each training case | A training case's id, an image hash, a path |
-# | An export, a Kaggle bundle | Weights, settings, aggregate figures | Any case, token or path |
+# | An export, an ONNX file, a Kaggle bundle | Weights, settings, aggregate figures | Any case, token or path |
 # | The key | A random secret, made on first use | |
 #
 # A study's id is whatever your table calls it. If that is a record number, every table that you make has it, so number the studies first.

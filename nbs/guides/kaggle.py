@@ -5,7 +5,7 @@
 # finished run of either task or a blend of knee runs.
 #
 # The notebook has been run offline, on a CPU, with Kaggle's Python and library versions, where it [wrote the same file](../benchmarks/kaggle_offline.ipynb)
-# as the local command. It has not been run on Kaggle itself, nor on a GPU.
+# as the local command. It has not been run on Kaggle itself.
 #
 # ## 1. Try it at home
 #

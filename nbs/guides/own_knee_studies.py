@@ -69,6 +69,9 @@ cellmri.inspect(example_knee())
 # identical report share a fold. Rows whose images are missing or unreadable are named at the start, left out, and listed in the report. Run
 # the same command again to resume.
 #
+# It first says what it will do, and how long that will take. The default's encoder is frozen, and its features are kept in the cache. So a
+# [second experiment](../benchmarks/speed_knee.ipynb) that changes only the targets, the head or the seed encodes nothing.
+#
 # | Recipe | For |
 # |---|---|
 # | `knee` (default) | Real scans, with or without a GPU: a pretrained encoder, and views chosen to suit the data |
@@ -131,10 +134,12 @@ cellmri.predict("phantom/test_series", "run").to_frame().round(2)
 # | `--fallback` | An unreadable study gets each finding's rate in training, and is listed in `NAME.fallbacks.csv`. |
 # | `--ids FILE.csv` | These studies, in this order, by UID or folder name. In the competition's folder, the sample submission's. |
 #
+# To predict with no Python at all, [export the model as ONNX](inside_a_hospital.ipynb).
+#
 # ## What is stored
 #
-# Views are cached in `CELLMRI_CACHE` (by default `cellmri` in your cache folder), which may be deleted between runs and which a cluster's
-# workers must share. No name or birth date is taken from a header or from the table's other columns, and patient ids are stored as digests.
+# Views and frozen features are cached in `CELLMRI_CACHE` (by default `cellmri` in your cache folder), which may be deleted between runs and which a cluster's
+# workers must share. No name or birth date is taken from a header or from the table's other columns, and patient ids are stored as keyed pseudonyms.
 # That is not anonymisation: the cache and the report hold pixels, and a run holds your study ids. It keeps no words of the reports.
 #
 # ## Beneath the short API

@@ -89,11 +89,11 @@ listed(knee_recipe())
 # | Variable | Names | By default |
 # |---|---|---|
 # | `CELLMRI_DATA` | A folder that already holds the public data sets | They are downloaded to your cache folder |
-# | `CELLMRI_CACHE` | Prepared knee views, the hashes of your data, and the receipts of what cellmri wrote | Your cache folder |
+# | `CELLMRI_CACHE` | Prepared knee views and features, the hashes of your data, and the receipts of what cellmri wrote | Your cache folder |
 # | `CELLMRI_KEY` | The secret file behind [patients' pseudonyms](inside_a_hospital.ipynb) | `cellmri/key` in your configuration folder |
 # | `CELLMRI_LEDGER` | The [ledger](did_my_change_help.ipynb) of experiments | Your data folder |
 # | `CELLMRI_CODE` | The store of [your own functions](your_own_idea.ipynb) | Your data folder |
-# | `CELLMRI_HALF` | With `1`, a CPU predicts in [half precision](clusters.ipynb) if it has bfloat16 | Full precision |
+# | `CELLMRI_HALF` | Whether a CPU uses [bfloat16](clusters.ipynb): `1` for every prediction, `0` never | Only for frozen knee features, if it has bfloat16 |
 # | `CELLMRI_PROGRESS` | Seconds between lines of progress in a log or notebook; 0 for none | 30 |
 # | `OMP_NUM_THREADS` | How many cores to use | All |
 #

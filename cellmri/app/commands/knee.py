@@ -71,7 +71,7 @@ def _inspect(dicom_dir: Path, table: Path | None, sheets: Path | None, no_sheets
     sheets = None if no_sheets else sheets or (table.parent if table else Path()) / "contact-sheets"
     click.echo(inspect(dicom_dir, table=table, sheets=sheets, **given))
 
-# %% ../../../nbs/app/16_commands/08_knee.ipynb #a0af9aff
+# %% ../../../nbs/app/16_commands/08_knee.ipynb #cc2f53ac
 @knee.command("oof")
 @oof_options
 @label_options
@@ -81,7 +81,7 @@ def _oof(data: Path, out: Path, check: bool, **given: Any) -> None:
     """Train and score out of fold. DATA is the competition's folder, or studies (DICOM, NIfTI, .npy, PNG or JPEG) with one
     table, or a PACS export with --reports and --expert.
 
-    The default recipe tunes a pretrained encoder, and needs no GPU.
+    The default recipe trains a head on a frozen, pretrained encoder, and needs no GPU.
     """
     from cellmri.app.knee_oof import check_cohort, knee_oof
 

@@ -101,7 +101,7 @@ def _oof(data: Path, out: Path, check: bool, **given: Any) -> None:
     """Train and score out of fold. DATA is the competition's folder, or studies (DICOM, NIfTI, .npy, PNG or JPEG) with one
     table, or a PACS export with --reports and --expert.
 
-    The default recipe tunes a pretrained encoder, and needs no GPU.
+    The default recipe trains a head on a frozen, pretrained encoder, and needs no GPU.
     """
     from cellmri.app.knee_oof import check_cohort, knee_oof
 
