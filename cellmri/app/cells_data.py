@@ -3,12 +3,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/app/01_cells_data.ipynb #8e930ec9
+# %% ../../nbs/app/01_cells_data.ipynb #5a4a2053
+import hashlib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder, fingerprint, sha256
@@ -16,9 +19,11 @@ from cellmri.cells.detections import read_detections
 from cellmri.cells.formats import read_lineage, video_name
 from cellmri.cells.io.geff import write_geff
 from cellmri.cells.io.images import write_ome_zarr
-from cellmri.cells.movies import is_movie, open_movie
+from cellmri.cells.io.labels import pieces_of
+from cellmri.cells.masks import write_label_tiff
+from cellmri.cells.movies import Movie, is_movie, open_movie
 
-Pair = tuple[Any, Any]  # A movie or detections, and its truth.
+Pair = tuple[Any, Any]  # A movie, masks or detections, and its truth.
 Annotated = str | Path | Pair | Mapping[str, Pair]
 
 # %% ../../nbs/app/01_cells_data.ipynb #9cdf0206
@@ -35,21 +40,42 @@ def _named(data: Pair | Mapping[str, Pair]) -> dict[str, Pair]:
         raise InputError(f"The video name {odd[0]!r} cannot be a file name. Choose another.")
     return pairs
 
-# %% ../../nbs/app/01_cells_data.ipynb #9cd864c8
+# %% ../../nbs/app/01_cells_data.ipynb #cd2766c4
+def _are_masks(movie: Movie) -> bool:
+    sample = movie.stored(len(movie) // 2, (slice(64), slice(1024), slice(1024)))
+    if sample.min() < 0 or (sample % 1).any():
+        return False
+    labels, pieces = np.count_nonzero(np.unique(sample)), pieces_of(sample.astype(np.int64)).max()
+    return bool(labels > 1 and pieces <= min(5 * labels, np.count_nonzero(sample) / 10))
+
+
 def _lay_out(source: Any, stem: Path, linked: bool, reading: Mapping[str, Any]) -> str:
     """Put one video's input beside `stem`, and return what identifies it."""
     if not is_movie(source):
         found, path = read_detections(source, reading["voxel"]), Path(f"{stem}.detections.csv")
         found.to_frame().assign(unit=found.unit).to_csv(path, index=False)
     elif linked:
-        masks = ".detections" * (".detections." in (source := Path(source).resolve()).name)
+        source = Path(source).resolve()
+        masks = ".detections" * (".detections." in source.name or _are_masks(open_movie(source, **reading)))
         Path(f"{stem}{masks}{source.suffix if source.is_file() else ''}").symlink_to(source)
         return str(source)
+    elif _are_masks(movie := open_movie(source, **reading)):
+        write_label_tiff(movie, Path(f"{stem}.detections.tif"))  # Its bytes hold a random id, so the pixels are hashed.
+        return fingerprint(
+            [movie.voxel_um, *(hashlib.sha256(movie.stored(t).tobytes()).hexdigest() for t in range(len(movie)))]
+        )
     else:
-        movie, path = open_movie(source, **reading), Path(f"{stem}.zarr")
+        path = Path(f"{stem}.zarr")
         voxel = None if reading["pixels"] else movie.voxel_um
         write_ome_zarr(path, movie.stored, movie.shape, voxel, movie.stored(0).dtype, movie.origin_um, movie.interval_s)
     return sha256(path)
+
+
+def _can_be_linked(source: Any, reading: Mapping[str, Any]) -> bool:
+    """Masks in a folder are copied, since a data folder takes them only as one file."""
+    if not isinstance(source, str | PathLike):
+        return False
+    return not (Path(source).is_dir() and is_movie(source) and _are_masks(open_movie(source, **reading)))
 
 
 def on_disk(data: Annotated, reading: Mapping[str, Any]) -> tuple[Path, dict[str, Any]]:
@@ -57,7 +83,7 @@ def on_disk(data: Annotated, reading: Mapping[str, Any]) -> tuple[Path, dict[str
     if isinstance(data, str | PathLike):
         return Path(data), dict(reading)
     pairs, of_movies = _named(data), {key: value for key, value in reading.items() if key != "tag"}
-    linked = all(isinstance(source, str | PathLike) for source, _ in pairs.values())
+    linked = all(_can_be_linked(source, of_movies) for source, _ in pairs.values())
     (root := cache_folder() / "videos").mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=root) as scratch:
         (draft := Path(scratch, "videos")).mkdir()

@@ -75,6 +75,7 @@ corrected
 
 # %% [markdown]
 # `viewer.train("runs/mine")` first fits a tracker to your verified links, which `cellmri.link(other_masks, model="runs/mine")` then uses on other movies.
+# `cellmri.train((masks, annotations), "runs/mine")` does the same from any annotations.
 # To annotate from nothing, give only a movie, `proofread("mine.csv", movie="embryo.tif")`, and follow a few cells with `c` and `d`.
 #
 # ## 4. Measure

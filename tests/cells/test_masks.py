@@ -12,7 +12,9 @@ import tifffile
 from scipy.ndimage import gaussian_filter
 
 import cellmri
+from cellmri.app.cells_data import on_disk
 from cellmri.base.errors import InputError
+from cellmri.cells.dataset import find_videos
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import sketch
 from cellmri.cells.movies import open_movie
@@ -133,3 +135,23 @@ def test_another_projects_reader_opens_our_trackmate_session(tmp_path, shared):
     graph = geff.read(tmp_path / "a.geff", backend="networkx")[0]
     assert set(graph.edges) == set(map(tuple, worm.ids[worm.edges].tolist()))
     assert np.allclose([[graph.nodes[node][f"POSITION_{axis}"] for axis in "ZYX"] for node in worm.ids], worm.positions)
+
+
+@pytest.mark.parametrize(
+    ("file", "are_masks"),
+    [
+        ("epidermis/masks.tif", True),
+        ("nuclei/outlines.tif", True),
+        ("worm/masks.tif", True),
+        ("nuclei/movie.tif", False),
+        ("myoblasts/movie.tif", False),
+        ("worm/movie.tif", False),
+    ],
+)
+def test_training_tells_masks_from_a_movie_by_their_pixels(shared, file, are_masks):
+    path, reading = shared / "data" / file, dict.fromkeys(["voxel", "channel", "tag", "position", "axes"])
+    movie = open_movie(path)
+    for source, voxel in ((path, None), (np.stack([movie.stored(t) for t in range(2)]), movie.voxel_um)):
+        given = reading | {"voxel": voxel, "pixels": False, "axes": voxel and "tzyx"}
+        folder, left = on_disk((source, sketch("0:5 1:6")), given)
+        assert find_videos(folder, **left)[0].is_movie != are_masks

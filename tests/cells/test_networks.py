@@ -85,12 +85,13 @@ def test_the_linker_gets_each_cells_size_from_a_stored_output(trained, tmp_path)
     assert np.array_equal(sizes, output.detections.features["size"]) and 4 < np.median(np.sqrt(4 * sizes / np.pi)) < 9
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (4, 8, 4), (5, 7, 9), (3, 70, 13), (9, 3, 270)])
-def test_winograd_is_a_convolution_at_any_size(shape):
+@pytest.mark.parametrize("shape", [(1, 1, 1), (12, 8, 40), (5, 7, 9), (3, 70, 13), (9, 3, 270)])
+@pytest.mark.parametrize("outputs", [5, 7])
+def test_winograd_is_a_convolution_at_any_size(shape, outputs):
     torch.manual_seed(0)
-    maps, layer = torch.randn(2, 5, *shape), torch.nn.Conv3d(5, 7, 3, padding=1)
+    maps, layer = torch.randn(2, *shape, 5).movedim(-1, 1), torch.nn.Conv3d(5, outputs, 3, padding=1)
     with torch.no_grad():
-        torch.testing.assert_close(convolved_relu(maps, *layer.parameters()), layer(maps).relu(), atol=1e-4, rtol=0)
+        torch.testing.assert_close(layer(maps).relu(), convolved_relu(maps, *layer.parameters()), atol=1e-4, rtol=0)
 
 
 def test_training_reads_only_the_frames_near_annotations():

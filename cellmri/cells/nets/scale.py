@@ -139,7 +139,7 @@ def check_inside(truth: Lineage, movie: Movie) -> None:
             f"The truth of {movie.name} lies outside the image ({field} µm) at node {first_few(truth.ids[outside])}. {remedy}"
         )
 
-# %% ../../../nbs/cells/16_nets/02_scale.ipynb #dc1a5e95
+# %% ../../../nbs/cells/16_nets/02_scale.ipynb #4943e9c1
 def check_on_cells(seen: Appearance) -> None:
     if len(seen.truth) < 20:
         return
@@ -150,5 +150,5 @@ def check_on_cells(seen: Appearance) -> None:
     if seen.distinctness < 2 / 3:
         raise InputError(
             f"The truth of {seen.movie.name} does not lie on its cells: the annotated places stand out from those beside them only "
-            f"{seen.distinctness:.0%} of the time, so the units may differ. {_UNITS}"
+            f"{seen.distinctness:.0%} of the time, so the units may differ. {_UNITS} If the image holds masks, name it NAME.detections.tif."
         )

@@ -40,9 +40,9 @@ def _filtered(rows: Tensor, kernels: Tensor, bt: Tensor, at: Tensor, buffers: Te
         values = times(at, values.view(4**done, 6, -1), 1 - done % 2)
     return values.view(4, 4, 4, *tiles.shape[3:5], -1).permute(0, 3, 1, 4, 2, 5)
 
-# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #578f0df8
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #e7cbc971
 def convolved_relu(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`conv3d(maps, weight, bias, padding=1).relu()` for a 3 × 3 × 3 kernel, channels last, with no gradient."""
+    """`conv3d(maps, weight, bias, padding=1).relu()` for a 3 × 3 × 3 kernel, channels last, with no gradient. It may overwrite `maps`."""
     (batch, inputs, depth, height, width), outputs = maps.shape, len(weight)
     bt, g, at = (maps.new_tensor(rows) for rows in (_BT, _G, _AT))
     kernels = weight.permute(2, 3, 4, 1, 0).contiguous()
@@ -51,14 +51,15 @@ def convolved_relu(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     deep, down, across = (-(-size // 4) for size in (depth, height, width))
     step, planes = max(1, _TILES // across), maps.new_zeros(6, 4 * down + 2, 4 * across + 2, inputs)
     buffers = maps.new_empty(2, 216 * step * across * max(inputs, outputs))
-    result = maps.new_empty(batch, deep, 4, down, 4, across, 4, outputs)
+    shape, voxels = (batch, 4 * deep, 4 * down, 4 * across, outputs), maps.movedim(1, -1)
+    whole = voxels if voxels.shape == shape and voxels.is_contiguous() else maps.new_empty(shape)
+    result = whole.view(batch, deep, 4, down, 4, across, 4, outputs)
     for image, z in product(range(batch), range(deep)):
-        first, there = int(z == 0), maps[image, :, max(4 * z - 1, 0) : 4 * z + 5].movedim(0, -1)
-        planes[:first], planes[first + len(there) :] = 0, 0
-        planes[first : first + len(there), 1 : height + 1, 1 : width + 1] = there
+        there = voxels[image, 4 * z : 4 * z + 5]
+        planes[0] = planes[4] if z else 0
+        planes[1 : 1 + len(there), 1 : height + 1, 1 : width + 1], planes[1 + len(there) :] = there, 0
         for y in range(0, down, step):
             rows = planes[:, 4 * y : 4 * (y + step) + 2]
             filtered = _filtered(rows, kernels.view(216, inputs, outputs), bt, at, buffers)
             result[image, z, :, y : y + step] = filtered.add_(bias).relu_()
-    whole = result.view(batch, 4 * deep, 4 * down, 4 * across, outputs)
     return whole[:, :depth, :height, :width].contiguous().movedim(-1, 1)

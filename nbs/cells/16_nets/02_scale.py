@@ -225,7 +225,7 @@ def check_on_cells(seen: Appearance) -> None:
     if seen.distinctness < 2 / 3:
         raise InputError(
             f"The truth of {seen.movie.name} does not lie on its cells: the annotated places stand out from those beside them only "
-            f"{seen.distinctness:.0%} of the time, so the units may differ. {_UNITS}"
+            f"{seen.distinctness:.0%} of the time, so the units may differ. {_UNITS} If the image holds masks, name it NAME.detections.tif."
         )
 
 
