@@ -103,6 +103,9 @@ for name, known in truth.items():
 pd.DataFrame.from_dict(others, "index").round(3)
 
 # %% [markdown]
+# The nuclei and the worm hold up. The myoblasts do not: 27 annotated cells are too few to tell a cell from every dark process and speck in the dish, and
+# the result depends on which they are.
+#
 # ## How many clicks?
 #
 # The same, from random subsets of the annotated families. A click is one cell in one frame.
@@ -157,6 +160,9 @@ pd.Series(found).groupby(pd.cut(truth["worm"].frames, [0, 12, 24, 48, 95], right
 ).round(2)
 
 # %% [markdown]
+# The first, largest cells are the weak spot. A centre must lie within 2.5 µm of the nucleus, which the membranes of a cell 20 µm wide hardly show, and
+# such a cell is sometimes found twice.
+#
 # Eight of the worm's predicted divisions, drawn at random: the plane through the mother in her last frame, and below it the plane between her daughters
 # two frames later.
 

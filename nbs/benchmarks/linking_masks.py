@@ -75,7 +75,7 @@ pd.DataFrame(rows).set_index(["masks", "method"]).round(4)
 #
 # ## With a few annotations
 #
-# `cellmri.train` on the masks and a fifth of the cell cycles, which are part of the score.
+# `cellmri.train` on the masks and a fifth of the cell cycles, which are part of the score. It adds little to what the masks teach by themselves.
 
 # %%
 rows = {}
@@ -177,6 +177,6 @@ with figure(1, 2, (9, 3)) as (drawn, panels):
 drawn
 
 # %% [markdown]
-# Reviewing 5% of the links mends nearly all errors among the nuclei, and under half of them in the skin,
-# which starts with more errors than that review has events. The
-# viewer's estimate is too low in the skin, by about half.
+# Reviewing 5% of the links mends nearly all errors among the nuclei, and three in five in the skin. What is left there is mostly a cell that leaves the
+# layer while a neighbour takes its place, which in masks looks like one cell that stays. So those links have a high confidence, and the viewer's estimate
+# is too low: by a third at first, and by half at the end.

@@ -73,7 +73,7 @@ checked = {"nuclei, from pixels": (tracked["default"], truth, 10)}
 pd.DataFrame({name: figures(lineage, truth, 10) for name, lineage in tracked.items()}).T.round(3)
 
 # %% [markdown]
-# Newborn daughters are still missed about as often. Of the 15, nine have no peak, since they overlap another nucleus or show nothing where truth puts
+# Newborn daughters are missed about as often either way. Of the 15, nine have no peak, since they overlap another nucleus or show nothing where truth puts
 # them. One is screened out, and five are detected but dropped by the linker.
 #
 # ## A fly embryo
@@ -93,8 +93,7 @@ for name, lineage in fly.items():
 fly["default"].plot(20, tail=10, title="Real fly embryo")
 
 # %% [markdown]
-# Two faults remain. Both reported divisions are one long nucleus seen as two. And in this frame four nodes follow bright spots of the yolk that the deepest
-# plane cuts through; they have the frame's lowest confidences.
+# One fault remains: both reported divisions are one long nucleus seen as two.
 #
 # ### With camera defects
 #
