@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +18,10 @@ from cellmri.cells.nets.outputs import read_outputs, write_outputs
 from cellmri.cells.nets.scale import Appearance, check_on_cells
 from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSettings
 from cellmri.cells.nets.tiles import Grid
-from cellmri.cells.nets.training import Networks, capture_movie, train_networks
+from cellmri.cells.nets.training import Networks, _calibrated, capture_movie, train_networks
 from cellmri.cells.nets.unet import viewed
 from cellmri.cells.nets.winograd import convolved_relu
+from cellmri.cells.nets.with_tiers import AnnotatedMovie
 from cellmri.cells.recipes import cell_recipe
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
 from cellmri.cells.simulation.microscope import Optics
@@ -67,6 +69,17 @@ def test_sparse_truth_teaches_cells_links_and_divisions_of_another_movie(trained
     assert np.mean(chances[true_links] > 0.5) > 0.85 and np.mean(chances[~true_links] > 0.5) < 0.05
     real = right(output.divisions[:, :1], output.divisions[:, 1:]).all(axis=1)
     assert np.median(output.division_logits[real]) > np.quantile(output.division_logits[~real], 0.95)
+
+
+def test_a_detector_that_is_lukewarm_about_every_cell_still_finds_them(trained, annotated):
+    (movie, sparse), networks, infer = annotated, deepcopy(trained), InferSettings(detection_views=1)
+    networks.unet.centre.weight.data *= 0.02
+    networks.unet.centre.bias.data.fill_(-0.9)
+    assert not len(capture_movie(networks, movie, infer).above(infer.threshold).detections)
+    grid = networks.grid(movie)
+    matched = link_scorer.MatchedPeaks(AnnotatedMovie(grid, sparse), peaks.detect([networks.unet], grid, infer))
+    _calibrated(networks.unet, [matched], infer)
+    assert found_share(capture_movie(networks, movie, infer).above(infer.threshold), sparse) > 0.8
 
 
 def test_a_nucleus_whose_centre_is_outside_is_left_out_on_every_side(trained):

@@ -140,12 +140,13 @@ def load_networks(folder: str | Path, *, device: str | None = None) -> Networks:
 # %% ../../../nbs/cells/16_nets/11_training.ipynb #878f3c3f
 ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 
-# %% ../../../nbs/cells/16_nets/11_training.ipynb #a50e4cb7
+# %% ../../../nbs/cells/16_nets/11_training.ipynb #9842899b
 def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings) -> list[MatchedPeaks]:
-    """Lower the detector's logits in place, and return the peaks as it will now find them."""
+    """Shift the detector's logits in place, and return the peaks as it will now find them."""
     logits = np.concatenate([video.peaks.detections.scores[video.match >= 0] for video in videos])
     families = sum(len(np.unique(video.truth.components)) for video in videos)
     shift = max(0.0, float(np.quantile(logits, 0.02) - logit(infer.threshold))) * families / (families + 10)
+    shift = min(shift, float(np.median(logits) - logit(infer.threshold)) - 0.5)
     unet.centre.bias.data -= shift
 
     def lowered(peaks: Peaks) -> Peaks:

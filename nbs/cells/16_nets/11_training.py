@@ -203,17 +203,19 @@ ROUNDS = 8  # The scorers' steps are saved and reported in this many parts.
 #
 # On crisp nuclei the detector is sure of every cell, and a lukewarm peak is debris. Between membranes it is never that sure. The annotations show which
 # case we are in: the line can rise until it would lose one annotated node in fifty, which the linker can bridge. A few families are learnt by heart and
-# overstate this, so with $n$ of them it goes only $n / (n + 10)$ of the way. It is the detector's bias that moves, so `infer.threshold` means the same
-# for every model, and folds can still be averaged.
+# overstate this, so with $n$ of them it goes only $n / (n + 10)$ of the way. The loss says little about the level of the beliefs, and a short training
+# may leave them all lukewarm, so the line always stays clearly under the median annotated cell. It is the detector's bias that moves, so
+# `infer.threshold` means the same for every model, and folds can still be averaged.
 
 
 # %%
 #| exporti
 def _calibrated(unet: UNet, videos: Sequence[MatchedPeaks], infer: InferSettings) -> list[MatchedPeaks]:
-    """Lower the detector's logits in place, and return the peaks as it will now find them."""
+    """Shift the detector's logits in place, and return the peaks as it will now find them."""
     logits = np.concatenate([video.peaks.detections.scores[video.match >= 0] for video in videos])
     families = sum(len(np.unique(video.truth.components)) for video in videos)
     shift = max(0.0, float(np.quantile(logits, 0.02) - logit(infer.threshold))) * families / (families + 10)
+    shift = min(shift, float(np.median(logits) - logit(infer.threshold)) - 0.5)
     unet.centre.bias.data -= shift
 
     def lowered(peaks: Peaks) -> Peaks:
