@@ -59,14 +59,10 @@ pd.DataFrame(
 from IPython.utils.capture import capture_output
 
 Path("brief.ini").write_text("""[events]
-network.widths = 8, 16
-network.features = 8
-network.link_blocks = 1
 train.epochs = 2
-train.steps = 25
+train.steps = 40
 train.batch = 4
 train.crop = 8, 12, 12
-train.learning_rate = 0.01
 train.link_steps = 16
 train.division_steps = 16
 """)
@@ -160,4 +156,4 @@ for task in AT_HOME:
 pd.DataFrame.from_dict(results, orient="index").astype({"largest difference": str})
 
 # %% [markdown]
-# Both files are the same to the byte. On a GPU, which uses half precision, they will differ a little.
+# Each pair of files is the same to the byte. On a GPU, which uses half precision, they will differ a little.
