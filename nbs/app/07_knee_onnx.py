@@ -128,6 +128,13 @@ def _session(file: str | Path) -> Any:
     return onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
 
 
+def _agrees(file: Path, study: _OneStudy, inputs: Inputs) -> bool:
+    session = _session(file)
+    if any(isinstance(one.shape[0], int) for one in session.get_inputs()):  # torch gave up on other numbers of windows.
+        return False
+    return np.allclose(session.run(None, inputs)[0], study(*_tensors(inputs)), rtol=0, atol=1e-3)
+
+
 def _require_extra() -> None:
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
         raise missing_extra("ONNX", "onnx")
@@ -157,9 +164,9 @@ def export_onnx(run: str | Path, out: str | Path, *, overwrite: bool = False) ->
             except torch.onnx.OnnxExporterError as error:
                 cause = str(error.__cause__ or error).strip().splitlines()[0]
                 raise InputError(f"{run}: torch cannot put this model into ONNX ({cause}). Export a folder.") from None
-            if not np.allclose(_session(draft).run(None, other)[0], study(*_tensors(other)), rtol=0, atol=1e-3):
+            if not _agrees(draft, study, other):
                 raise InputError(
-                    f"{run}: as ONNX this model gives other answers, so nothing was written. Export a folder."
+                    f"{run}: as ONNX this model would not give the same answers for every study, so nothing was written. Export a folder."
                 )
     return Path(out)
 

@@ -52,3 +52,7 @@ compare_targets(tables, known).round(3)
 
 # %%
 plot_reliability(tables, known)
+
+# %% [markdown]
+# Calibration makes the targets much closer to the truth, but the students' gain stays unresolved at this size. The plot's "experts" are here the
+# simulator's truth.

@@ -67,7 +67,7 @@ class LesionReadout(nn.Module):
         cells = self.prior + self.GAIN * self.evidence(placed).float()
         tokens.batch.notes["lesion"] = cells
         top, at = cells.masked_fill(~tokens.mask[..., None], -1e9).topk(min(self.TOP, cells.shape[1]), dim=1)
-        real = tokens.mask[..., None].take_along_dim(at, dim=1)
+        real = tokens.mask[..., None].expand_as(cells).gather(1, at)
         logits: Tensor = self.share * ((top - self.prior) * real).sum(dim=1) / real.sum(dim=1)
         return logits
 
