@@ -33,7 +33,7 @@ from cellmri.knee.runs import KneeRun
 
 Inputs = dict[str, NDArray[Any]]
 
-# %% ../../nbs/app/07_knee_onnx.ipynb #e442db6c
+# %% ../../nbs/app/07_knee_onnx.ipynb #6d20b187
 class _OneStudy(nn.Module):
     def __init__(self, models: Sequence[KneeModel]) -> None:
         super().__init__()
@@ -58,11 +58,13 @@ def _inputs(views: Views) -> Inputs:
 def _noise(settings: ViewSettings, windows: int) -> Inputs:
     """An invented study, so that no patient's is traced."""
     rng, size = np.random.default_rng(windows), (windows, settings.channel_count, settings.pixels, settings.pixels)
+    facts = rng.choice(np.array([0, 1, np.nan], np.float32), (windows, len(ACQUISITION)))
+    facts[:, ACQUISITION.index("thickness_mm")] = 4  # It is measured, and so always known.
     return {
         "pixels": rng.integers(256, size=size, dtype=np.uint8),
         "role": rng.integers(len(settings.tags), size=windows),
         "frames_mm": rng.normal(0, 30, (windows, 3, 3)).astype(np.float32),
-        "acquisition": rng.choice(np.array([0, 1, np.nan], np.float32), (windows, len(ACQUISITION))),
+        "acquisition": facts,
     }
 
 

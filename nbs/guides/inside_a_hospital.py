@@ -174,7 +174,7 @@ predicted.head().round(3)
 # | `pixels` | uint8 (window, 3, row, column) | Three neighbouring slices, on `views.pixels` a side. With `views.channels = roles`, six contrasts |
 # | `role` | int64 (window) | The place in `roles` of the stack that the window is from |
 # | `frames_mm` | float32 (window, 3, 3) | Its centre, its edge from top to bottom, and its edge from left to right |
-# | `acquisition` | float32 (window, 8) | Thickness (mm), TE, TR, TI (ms), tilt (degrees); fluid-sensitive, fat-suppressed, 3D (1 or 0). NaN if unknown |
+# | `acquisition` | float32 (window, 8) | Slab step (mm); then TE, TR, TI (ms), tilt (degrees), fluid-sensitive, fat-suppressed, 3D (1 or 0), or NaN |
 # | `probability`, the output | float32 (finding) | In the order of `findings` |
 #
 # Frames are in LPS millimetres, with x negated in a left knee. Their origin is the middle of the stacks' fields, or with `views.centre = joint` the joint.
