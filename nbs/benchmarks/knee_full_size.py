@@ -109,6 +109,8 @@ for studies, epochs in {500: 12, 1000: 6}.items():
     )
 
 # %% [markdown]
+# The heads' time is mostly one matrix product, which shrinks each token's 768 features to 128. So even a large cohort does not quite reach a tenth.
+#
 # ## 500 studies
 #
 # Scaling all of the first run's time by 50 is an upper bound, since it multiplies the fixed costs too: starting Python, loading the encoder, and the report.

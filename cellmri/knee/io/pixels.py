@@ -127,7 +127,7 @@ def _accounted_for(frame: bytes, pixels: NDArray[Any]) -> bool:
             return False
     return True
 
-# %% ../../../nbs/knee/00_io/02_pixels.ipynb #f06eb094
+# %% ../../../nbs/knee/00_io/02_pixels.ipynb #a942d96b
 _BYTE_ORDER: dict[str, str] = {
     uid.ImplicitVRLittleEndian: "<",
     uid.ExplicitVRLittleEndian: "<",
@@ -139,7 +139,8 @@ def _without_spare_bits(stored: NDArray[Any], options: dict[str, Any]) -> NDArra
     spare = 8 * stored.itemsize - options.get("bits_stored", 64)
     if not 0 < spare < 8 * stored.itemsize:
         return stored
-    return stored & (1 << int(options["bits_stored"])) - 1 if stored.dtype.kind == "u" else stored << spare >> spare
+    unsigned = stored.dtype.kind == "u"
+    return np.asarray(stored & (1 << options["bits_stored"]) - 1 if unsigned else stored << spare >> spare)
 
 
 def _compressed_pixels(one: Slice, options: dict[str, Any]) -> NDArray[Any]:

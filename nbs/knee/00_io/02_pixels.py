@@ -172,7 +172,8 @@ def _without_spare_bits(stored: NDArray[Any], options: dict[str, Any]) -> NDArra
     spare = 8 * stored.itemsize - options.get("bits_stored", 64)
     if not 0 < spare < 8 * stored.itemsize:
         return stored
-    return stored & (1 << int(options["bits_stored"])) - 1 if stored.dtype.kind == "u" else stored << spare >> spare
+    unsigned = stored.dtype.kind == "u"
+    return np.asarray(stored & (1 << options["bits_stored"]) - 1 if unsigned else stored << spare >> spare)
 
 
 def _compressed_pixels(one: Slice, options: dict[str, Any]) -> NDArray[Any]:
