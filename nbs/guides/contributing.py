@@ -3,7 +3,7 @@
 #
 # The notebooks are the source. Each is a pair, a script and an `.ipynb`, from which nbdev exports one module:
 #
-# $$\texttt{nbs/cells/07\_metric.py} \;\to\; \texttt{07\_metric.ipynb} \;\to\; \texttt{cellmri/cells/metric.py}$$
+# $$\texttt{nbs/cells/08\_metric.py} \;\to\; \texttt{08\_metric.ipynb} \;\to\; \texttt{cellmri/cells/metric.py}$$
 #
 # Edit the script in any editor, or the notebook in JupyterLab, where saving writes both. Then run `make sync`, and commit all three. Never edit `cellmri/`.
 # If a notebook holds an edit that its script lacks, `make sync` stops and says how to keep it.

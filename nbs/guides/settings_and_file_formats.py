@@ -168,7 +168,7 @@ tracks.to_frame()[["id", "t", "z", "y", "x", "parent"]].head(4)
 #
 # | Thing | Format |
 # |---|---|
-# | Movie | A Zarr store, a TIFF, or a folder of TIFF frames. A folder of Zarr stores is many movies. |
+# | Movie | A Zarr store, a TIFF, a folder of frames, or [another format](other_tools.ipynb). A folder of Zarr stores is many movies. |
 # | Lineage table | `id,t,z,y,x,parent`. No parent is -1 or empty, and `z` is optional. We add `unit`, and each node's and link's status and confidence. |
 # | GEFF | Written in µm, with named axes. Read with whatever scale and units it states. |
 # | Detections | `t,z,y,x` and an optional `score`, or label images |
