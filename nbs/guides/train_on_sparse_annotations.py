@@ -108,7 +108,7 @@ tracks.plot()
 # | `infer.association_views = 8` | The same for link scores, independently. |
 # | `infer.tile_voxels` | Memory runs out. Smaller tiles give the same result. |
 # | `network.step_um = Z, Y, X` | The measured grid, which is in the run's `settings.ini`, is not about a quarter of a cell. |
-# | `network.border = 0` | You count a cell as soon as any of it shows. By default its centre must be in the field. |
+# | `network.border = 0` | You count a cell as soon as any of it shows, or your score charges little for false cells, as the competition's does. |
 # | `train.kappa` | Debris is detected (raise it from 0.4), or unannotated cells are not (lower it). |
 #
 # ## When it stops

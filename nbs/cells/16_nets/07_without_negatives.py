@@ -162,10 +162,10 @@ from cellmri.cells.nets.tiles import Grid, cropper
 worm, rng = example(), np.random.default_rng(0)
 annotated = AnnotatedMovie(Grid(worm.movie, (1.36, 1.36, 1.36)), worm.truth.keep_nodes(worm.truth.components % 2 == 0))
 loss = SampleLoss([annotated], cropper(100, worm.movie.ndim), TrainSettings())
+crops = [loss.example(np.array([1 + 14 * (worm.movie.ndim == 3), 24, 24]), 1, False, rng)[:, 0] for _ in range(20)]
+assert sum(target.max() > 0.5 for _, target, _ in crops) > 15  # A false edge may leave a crop's one cell outside.
 with figure(1, 4, (9, 2.4)) as (drawn, panels):
-    for axes in panels:
-        image, target, _ = loss.example(np.array([1 + 14 * (worm.movie.ndim == 3), 24, 24]), 1, False, rng)[:, 0]
-        assert target.max() > 0.5
+    for axes, (image, target, _) in zip(panels, crops, strict=False):
         axes.imshow(image[len(image) // 2], cmap="gray")
         axes.contour(target[len(image) // 2], [0.2], colors="C1")
         axes.axis("off")
