@@ -37,7 +37,7 @@ from cellmri.cells.nets.training import Networks, capture_movie
 warnings.simplefilter("ignore")
 CELLS, SHAPE, device = 780, (64, 256, 256), pick_device()
 print(hardware())
-print(torch.cuda.get_device_name() if device.type == "cuda" else "No GPU was at hand, so there is no GPU figure.")
+print(torch.cuda.get_device_name() if device.type == "cuda" else "On the CPU.")
 
 rng, store = np.random.default_rng(0), Path("noise.zarr")
 write_ome_zarr(store, lambda t: rng.integers(1000, size=SHAPE), (our_frames, *SHAPE), (1.625, 0.40625, 0.40625))

@@ -70,6 +70,7 @@
 # | `reader` | Reading reports with a language model |
 # | `cluster` | `--scheduler` |
 # | `kaggle` | `kaggle bundle --upload` |
+# | `onnx` | `knee export --out FILE.onnx` |
 # | `lab` | JupyterLab, the viewer and the browsers |
 # | `bench` | The peers of the speed benchmarks |
 # | `dev` | Everything that `make test` needs |

@@ -3,7 +3,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_linking/07_linker.ipynb #154ee87f
+# %% ../../../nbs/cells/14_linking/07_linker.ipynb #ca407935
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field
+from scipy.sparse import csr_array
 
 from cellmri.base.errors import warn
 from cellmri.base.workers import progress
@@ -157,33 +159,31 @@ def link_candidates(events: Events) -> Lineage:
 # %% ../../../nbs/cells/14_linking/07_linker.ipynb #6962ea7c
 TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled the real one, in two ascidian embryos.
 
-# %% ../../../nbs/cells/14_linking/07_linker.ipynb #fe24fb4c
+# %% ../../../nbs/cells/14_linking/07_linker.ipynb #10a73745
 def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
     """The confidence of each event, given its row of constraints (padded with -1)."""
-    weights, chances = np.exp(np.clip(-net_costs / temperature, -30, 25)), np.zeros(len(constraints))
-    spare = constraints.max(initial=0) + 1
-    live, constraints = np.arange(len(constraints), dtype=np.int32), constraints.T.astype(np.int32, order="C")
-    constraints[constraints < 0] = spare
-    free = np.where(constraints == spare, 1.0, weights.clip(1) ** (-1 / (constraints < spare).sum(axis=0)))
-    for sweep in range(1, 41):
-        odds = weights * free.prod(axis=0)
-        wanted = np.sum(
-            [np.bincount(side, odds / its, spare + 1) for side, its in zip(constraints, free, strict=True)], 0
-        )
-        wanted[spare] = 0
-        for side, its in zip(constraints, free, strict=True):  # One side at a time and in place, to save memory.
+    chances, live = np.zeros(len(constraints)), np.flatnonzero(net_costs < 17 * temperature).astype(np.int32)
+    weights, spare = np.exp((-net_costs[live] / temperature).clip(max=25)), constraints.max(initial=0) + 1
+    sides = [np.where(side[live] < 0, spare, side[live]).astype(np.int32) for side in constraints.T]
+    start = weights.clip(1) ** (-1 / sum((side < spare).astype(np.float32) for side in sides))
+    free = [np.where(side == spare, 1.0, start) for side in sides]
+    del start
+    for sweep in range(1, 41):  # One side at a time and in place, to save memory.
+        odds = math.prod(free, start=weights)
+        wanted = np.zeros(spare + 1)
+        for side, its in zip(sides, free, strict=True):
+            wanted[:-1] += np.bincount(side, odds / its, spare + 1)[:-1]
+        for side, its in zip(sides, free, strict=True):
             its /= 1 + (wanted[side] - odds / its).clip(0)
             np.sqrt(its, out=its)  # Half a step, for stability.
-        if sweep % 10 == 0 or sweep == 3:
-            odds = weights * free.prod(axis=0)
-            chances[live], going = (
-                odds / (1 + odds),
-                odds > (1e-4 if sweep > 3 else 1e-6),
-            )  # The hopeless are dropped, to save time.
-            live, weights, constraints, free = live[going], weights[going], constraints[:, going], free[:, going]
+        if sweep % 10 == 0:
+            odds = math.prod(free, start=weights)
+            chances[live], going = odds / (1 + odds), odds > 1e-4  # The hopeless are dropped, to save time.
+            live, weights = live[going], weights[going]
+            sides, free = [side[going] for side in sides], [its[going] for its in free]
     return chances
 
-# %% ../../../nbs/cells/14_linking/07_linker.ipynb #ee8f4871
+# %% ../../../nbs/cells/14_linking/07_linker.ipynb #1ca5c156
 def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
     """For each node, itself if it was detected, and otherwise the nearest detected node above it and below it (or -1)."""
     above, below = (np.where(detected, np.arange(len(lineage)), -1) for _ in range(2))
@@ -205,7 +205,10 @@ def chances_of(events: Events) -> tuple[pd.Series, Floats]:
     reliable = np.nan_to_num(events.detections.features.get("reliability", np.ones(len(events.cells))), nan=1.0)
     shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
     false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
-    links = pd.Series(shares * reliable[events.edges].prod(axis=1)).groupby(list(events.edges.T)).sum()
+    count = len(reliable)
+    summed = csr_array((shares, tuple(events.edges.T.astype(np.int32))), shape=(count, count)).tocoo()
+    pairs = pd.MultiIndex([np.arange(count)] * 2, [summed.row, summed.col], verify_integrity=False)
+    links = pd.Series(summed.data * reliable[summed.row] * reliable[summed.col], pairs)
     return links.clip(upper=1), reliable * (1 - false.astype(float))
 
 

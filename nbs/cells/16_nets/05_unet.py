@@ -59,7 +59,8 @@ class _TimeAttention(nn.Module):
 #
 # A layer is a convolution, a batch normalisation and a ReLU. At the finest stage a map is tens of megabytes, and on a CPU getting fresh memory for it can cost
 # as much as computing it. Once trained, the normalisation is a scale and a shift, so a full-precision prediction folds it into the convolution
-# and makes one map, not two. A wide layer in 3D also [multiplies less](04_winograd.ipynb).
+# and makes one map, not two. A wide layer in 3D also [multiplies less](04_winograd.ipynb),
+# unless there are more than two threads, which its small steps cannot keep busy.
 
 
 # %%
@@ -74,7 +75,7 @@ class _Layer(nn.Sequential):
             return cast(Tensor, super().forward(maps))  # type: ignore[no-untyped-call]
         convolution, norm, _ = cast(tuple[nn.Conv3d, nn.BatchNorm3d, nn.ReLU], self)
         fused = fuse_conv_bn_eval(convolution, norm)
-        if maps.is_cpu and fused.kernel_size[0] == 3 and fused.in_channels >= WIDE:
+        if maps.is_cpu and fused.kernel_size[0] == 3 and fused.in_channels >= WIDE and torch.get_num_threads() <= 2:
             return convolved_relu(maps, fused.weight, cast(Tensor, fused.bias))
         return cast(Tensor, fused(maps)).relu_()
 
