@@ -76,13 +76,14 @@ def _fix_sure_events(costs: Floats, usage: csc_array, promising: Flags) -> tuple
     prices[held.indices] *= np.repeat(-costs[sure] / (held.T @ prices), sizes)
     return owner, prices
 
-# %% ../../../nbs/cells/14_linking/05_relaxation.ipynb #ebf26207
+# %% ../../../nbs/cells/14_linking/05_relaxation.ipynb #31ae348e
 def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float) -> tuple[Floats, Floats] | None:
     """The optimal value of each event and price of each constraint, or None if time ran out. The guess uses the `promising` events."""
     owner, prices = _fix_sure_events(costs, usage, promising | (costs == costs.min()))
     doubtful, unseen = _RestrictedProgramme(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
     near = costs + usage.T @ prices < -0.05 * np.median(costs)
-    constraints, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    used = np.bincount(usage.indices, minlength=len(owner)) > 0  # HiGHS would keep a row for each of the others too.
+    constraints, events = np.flatnonzero(used & (owner < 0)), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
     while True:
         doubtful.add(constraints, events)
         unseen[events] = False

@@ -127,7 +127,8 @@ def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float
     owner, prices = _fix_sure_events(costs, usage, promising | (costs == costs.min()))
     doubtful, unseen = _RestrictedProgramme(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
     near = costs + usage.T @ prices < -0.05 * np.median(costs)
-    constraints, events = np.flatnonzero(owner < 0), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    used = np.bincount(usage.indices, minlength=len(owner)) > 0  # HiGHS would keep a row for each of the others too.
+    constraints, events = np.flatnonzero(used & (owner < 0)), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
     while True:
         doubtful.add(constraints, events)
         unseen[events] = False
