@@ -130,7 +130,7 @@ verdict = compare_predictions(
     arms["sealed teacher", "local"][0], arms["global teacher", "local"][0], references["local, reports"]
 )
 assert verdict.outcome == "invalid" and verdict.grades[0].level == "sealed"
-print(*{str(flag.message) for flag in flags}, verdict.reason, " <- ".join(verdict.grades[1].network[:-1]), sep="\n")
+print(*{str(flag.message) for flag in flags}, verdict.reason, " <- ".join(verdict.grades[1].chain[:-1]), sep="\n")
 
 # %% [markdown]
 # ## Paired differences
