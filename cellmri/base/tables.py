@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/06_tables.ipynb #f74e5348
+# %% ../../nbs/base/06_tables.ipynb #e8163bc8
 import csv
 import gzip
 import re
@@ -19,6 +19,7 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, refuse_pooled_videos, unit_of
@@ -64,7 +65,7 @@ def _read_sheet(path: Path, rows: int | None) -> pd.DataFrame:
             warn(f"{path}: the sheet '{first}' is read, and not {first_few(others)}. Choose with --sheet.")
         return pd.read_excel(book, first, nrows=rows, **options)
 
-# %% ../../nbs/base/06_tables.ipynb #d879865a
+# %% ../../nbs/base/06_tables.ipynb #825dc9f1
 def _first_rows(path: Path, separator: str, encoding: str) -> list[list[str]]:
     csv.field_size_limit(2**31 - 1)  # A report can be longer than the default, 128 kB.
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
@@ -89,7 +90,8 @@ def _parse(path: Path, rows: int | None) -> tuple[pd.DataFrame, str]:
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
-    return cells.str.strip().str.replace("\r\n", "\n").str.replace(r"^'('*[-+=@])", r"\1", regex=True)
+    cells = cells.str.strip().str.replace("\r\n", "\n")
+    return cells.str.replace(r"^'('*[-+=@])", r"\1", regex=True) if cells.str.startswith("'").any() else cells
 
 
 def _read_grid(path: Path, rows: int | None = None) -> tuple[pd.DataFrame, str]:
@@ -235,14 +237,14 @@ def read_table(
         table.attrs = {"path": str(path), "separator": separator}
     return _with_asked_names(table, required, optional)
 
-# %% ../../nbs/base/06_tables.ipynb #2468d107
+# %% ../../nbs/base/06_tables.ipynb #d6a47c10
 _BLANK = ["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
 
 
 def refuse_rows(table: pd.DataFrame, column: str, bad: Iterable[bool], expected: str) -> None:
     """Raise if any row is `bad`, naming the file, the count and the first few cells."""
-    cells = table[column][np.asarray(bad, dtype=bool)]
-    if len(cells):
+    if (refused := np.asarray(bad, dtype=bool)).any():
+        cells = table[column][refused]
         rows = first_few(f"row {number} ({cell!r})" for number, cell in cells.items())
         raise InputError(
             f"{table.attrs.get('path', 'The table')}: '{column}' must be {expected}, "
@@ -265,8 +267,8 @@ def numbers(table: pd.DataFrame, column: str, blank: bool = False) -> NDArray[np
     """A column as finite floats; with `blank`, empty cells are allowed and become NaN."""
     text = _with_points(table, column)
     valid = text.str.fullmatch(_NUMBER)
-    values: NDArray[np.float64] = text.where(valid, "nan").to_numpy(dtype=object).astype(np.float64)
-    refuse_rows(table, column, ~np.isfinite(values) & ~(blank & text.isin(_BLANK)), "a finite number")
+    values = np.array(pa.array(text.where(valid, "nan"), pa.large_string()).cast(pa.float64()), dtype=np.float64)
+    refuse_rows(table, column, ~np.isfinite(values) & (~text.isin(_BLANK) if blank else True), "a finite number")
     return values
 
 

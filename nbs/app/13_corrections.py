@@ -29,7 +29,7 @@ from cellmri.cells.gallery import Gallery
 from cellmri.cells.io.tables import cell_table
 from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts, judged_places, verdicts
 from cellmri.cells.lineage import Flags, Floats, Lineage, detected_nodes, tracks_of
-from cellmri.cells.linking.linker import detected_ends
+from cellmri.cells.linking.confidence import detected_ends
 from cellmri.cells.masks import open_images, write_label_tiff
 from cellmri.cells.movies import Movie, in_image, in_world
 from cellmri.cells.proofreading import Curation, constraints_on, detections_of, doubtful_events, expected_errors

@@ -27,6 +27,7 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cellmri.base.columns import ROLES, choices, find_column, lookalikes, match_roles, refuse_pooled_videos, unit_of
@@ -115,7 +116,8 @@ def _parse(path: Path, rows: int | None) -> tuple[pd.DataFrame, str]:
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
-    return cells.str.strip().str.replace("\r\n", "\n").str.replace(r"^'('*[-+=@])", r"\1", regex=True)
+    cells = cells.str.strip().str.replace("\r\n", "\n")
+    return cells.str.replace(r"^'('*[-+=@])", r"\1", regex=True) if cells.str.startswith("'").any() else cells
 
 
 def _read_grid(path: Path, rows: int | None = None) -> tuple[pd.DataFrame, str]:
@@ -297,8 +299,8 @@ _BLANK = ["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "
 
 def refuse_rows(table: pd.DataFrame, column: str, bad: Iterable[bool], expected: str) -> None:
     """Raise if any row is `bad`, naming the file, the count and the first few cells."""
-    cells = table[column][np.asarray(bad, dtype=bool)]
-    if len(cells):
+    if (refused := np.asarray(bad, dtype=bool)).any():
+        cells = table[column][refused]
         rows = first_few(f"row {number} ({cell!r})" for number, cell in cells.items())
         raise InputError(
             f"{table.attrs.get('path', 'The table')}: '{column}' must be {expected}, "
@@ -321,8 +323,8 @@ def numbers(table: pd.DataFrame, column: str, blank: bool = False) -> NDArray[np
     """A column as finite floats; with `blank`, empty cells are allowed and become NaN."""
     text = _with_points(table, column)
     valid = text.str.fullmatch(_NUMBER)
-    values: NDArray[np.float64] = text.where(valid, "nan").to_numpy(dtype=object).astype(np.float64)
-    refuse_rows(table, column, ~np.isfinite(values) & ~(blank & text.isin(_BLANK)), "a finite number")
+    values = np.array(pa.array(text.where(valid, "nan"), pa.large_string()).cast(pa.float64()), dtype=np.float64)
+    refuse_rows(table, column, ~np.isfinite(values) & (~text.isin(_BLANK) if blank else True), "a finite number")
     return values
 
 

@@ -20,7 +20,7 @@ from cellmri.cells.detections import read_detections
 from cellmri.cells.formats import read_lineage, read_lineages
 from cellmri.cells.lineage import Lineage, rows_by_frame
 from cellmri.cells.linking.anchor_ilp import IlpSettings, select_links
-from cellmri.cells.linking.drift import FrameIndex
+from cellmri.cells.linking.neighbours import FrameIndex
 from cellmri.cells.metric import COUNTS, score_lineages
 from cellmri.cells.recipes import Tracker
 

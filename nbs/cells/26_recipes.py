@@ -31,17 +31,10 @@ from cellmri.cells.dataset import PartSettings
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Lineage
 from cellmri.cells.linking.anchor_ilp import IlpSettings, select_links
+from cellmri.cells.linking.confidence import chances_of, marked
 from cellmri.cells.linking.events import Events
 from cellmri.cells.linking.learned_costs import FitSettings, corrected
-from cellmri.cells.linking.linker import (
-    LinkSettings,
-    as_lineage,
-    chances_of,
-    choose,
-    event_costs,
-    link_candidates,
-    marked,
-)
+from cellmri.cells.linking.linker import LinkSettings, as_lineage, choose, event_costs, link_candidates
 from cellmri.cells.matching.nodes import REACH_UM
 from cellmri.cells.metric import Rules
 from cellmri.cells.movies import Movie, in_world

@@ -28,17 +28,10 @@ from cellmri.cells.gallery import Gallery, gallery_html
 from cellmri.cells.io.tables import cell_table
 from cellmri.cells.io.verdicts import VERDICT_COLUMNS, from_verdicts, verdicts
 from cellmri.cells.lineage import Flags, Ints, Lineage, checked_voxel, detected_nodes
+from cellmri.cells.linking.confidence import chances_of, detected_ends, marked
 from cellmri.cells.linking.events import Events
 from cellmri.cells.linking.learned_costs import match_detections
-from cellmri.cells.linking.linker import (
-    LinkSettings,
-    as_lineage,
-    chances_of,
-    choose,
-    detected_ends,
-    event_costs,
-    marked,
-)
+from cellmri.cells.linking.linker import LinkSettings, as_lineage, choose, event_costs
 from cellmri.cells.masks import open_images
 from cellmri.cells.movies import Movie, in_image
 

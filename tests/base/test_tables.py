@@ -153,3 +153,10 @@ def test_damaged_tables_never_crash(name, tmp_path, damaged):
             table = read_table(path, optional=HEADER)
             assert all(isinstance(cell, str) for cell in table.to_numpy().ravel())
             [read(table, column) for column in table for read in (numbers, integers)]
+
+
+def test_numbers_are_read_as_python_reads_them():
+    written = ["+1", "1.", ".5", "-.5E+3", "0.1", "007", "1e-999", "0.30000000000000004", "1" * 40]
+    assert numbers(read_table(pd.DataFrame({"v": written})), "v").tolist() == list(map(float, written))
+    with pytest.raises(InputError, match=r"finite number.*1e999"):
+        numbers(read_table(pd.DataFrame({"v": ["1", "1e999"]})), "v")

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #c782db9c
+# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #83077208
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cellmri.base.training import mixed_precision
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
-from cellmri.cells.linking.drift import FrameIndex
+from cellmri.cells.linking.neighbours import FrameIndex
 from cellmri.cells.movies import Image
 from cellmri.cells.nets.link_model import MatchedPeaks
 from cellmri.cells.nets.tiles import Grid, tiles, within

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/09_link_model.ipynb #0ea345f3
+# %% ../../../nbs/cells/16_nets/09_link_model.ipynb #87fa5d91
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from cellmri.base.training import mixed_precision
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
-from cellmri.cells.linking.drift import FrameIndex, mutual_nearest_neighbours, neighbourhood_of
+from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.motion_model import fit_motion
+from cellmri.cells.linking.neighbours import FrameIndex
 from cellmri.cells.matching.nodes import match_nodes
 from cellmri.cells.nets.peaks import Peaks
 from cellmri.cells.nets.unet import view_matrix

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #b404110c
+# %% ../../../nbs/cells/16_nets/01_outputs.ipynb #3a3b130a
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,8 +20,8 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import atomic, fingerprint, read_record, sha256, write_record
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Floats, Ints, Lineage
-from cellmri.cells.linking.drift import FrameIndex
 from cellmri.cells.linking.events import Events
+from cellmri.cells.linking.neighbours import FrameIndex
 
 # %% ../../../nbs/cells/16_nets/01_outputs.ipynb #b31d3ed9
 @dataclass(frozen=True, eq=False, repr=False)

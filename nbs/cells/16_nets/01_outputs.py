@@ -25,8 +25,8 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.files import atomic, fingerprint, read_record, sha256, write_record
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Floats, Ints, Lineage
-from cellmri.cells.linking.drift import FrameIndex
 from cellmri.cells.linking.events import Events
+from cellmri.cells.linking.neighbours import FrameIndex
 
 # %% [markdown]
 # ## What is kept

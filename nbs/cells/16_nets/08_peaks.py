@@ -149,7 +149,7 @@ def _embeddings(maps: Sequence[_Map], frame: int, voxels: Ints) -> NDArray[np.fl
 # ## Size and contrast
 #
 # A dozen annotated divisions cannot teach a network that daughters are smaller than their mother, and alike. The linker
-# [knows that already](../14_linking/03_size_and_age.ipynb), if it is told each cell's size and contrast. So every peak gets an
+# [knows that already](../14_linking/04_size_and_age.ipynb), if it is told each cell's size and contrast. So every peak gets an
 # [outline](../11_nuclei/04_outlines.ipynb), in the negative of the image if it is darker than its surroundings.
 
 

@@ -22,8 +22,9 @@ from torch import Tensor, nn
 from cellmri.base.training import mixed_precision
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
-from cellmri.cells.linking.drift import FrameIndex, mutual_nearest_neighbours, neighbourhood_of
+from cellmri.cells.linking.drift import mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.motion_model import fit_motion
+from cellmri.cells.linking.neighbours import FrameIndex
 from cellmri.cells.matching.nodes import match_nodes
 from cellmri.cells.nets.peaks import Peaks
 from cellmri.cells.nets.unet import view_matrix

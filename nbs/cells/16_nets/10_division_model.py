@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from cellmri.base.training import mixed_precision
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
-from cellmri.cells.linking.drift import FrameIndex
+from cellmri.cells.linking.neighbours import FrameIndex
 from cellmri.cells.movies import Image
 from cellmri.cells.nets.link_model import MatchedPeaks
 from cellmri.cells.nets.tiles import Grid, tiles, within

@@ -140,7 +140,7 @@ def shortest_cycle(events: Events) -> float:
 
 # %% [markdown]
 # Of two divisions that come too close, the cheaper one is believed. Any other division that near to it, earlier or later in its line, then pays a fine, and the
-# [linker](07_linker.ipynb) chooses again around it.
+# [linker](08_linker.ipynb) chooses again around it.
 
 
 # %%

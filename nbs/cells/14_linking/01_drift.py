@@ -17,38 +17,18 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 from scipy.special import ndtri
 
 from cellmri.base.limits import DETECTIONS, FRAME_DETECTIONS
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
+from cellmri.cells.linking.neighbours import FrameIndex
 
 FEWEST_CELLS = 5  # With fewer, the drift cannot be told from the cells' own motion.
 
 # %% [markdown]
-# ## Neighbours in a given frame
+# ## Spacing
 #
-# One tree serves all frames, if time is a coordinate so long that no neighbour in another frame can be near.
-
-
-# %%
-#| exporti
-class FrameIndex:
-    """Finds the nearest detections in a chosen frame."""
-
-    def __init__(self, frames: Ints, positions: Floats) -> None:
-        self._reach = 4 * float(np.linalg.norm(np.ptp(positions, axis=0))) or 1.0
-        self._tree = KDTree(np.column_stack([2 * self._reach * frames, positions]), balanced_tree=False)
-
-    def nearest(self, frames: Ints, places: Floats, count: int = 1) -> tuple[Ints, Floats]:
-        """Rows and distances, (N, count) each and nearest first; -1 and inf where the frame runs out."""
-        wanted = np.column_stack([2 * self._reach * frames, places])
-        distances, rows = self._tree.query(wanted, range(1, count + 1), distance_upper_bound=self._reach)
-        return np.where(np.isfinite(distances), rows, -1), distances
-
-
-# %% [markdown]
 # The one length that every movie supplies for free is the *spacing* of its cells: the mean distance to the four nearest in the same frame.
 # Every other length below is a multiple of it, which is why no setting has a unit. A cell that is always alone has no spacing,
 # and nothing to be confused with; it gets the size of the field.
@@ -86,7 +66,7 @@ def _settle(
     steps, moving = np.zeros((len(rows), positions.shape[1])), np.arange(len(rows))
     for _ in range(6):
         places = positions[rows[moving]]
-        steps[moving] = positions[index.nearest(targets[moving], places + shifts[trials[moving]])[0][:, 0]] - places
+        steps[moving] = positions[index.nearest_rows(targets[moving], places + shifts[trials[moving]])[:, 0]] - places
         before, shifts = shifts, _medians(steps, trials, len(shifts))
         if not len(moving := np.flatnonzero((shifts != before).any(axis=1)[trials])):
             break
@@ -133,7 +113,7 @@ def frame_shifts(frames: Ints, positions: Floats, index: FrameIndex, spacing: Fl
         size = float(np.median(spacing[sample]))
         if misfit[step] > min(2 * usual, size / 4):
             voters = _spread_out(sample, positions, 100)
-            nearby = np.unique(index.nearest(np.full(len(voters), times[step + 1]), positions[voters], 500)[0])
+            nearby = np.unique(index.nearest_rows(np.full(len(voters), times[step + 1]), positions[voters], 500))
             starts = _popular_shifts(positions[voters], positions[nearby[nearby >= 0]], size / 2)
             rows, trials = np.tile(sample, len(starts)), np.repeat(np.arange(len(starts)), len(sample))
             jumps, fits = _settle(index, positions, rows, np.full(len(rows), times[step + 1]), trials, starts)
@@ -165,8 +145,8 @@ def estimate_drift(detections: Detections) -> pd.DataFrame:
 
 
 # %% [markdown]
-# This chapter follows one **real** lineage: every nucleus of a *C. elegans* embryo from 4 to 168 cells (Cao et al. 2019). Its stage stood still, so we
-# move it ourselves: a slow creep, and a jump of several cells at three quarters of the movie. What is left over is the embryo's own motion.
+# The **real** worm's stage stood still, so we move it ourselves: a slow creep, and a jump of several cells at three quarters of the movie. What is left
+# over is the embryo's own motion.
 
 # %%
 from cellmri.base.datasets import find_dataset
@@ -240,17 +220,18 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
     DETECTIONS.check(len(detections), "This video")
     FRAME_DETECTIONS.check(np.unique(detections.frames, return_counts=True)[1].max(), "This video")
     axes, frames = varying_axes(detections.positions), detections.frames
-    drift = (
-        estimate_drift(detections).loc[frames].to_numpy()[:, axes]
-        if remove_drift
-        else np.zeros((len(frames), axes.sum()))
-    )
-    places = detections.positions[:, axes] - drift
-    index = FrameIndex(frames, places)
-    neighbours, distances = index.nearest(frames, places, 9)
+    positions = detections.positions[:, axes]
+    index, drift = FrameIndex(frames, positions), np.zeros(positions.shape)
+    neighbours, distances = index.nearest(frames, positions, 9)
+    spacing = spacings(distances[:, 1:], positions)
+    if remove_drift:
+        steps = np.vstack([drift[:1], frame_shifts(frames, positions, index, spacing)])
+        drift = steps.cumsum(axis=0)[np.unique(frames, return_inverse=True)[1]]
     normal_scores = ndtri((pd.Series(detections.scores).rank().to_numpy() - 0.5) / len(frames))
-    spacing = spacings(distances[:, 1:], detections.positions)
-    return Neighbourhood(detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index)
+    places = np.ascontiguousarray(positions - drift)
+    return Neighbourhood(
+        detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index.moved(-drift)
+    )
 
 
 # %% [markdown]
@@ -275,11 +256,11 @@ class Assignment:
 
     rows: Ints
 
-    @property
+    @cached_property
     def is_false(self) -> Flags:
         return self.rows[:, 1] < 0
 
-    @property
+    @cached_property
     def is_division(self) -> Flags:
         return self.rows[:, 2] >= 0
 
@@ -290,19 +271,20 @@ class Assignment:
     @property
     def edges(self) -> Ints:
         """(parent, child) for each link and each daughter."""
-        return np.concatenate([self.rows[~self.is_false][:, :2], self.rows[self.is_division][:, ::2]])
+        linked, forks = (self.rows.compress(kept, axis=0) for kept in (~self.is_false, self.is_division))
+        return np.concatenate([linked[:, :2], forks[:, ::2]])
 
     def steps(self, frames: Ints) -> tuple[Ints, Ints]:
         """The sources and targets of the links that lead to the very next frame."""
-        sources, targets, _ = self.rows[self.is_link].T
+        sources, targets, _ = self.rows.compress(self.is_link, axis=0).T
         direct = frames[targets] - frames[sources] == 1
         return sources[direct], targets[direct]
 
 
 def mutual_nearest_neighbours(cells: Neighbourhood) -> Assignment:
     """Link the detections that are each other's nearest."""
-    ahead = cells.index.nearest(cells.frames + 1, cells.places)[0][:, 0]
-    behind = cells.index.nearest(cells.frames - 1, cells.places)[0][:, 0]
+    ahead = cells.index.nearest_rows(cells.frames + 1, cells.places)[:, 0]
+    behind = cells.index.nearest_rows(cells.frames - 1, cells.places)[:, 0]
     sources = np.flatnonzero((ahead >= 0) & (behind[ahead] == np.arange(len(cells))))
     return Assignment(np.column_stack([sources, ahead[sources], np.full(len(sources), -1)]))
 

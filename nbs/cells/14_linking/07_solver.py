@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Choosing events
 #
-# The [relaxation](05_relaxation.ipynb) may take half an event. A lineage may not, so the best one is a set packing:
+# The [relaxation](06_relaxation.ipynb) may take half an event. A lineage may not, so the best one is a set packing:
 #
 # $$\min_{x \in \{0,1\}^E} \; c^\top x \qquad \text{subject to} \qquad A x \le 1$$
 #
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import LinearConstraint, milp
 from scipy.sparse import csc_array, csr_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
@@ -44,12 +45,13 @@ class Solution:
     timed_out: bool = False
 
 
-def constraint_matrix(constraints: Ints, count: int) -> csc_array:
+def constraint_matrix(constraints: NDArray[np.integer], count: int) -> csc_array:
     """The matrix A, from a row of constraint numbers for each event, padded with -1."""
     used = constraints >= 0
     starts = np.zeros(len(constraints) + 1, dtype=np.int32)
-    np.cumsum(sum(used.T), out=starts[1:])
-    return csc_array((np.ones(starts[-1]), constraints[used].astype(np.int32), starts), shape=(count, len(constraints)))
+    np.cumsum(sum(used.T, np.int32(0)), out=starts[1:])
+    rows = constraints.ravel().compress(used.ravel()).astype(np.int32, copy=False)
+    return csc_array((np.ones(len(rows)), rows, starts), shape=(count, len(constraints)))
 
 
 # %% [markdown]

@@ -9,20 +9,16 @@
 
 # %%
 #| exporti
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from pydantic import Field
-from scipy.sparse import csr_array
 
 from cellmri.base.errors import warn
 from cellmri.base.workers import progress
 from cellmri.cells.detections import Detections
-from cellmri.cells.lineage import Flags, Floats, Ints, Lineage, rows_by_frame
+from cellmri.cells.lineage import Flags, Floats, Ints, Lineage
 from cellmri.cells.linking.drift import Assignment, Neighbourhood, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.events import Events, candidate_events
 from cellmri.cells.linking.masks import mask_overlaps, with_masks
@@ -52,8 +48,9 @@ class LinkSettings:
 #| exporti
 def cheapest(events: Events, settings: LinkSettings, surcharge: Floats | float = 0.0, rough: bool = False) -> Flags:
     """Which events make up the cheapest consistent set, with `surcharge` added to their costs."""
+    costs = events.net_costs + surcharge
     return solve_packing(
-        np.where(events.is_false & settings.keep_all, 0.0, events.net_costs + surcharge),
+        np.where(events.is_false, 0.0, costs) if settings.keep_all else costs,
         constraint_matrix(events.constraints, 2 * len(events.cells)),
         solver="highs" if rough else settings.solver,
         time_limit_s=settings.time_limit_s,
@@ -127,7 +124,8 @@ def _fill_gaps(cells: Neighbourhood, assignment: Assignment) -> tuple[Ints, Floa
     direct = (cells.frames[np.where(rows < 0, rows[:, 1:2], rows)[:, 1:]] - cells.frames[rows[:, :1]] == 1).all(axis=1)
     for source, *children in rows[~direct].tolist():
         children = [child for child in children if child >= 0]
-        first_seen, centre = cells.frames[children].min(), cells.places[children].mean(axis=0)
+        first_seen = min(int(cells.frames[child]) for child in children)
+        centre = (cells.places[children[0]] + cells.places[children[-1]]) / 2
         last = extend(source, range(cells.frames[source] + 1, first_seen), cells.places[source], centre)
         for child in children:
             place = cells.places[child]
@@ -167,7 +165,6 @@ def as_lineage(chosen: Events) -> Lineage:
 
 # %%
 from cellmri.base.datasets import find_dataset
-from cellmri.base.figures import figure
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.metric import score_lineages
 from cellmri.cells.plots import plot_trees
@@ -212,136 +209,3 @@ candidates = link_candidates(events)
 likely = candidates.edges[candidates.edge_data["probability"] > 0.9]
 chosen = set(map(tuple, lineage.ids[lineage.edges]))
 assert np.mean([tuple(link) in chosen for link in likely]) > 0.98
-
-# %% [markdown]
-# ## How sure is each link?
-#
-# A long step is no cause for doubt if nothing else could have happened, and a short one is if a neighbour would do as well. So confidence
-# has to come from the competitors. Give every consistent assignment the weight $e^{-\text{cost}/T}$. An event's *confidence* is the share of all
-# that weight held by the assignments that contain it.
-#
-# The temperature $T$ admits that our costs are surer than they have a right to be. It was chosen on two ascidian embryos, and the
-# [benchmark](../../benchmarks/untrained_tracking.ipynb) shows how well the confidences hold as probabilities on other real lineages.
-
-# %%
-#| exporti
-
-
-TEMPERATURE = 2.0  # At which the expected number of wrong links about equalled the real one, in two ascidian embryos.
-
-# %% [markdown]
-# ## Passing messages
-#
-# There are far too many assignments to list, but belief propagation estimates the shares from local messages. An event tells each of its
-# constraints how much it wants it, given what its other constraints have to offer. A constraint tells each event how free it is, given what the competitors
-# want:
-#
-# $$\nu_{e \to s} = e^{-c_e/T} \prod_{s' \ne s} \mu_{s' \to e} \qquad \mu_{s \to e} = \Big(1 + \sum_{e' \ne e} \nu_{e' \to s}\Big)^{-1}$$
-
-
-# %%
-#| exporti
-def event_chances(net_costs: Floats, constraints: NDArray[np.integer], temperature: float = TEMPERATURE) -> Floats:
-    """The confidence of each event, given its row of constraints (padded with -1)."""
-    chances, live = np.zeros(len(constraints)), np.flatnonzero(net_costs < 17 * temperature).astype(np.int32)
-    weights, spare = np.exp((-net_costs[live] / temperature).clip(max=25)), constraints.max(initial=0) + 1
-    sides = [np.where(side[live] < 0, spare, side[live]).astype(np.int32) for side in constraints.T]
-    start = weights.clip(1) ** (-1 / sum((side < spare).astype(np.float32) for side in sides))
-    free = [np.where(side == spare, 1.0, start) for side in sides]
-    del start
-    for sweep in range(1, 41):  # One side at a time and in place, to save memory.
-        odds = math.prod(free, start=weights)
-        wanted = np.zeros(spare + 1)
-        for side, its in zip(sides, free, strict=True):
-            wanted[:-1] += np.bincount(side, odds / its, spare + 1)[:-1]
-        for side, its in zip(sides, free, strict=True):
-            its /= 1 + (wanted[side] - odds / its).clip(0)
-            np.sqrt(its, out=its)  # Half a step, for stability.
-        if sweep % 10 == 0:
-            odds = math.prod(free, start=weights)
-            chances[live], going = odds / (1 + odds), odds > 1e-4  # The hopeless are dropped, to save time.
-            live, weights = live[going], weights[going]
-            sides, free = [side[going] for side in sides], [its[going] for its in free]
-    return chances
-
-
-# %% [markdown]
-# Where the conflicts form no loop, this is exact. Two events that want one constraint share it with the assignment in which neither happens.
-
-# %%
-assert np.allclose(event_chances(-np.log([3.0, 6.0]), np.array([[0, 1], [0, 2]]), temperature=1), [0.3, 0.6])
-
-# %% [markdown]
-# ## Marking a lineage
-#
-# A link may be part of several events, alone or in a division, and its confidence is their sum. The edges that fill a gap share the
-# confidence of the link across it. Detections that bring a `reliability`, as our blobs do, pass that doubt on to their links.
-
-
-# %%
-#| exporti
-def detected_ends(lineage: Lineage, detected: Flags) -> tuple[Ints, Ints]:
-    """For each node, itself if it was detected, and otherwise the nearest detected node above it and below it (or -1)."""
-    above, below = (np.where(detected, np.arange(len(lineage)), -1) for _ in range(2))
-    filled = np.flatnonzero(~detected & (lineage.parents >= 0))
-    child = np.full(len(lineage), -1)
-    child[lineage.edges[:, 0]] = lineage.edges[:, 1]
-    by_frame = [filled[rows] for rows in rows_by_frame(lineage.frames[filled]).values()]
-    for rows in by_frame:
-        above[rows] = above[lineage.parents[rows]]
-    for rows in reversed(by_frame):
-        below[rows] = np.where(child[rows] >= 0, below[child[rows]], -1)
-    return above, below
-
-
-def chances_of(events: Events) -> tuple[pd.Series, Floats]:
-    """The confidence of each link on offer, by (parent, child), and that each detection is real."""
-    chances = event_chances(events.net_costs, events.constraints.astype(np.int32))
-    events, chances = events[chances > 1e-7], chances[chances > 1e-7]
-    reliable = np.nan_to_num(events.detections.features.get("reliability", np.ones(len(events.cells))), nan=1.0)
-    shares = np.concatenate([chances[~events.is_false], chances[events.is_division]])
-    false = np.bincount(events.rows[events.is_false, 0], chances[events.is_false], len(events.cells))
-    count = len(reliable)
-    summed = csr_array((shares, tuple(events.edges.T.astype(np.int32))), shape=(count, count)).tocoo()
-    pairs = pd.MultiIndex([np.arange(count)] * 2, [summed.row, summed.col], verify_integrity=False)
-    links = pd.Series(summed.data * reliable[summed.row] * reliable[summed.col], pairs)
-    return links.clip(upper=1), reliable * (1 - false.astype(float))
-
-
-def marked(lineage: Lineage, links: pd.Series, real: Floats) -> Lineage:
-    """With a `status` and a `confidence` on every node and edge. An id below `len(real)` is a detection's row."""
-    detected = lineage.ids < len(real)
-    above, below = detected_ends(lineage, detected)
-    sources, targets = lineage.edges.T
-    ids = np.append(lineage.ids, -1)
-    spans = pd.MultiIndex.from_arrays([ids[above[sources]], ids[below[targets]]])
-    sure = np.append(links.to_numpy(), 0.0)[links.index.get_indexer(spans)] if len(links) else np.zeros(len(spans))
-    nodes = np.append(real, 0.0)[lineage.ids.clip(max=len(real))]
-    nodes[targets[~detected[targets]]] = sure[~detected[targets]]
-    kinds = np.array(["interpolated", "detected"])
-    return replace(
-        lineage,
-        node_data={**lineage.node_data, "status": kinds[detected * 1], "confidence": nodes},
-        edge_data={
-            **lineage.edge_data,
-            "status": kinds[(detected[sources] & detected[targets]) * 1],
-            "confidence": sure,
-        },
-    )
-
-
-# %% [markdown]
-# In the worm, a low confidence is rare, and is where a wrong link is far likelier to be.
-
-# %%
-from cellmri.cells.metric import audit
-
-sure = marked(lineage, *chances_of(events)).edge_data["confidence"]
-right = audit(lineage, truth, reach_um=2.5).true_edges
-assert sure[~right].mean() < sure[right].mean() - 0.1
-
-with figure(size=(5, 2.8)) as (drawn, axes):
-    axes.hist([sure[right], sure[~right]], np.linspace(0, 1, 21), log=True, label=["right", "wrong"])
-    axes.set(xlabel="confidence", ylabel="links")
-    axes.legend()
-drawn

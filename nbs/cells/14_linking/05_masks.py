@@ -1,7 +1,7 @@
 # %% [markdown]
 # # What masks know
 #
-# A mask is more than a point with a [size](03_size_and_age.ipynb). It covers ground, so we can ask how well it lies on a mask of the next frame. It has a
+# A mask is more than a point with a [size](04_size_and_age.ipynb). It covers ground, so we can ask how well it lies on a mask of the next frame. It has a
 # shape. And a movie of masks shows its own faults: where the segmenter missed a cell there is a hole, and where it did not there is none. So we need not
 # invent a cell, or drop one, on suspicion alone.
 
@@ -240,7 +240,7 @@ def with_masks(events: Events, overlaps: csr_array, masks: Movie) -> Events:
 # %% [markdown]
 # ## With annotations
 #
-# [Fitting](08_learned_costs.ipynb) may weigh the same evidence anew. Without masks there are no such features.
+# [Fitting](10_learned_costs.ipynb) may weigh the same evidence anew. Without masks there are no such features.
 
 
 # %%

@@ -34,12 +34,11 @@ TAILS = 4.0  # Student's degrees of freedom.
 
 # %%
 #| exporti
-def negative_log_likelihood(residuals: Floats, scales: Floats) -> Floats:
-    """The negative log density of (..., d) residuals under Student's t with these scales."""
-    ndim = residuals.shape[-1]
+def student_cost(squares: Floats, scales: Floats) -> Floats:
+    """The negative log density under Student's t with a scale for each axis, of residuals whose squared lengths are `squares` in those scales."""
+    ndim = len(scales)
     constant = gammaln(TAILS / 2) - gammaln((TAILS + ndim) / 2) + ndim / 2 * np.log(TAILS * np.pi)
-    squares = np.square(residuals / scales) @ np.ones(ndim)
-    return np.asarray(constant + np.log(scales) @ np.ones(ndim) + (TAILS + ndim) / 2 * np.log1p(squares / TAILS))
+    return np.asarray(constant + np.log(scales).sum() + (TAILS + ndim) / 2 * np.log(1 + squares / TAILS))
 
 
 def _weights(residuals: Floats, scales: Floats) -> Floats:
@@ -91,9 +90,9 @@ def neighbourly(values: Floats, weights: Floats, neighbours: Ints) -> Floats:
 def _paces(cells: Neighbourhood, sources: Ints, sizes: Floats) -> Floats:
     """Each detection's frame's typical residual, over the movie's. Frames with few links stay near 1."""
     frames = pd.Series(sizes).groupby(cells.frames[sources])
-    usual = np.median(sizes) if len(sizes) else 0.0
-    pace = (frames.median() / (usual or 1.0) * frames.size() + 10) / (frames.size() + 10)
-    return np.asarray(np.append(pace, 1.0)[pace.index.get_indexer(cells.frames)].clip(0.5, 3))
+    usual, links = np.median(sizes) if len(sizes) else 0.0, frames.size()
+    pace = (frames.median().to_numpy() / (usual or 1.0) * links.to_numpy() + 10) / (links.to_numpy() + 10)
+    return np.asarray(np.append(pace, 1.0)[links.index.get_indexer(cells.frames)].clip(0.5, 3))
 
 
 def _growth(residuals: Floats, sources: Ints, targets: Ints, count: int) -> float:

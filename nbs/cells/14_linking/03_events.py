@@ -16,15 +16,14 @@
 
 # %%
 #| exporti
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
 
+from cellmri.base.compiled import compiled
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.linking.drift import Assignment, Neighbourhood
@@ -37,7 +36,7 @@ from cellmri.cells.linking.motion_model import (
     fit_motion,
     fit_rates,
     guess_rates,
-    negative_log_likelihood,
+    student_cost,
 )
 
 
@@ -67,23 +66,24 @@ class Events(Assignment):
     def relieved(self, appear: Floats, end: Floats) -> Floats:
         """For each event, the sum of these charges over the appearances and ends that it makes unnecessary."""
         sources, first, second = self.rows.T
-        return np.asarray(end[sources] + appear[np.where(first < 0, sources, first)] + appear[second] * (second >= 0))
+        return np.asarray(end[sources] + appear[np.where(self.is_false, sources, first)] + np.append(appear, 0)[second])
 
     @cached_property
     def net_costs(self) -> Floats:
         return self.costs - self.relieved(self.appear, self.end)
 
     @property
-    def constraints(self) -> Ints:
+    def constraints(self) -> NDArray[np.int32]:
         """Constraint `i` is on where detection `i` goes, and `N + i` on where it came from. A false detection uses both."""
-        sources, first, second = self.rows.T
-        count = len(self.cells)
-        return np.column_stack(
-            [sources, count + np.where(first < 0, sources, first), np.where(second < 0, -1, count + second)]
-        )
+        used, count = self.rows.astype(np.int32), len(self.cells)
+        np.copyto(used[:, 1], used[:, 0], where=self.is_false)
+        used[:, 1] += count
+        np.add(used[:, 2], count, out=used[:, 2], where=self.is_division)
+        return used
 
     def __getitem__(self, keep: Flags | Ints) -> "Events":
-        return replace(self, rows=self.rows[keep], costs=self.costs[keep])
+        kept = np.flatnonzero(keep) if keep.dtype == bool else keep
+        return replace(self, rows=self.rows.take(kept, axis=0), costs=self.costs[kept])
 
 
 # %% [markdown]
@@ -96,12 +96,16 @@ class Events(Assignment):
 # %%
 #| exporti
 def _interior(cells: Neighbourhood, motion: Motion) -> Floats:
-    seen = cells.places + cells.drift
-    low, high, chances = seen.min(axis=0), seen.max(axis=0), []
+    seen = np.ascontiguousarray((cells.places + cells.drift).T)  # Here an axis is a row.
+    low, high, chances = seen.min(axis=1, keepdims=True), seen.max(axis=1, keepdims=True), []
     for direction, last in ((-1, cells.frames.min()), (1, cells.frames.max())):
-        there = cells.places + direction * motion.flow + cells.drift_at(cells.frames + direction)
-        margin = np.minimum(there - low, high - there) / (1.5 * motion.scales)
-        chances.append(ndtr(margin).prod(axis=1) * (cells.frames != last))
+        there = np.ascontiguousarray(
+            (cells.places + direction * motion.flow + cells.drift_at(cells.frames + direction)).T
+        )
+        margin = np.minimum(there - low, high - there) / (1.5 * motion.scales[:, None])
+        inside = np.ones_like(margin)
+        inside[margin < 8] = ndtr(margin[margin < 8])
+        chances.append(inside.prod(axis=0) * (cells.frames != last))
     return np.column_stack(chances)
 
 
@@ -126,32 +130,43 @@ def _look_ahead(cells: Neighbourhood, motion: Motion, counts: list[int]) -> tupl
     place, paces = cells.places + motion.flow + motion.own, motion.pace**2
     forecast, widths, nearest = [], [], []
     for ahead, count in enumerate(counts, start=1):
-        rows = cells.index.nearest(cells.frames + ahead, place, count)[0]
+        rows = cells.index.nearest_rows(cells.frames + ahead, place, count)
         forecast.append(place)
         widths.append(np.sqrt(paces / ahead) * ahead**motion.growth)
         nearest.append(rows)
-        place = place + np.where(rows[:, :1] >= 0, motion.flow[rows[:, 0]], motion.flow)
+        place = place + motion.flow.take(np.where(rows[:, 0] >= 0, rows[:, 0], np.arange(len(rows))), axis=0)
         paces = paces + np.where(rows[:, 0] >= 0, motion.pace[rows[:, 0]] ** 2, 1.0)
     return np.stack(forecast, axis=1), np.stack(widths, axis=1), nearest
 
 
-def _offers(nearest: list[Ints]) -> Ints:
-    targets = np.concatenate(nearest, axis=1)
-    sources, columns = np.nonzero(targets >= 0)
-    return np.column_stack([sources, targets[sources, columns], np.full(len(sources), -1)])
+# %%
+#| exporti
+@compiled
+def _squares(places: Floats, targets: Ints, expected: Floats, scales: Floats) -> Floats:
+    """The squared distance, in `scales`, from each expected place to each of its row of `targets`."""
+    squares = np.zeros(targets.shape)
+    for axis in range(len(scales)):
+        weight = 1 / scales[axis] ** 2
+        for source in range(len(targets)):
+            for column in range(targets.shape[1]):
+                squares[source, column] += (
+                    weight * (places[targets[source, column], axis] - expected[source, axis]) ** 2
+                )
+    return squares
 
 
-def _residuals(known: Events, sources: Ints, targets: Ints, missed: Ints) -> Floats:
-    expected = known.forecast.reshape(-1, known.cells.ndim).take(sources * known.forecast.shape[1] + missed, axis=0)
-    return np.asarray(known.cells.places.take(targets, axis=0) - expected)
-
-
-def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
-    cells, (sources, targets, _) = known.cells, rows.T
-    missed = cells.frames[targets] - cells.frames[sources] - 1
-    residuals, width = _residuals(known, sources, targets, missed), widths[sources, missed]
-    motion = negative_log_likelihood(residuals / width[:, None], known.motion.scales) + cells.ndim * np.log(width)
-    return np.asarray(motion + cells.log_density[targets] - missed * np.log(known.rates.miss))
+def _links(known: Events, nearest: list[Ints], widths: Floats) -> tuple[Ints, Floats]:
+    """The rows and costs of the links to these `nearest` detections, which are one array for each frame ahead."""
+    cells, costs = known.cells, []
+    for missed, targets in enumerate(nearest):
+        width = widths[:, missed, None]
+        squares = _squares(cells.places, targets, known.forecast[:, missed].copy(), known.motion.scales) / width**2
+        motion = student_cost(squares, known.motion.scales) + cells.ndim * np.log(width)
+        costs.append(motion + cells.log_density[targets] - missed * np.log(known.rates.miss))
+    targets = np.hstack(nearest)
+    rows = np.full((*targets.shape, 3), -1)
+    rows[:, :, 0], rows[:, :, 1], exists = np.arange(len(cells))[:, None], targets, targets.ravel() >= 0
+    return rows.reshape(-1, 3).compress(exists, axis=0), np.hstack(costs).ravel()[exists]
 
 
 # %% [markdown]
@@ -160,74 +175,112 @@ def _link_costs(rows: Ints, known: Events, widths: Floats) -> Floats:
 # Any two of a mother's near successors may be her daughters. She or either daughter may have been missed once, so successors come from
 # two frames. Most such pairs are absurd, being off centre or the wrong distance apart, and only the likeliest few get a cost.
 #
+# That choice uses a rough form of the cost below: $(\nu + m^2)(\nu + z^2)$, where $m$ is how far the midpoint is off and $z$ how far the log of the sisters'
+# distance is, each in its own scale, and $\nu$ is Student's degrees of freedom. A daughter that is seen late doubles it.
+#
 # The sisters' density is that of their distance $s$, spread over a sphere of area $A_d\,s^{d-1}$; and it counts twice, since the daughters have no order.
 
 
 # %%
 #| exporti
-def _pairs(mothers: Ints, known: Events, nearest: list[Ints], count: int) -> Ints:
-    """The likeliest pairs of daughters for each of some mothers, by a rough form of their cost."""
-    cells, shape, daughters = known.cells, known.divisions, np.hstack([rows[mothers] for rows in nearest])
-    sisters = shape.sisters[mothers]
-    late = np.repeat(np.arange(len(nearest)), [rows.shape[1] for rows in nearest])
-    offsets = (cells.places.take(daughters, axis=0) - known.forecast[mothers][:, late]).T / sisters
-    offsets = np.where(daughters.T >= 0, offsets, np.nan).astype(np.float32, order="C")  # (axes, daughters, mothers)
-    first, second = np.triu_indices(len(late), 1)
-    one, other = offsets[:, first], offsets[:, second]
-    off_centre = np.square(one + other).sum(axis=0) / np.square(
-        2 * shape.midpoint_scales.mean() / sisters, dtype=np.float32
-    )
-    off_length = np.square(np.log(np.square(one - other).sum(axis=0).clip(1e-3)) / (2 * shape.spread))
-    roughly = (TAILS + off_centre) * (TAILS + off_length)
-    roughly[(late[first] | late[second]) > 0] *= 2
-    roughly, each = np.nan_to_num(roughly.T.copy(), copy=False, nan=np.inf, posinf=np.inf), np.arange(len(mothers))
-    best = np.empty((len(mothers), count), dtype=np.int64)
-    for column in best.T:  # For so few, this is quicker than sorting.
-        cheapest = roughly.argmin(axis=1)
-        column[:] = np.where(roughly[each, cheapest] < np.inf, cheapest, -1)
-        roughly[each, cheapest] = np.inf
-    rows, pairs = np.nonzero(best >= 0)[0], best[best >= 0]
-    return np.column_stack([mothers[rows], daughters[rows, first[pairs]], daughters[rows, second[pairs]]])
+@compiled
+def _likeliest_pairs(
+    daughters: Ints,
+    on_time: int,
+    places: Floats,
+    forecast: Floats,
+    sisters: Floats,
+    midpoint: float,
+    spread: float,
+    forks: Ints,
+) -> None:
+    """Fill (mothers, count, 3) `forks`, likeliest first. The first `on_time` of each row of `daughters` are in the next frame."""
+    offsets, best, last = np.zeros((daughters.shape[1], 3)), np.empty(forks.shape[1]), forks.shape[1] - 1
+    centring, spacing = 1 / (2 * midpoint) ** 2, 1 / (2 * spread) ** 2
+    for mother in range(len(daughters)):
+        for column in range(len(offsets)):
+            daughter, ahead = daughters[mother, column], int(column >= on_time)
+            for axis in range(places.shape[1]):
+                offsets[column, axis] = (
+                    places[daughter, axis] - forecast[mother, ahead, axis] if daughter >= 0 else np.inf
+                )
+        best[:], usual = np.inf, sisters[mother] ** 2
+        for second in range(len(offsets)):
+            z, y, x, late = offsets[second, 0], offsets[second, 1], offsets[second, 2], 1 + (second >= on_time)
+            for first in range(second):
+                off_centre = (offsets[first, 0] + z) ** 2 + (offsets[first, 1] + y) ** 2 + (offsets[first, 2] + x) ** 2
+                apart = (offsets[first, 0] - z) ** 2 + (offsets[first, 1] - y) ** 2 + (offsets[first, 2] - x) ** 2
+                roughly = late * (TAILS + centring * off_centre)
+                if not roughly * (TAILS + spacing * (2 * (apart - usual) / (apart + usual)) ** 2) < best[last]:
+                    continue  # That fraction is less than the logarithm below, and quicker.
+                roughly *= TAILS + spacing * np.log(max(apart / usual, 1e-3)) ** 2
+                rank = last
+                while rank >= 0 and roughly < best[rank]:
+                    if rank < last:
+                        best[rank + 1] = best[rank]
+                        forks[mother, rank + 1, 1], forks[mother, rank + 1, 2] = (
+                            forks[mother, rank, 1],
+                            forks[mother, rank, 2],
+                        )
+                    best[rank] = roughly
+                    forks[mother, rank, 1], forks[mother, rank, 2] = daughters[mother, first], daughters[mother, second]
+                    rank -= 1
+
+
+def _pairs(known: Events, nearest: list[Ints], count: int) -> Ints:
+    """The likeliest pairs of daughters for each mother, by a rough form of their cost."""
+    shape, forks = known.divisions, np.full((len(known.cells), count, 3), -1)
+    forks[:, :, 0] = np.arange(len(forks))[:, None]
+    if count:
+        geometry = known.cells.places, known.forecast, shape.sisters, shape.midpoint_scales.mean(), shape.spread
+        _likeliest_pairs(np.hstack(nearest), nearest[0].shape[1], *geometry, forks)
+    return forks.reshape(-1, 3).compress(forks[:, :, 2].ravel() >= 0, axis=0)
+
+
+# %%
+#| exporti
+@compiled
+def _geometry(rows: Ints, frames: Ints, places: Floats, forecast: Floats) -> tuple[Floats, Floats, Ints]:
+    midpoints, sisters = np.empty((places.shape[1], len(rows))), np.empty((places.shape[1], len(rows)))
+    missed = np.empty((2, len(rows)), dtype=np.int64)
+    for event in range(len(rows)):
+        mother, first, second = rows[event, 0], rows[event, 1], rows[event, 2]
+        missed[0, event], missed[1, event] = frames[first] - frames[mother] - 1, frames[second] - frames[mother] - 1
+        for axis in range(places.shape[1]):
+            one = places[first, axis] - forecast[mother, missed[0, event], axis]
+            other = places[second, axis] - forecast[mother, missed[1, event], axis]
+            midpoints[axis, event], sisters[axis, event] = (one + other) / 2, other - one
+    return midpoints.T, sisters.T, missed.T
 
 
 def division_geometry(rows: Ints, known: Events) -> tuple[Floats, Floats, Ints]:
     """For each division: the midpoint's residual, the vector between the sisters, and the frames missed before each."""
-    cells, (mothers, *daughters) = known.cells, rows.T
-    missed = [cells.frames[daughter] - cells.frames[mothers] - 1 for daughter in daughters]
-    first, second = (_residuals(known, mothers, *daughter) for daughter in zip(daughters, missed, strict=True))
-    return (first + second) / 2, second - first, np.array(missed).T
+    return _geometry(np.ascontiguousarray(rows), np.array(known.cells.frames), known.cells.places, known.forecast)
 
 
 def _division_costs(rows: Ints, known: Events) -> Floats:
     cells, shape, ndim = known.cells, known.divisions, known.cells.ndim
     midpoints, sisters, missed = division_geometry(rows, known)
-    width = (1 + missed.mean(axis=1)) ** known.motion.growth
-    apart = np.sqrt(np.square(sisters) @ np.ones(ndim)).clip(shape.sisters[rows[:, 0]] / 20)
-    distance = negative_log_likelihood(np.log(apart / shape.sisters[rows[:, 0]])[:, None], np.array([shape.spread]))
-    sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * np.log(apart)
+    log_width, usual = known.motion.growth * np.log(1 + missed.mean(axis=1)), shape.sisters[rows[:, 0]]
+    log_apart = np.log(np.square(sisters).sum(axis=1).clip((usual / 20) ** 2)) / 2
+    distance = student_cost(np.square((log_apart - np.log(usual)) / shape.spread), np.array([shape.spread]))
+    sphere = ndim / 2 * np.log(np.pi) - gammaln(ndim / 2) + ndim * log_apart
     chance = np.log(known.rates.divide) + missed.max(axis=1) * np.log(known.rates.miss)
     crowd = cells.log_density[rows[:, 1]] + cells.log_density[rows[:, 2]]
-    centred = negative_log_likelihood(midpoints / width[:, None], shape.midpoint_scales) + ndim * np.log(width)
-    return np.asarray(centred + distance + sphere + crowd - chance)
+    squares = np.square(midpoints) @ shape.midpoint_scales**-2 * np.exp(-2 * log_width)
+    return np.asarray(
+        student_cost(squares, shape.midpoint_scales) + ndim * log_width + distance + sphere + crowd - chance
+    )
 
 
 # %% [markdown]
 # ## All candidates
 #
-# The first assignment has no divisions, gaps or false detections to count, so its rates are the guesses. Costs are computed a block at a time: the
-# working arrays then fit in the processor's cache, and a million detections need little more memory than the answer.
+# The first assignment has no divisions, gaps or false detections to count, so its rates are the guesses.
 
 
 # %%
 #| exporti
-def _in_blocks(
-    function: Callable[..., NDArray[Any]], rows: Ints, *arguments: object, size: int = 16384
-) -> NDArray[Any]:
-    return np.concatenate(
-        [function(rows[start : start + size], *arguments) for start in range(0, len(rows) or 1, size)]
-    )
-
-
 def candidate_events(
     cells: Neighbourhood, assignment: Assignment, max_gap: int, neighbours: int, divide: bool, counted: bool = True
 ) -> Events:
@@ -251,9 +304,11 @@ def candidate_events(
         assignment,
     )
 
-    links = _offers([nearest[0][:, :neighbours], *(rows[:, :2] for rows in nearest[1:])])
-    forks = _in_blocks(_pairs, false[:, 0], known, nearest[:2], neighbours if divide else 0, size=512)
-    costs = [known.costs, _in_blocks(_link_costs, links, known, widths), _in_blocks(_division_costs, forks, known)]
+    links, link_costs = _links(
+        known, [nearest[0][:, :neighbours].copy(), *(rows[:, :2].copy() for rows in nearest[1:])], widths
+    )
+    forks = _pairs(known, nearest[:2], neighbours if divide else 0)
+    costs = [known.costs, link_costs, _division_costs(forks, known)]
     return replace(known, rows=np.concatenate([false, links, forks]), costs=np.concatenate(costs))
 
 

@@ -35,23 +35,29 @@ _TOLERANCE = 1e-7
 #
 # $$x = e^{-(c + A^\top y)/\tau} \qquad\qquad y \leftarrow y + \tfrac{\tau}{2} \log\big(A x + e^{-y/\tau}\big)$$
 #
-# This is Sinkhorn's iteration, with momentum and a falling temperature. Each round is two sparse products. Its constants affect only the speed.
+# This is Sinkhorn's iteration, with momentum and a falling temperature. Each round is two sparse products, and events that hardly happen after a quarter of the
+# rounds sit out the rest. These constants affect only the speed.
 
 
 # %%
 #| exporti
-def soft_prices(costs: Floats, usage: csc_array, rounds: int = 40) -> tuple[Floats, Floats]:
+def soft_prices(costs: Floats, usage: csc_array, rounds: int = 30) -> tuple[Floats, Floats]:
     """About how much each event happens, and about what each constraint is worth. Costs are negative."""
     sizes, worth = np.diff(usage.indptr), -costs.astype(np.float32)
     prices, step = np.zeros((2, usage.shape[0]), dtype=np.float32)
     np.maximum.at(prices, usage.indices, np.repeat(worth / sizes.astype(np.float32), sizes))
-    usage = usage.astype(np.float32)
-    for temperature in (np.median(worth) * np.geomspace(0.15, 0.03, rounds)).astype(np.float32):
-        shares = np.exp(((worth - usage.T @ prices) / temperature).clip(-30, 30))
+    usage = csc_array((usage.data.astype(np.float32), usage.indices, usage.indptr), usage.shape)
+    used_by, live = usage.T, np.arange(len(costs))
+    for done, temperature in enumerate((np.median(worth) * np.geomspace(0.15, 0.03, rounds)).astype(np.float32)):
+        shares = np.exp(((worth - used_by @ prices) / temperature).clip(-30, 30))
         demand = usage @ shares + np.exp((-prices / temperature).clip(-30, 30))
         step = 0.7 * step + temperature / 2 * np.log(demand)
         prices += step
-    return shares.astype(float), prices.clip(1e-9).astype(float)
+        if done == rounds // 4:
+            live = np.flatnonzero(shares > 0.03)
+            worth, shares, usage = worth[live], shares[live], usage[:, live]
+            used_by = usage.T
+    return np.bincount(live, shares, len(costs)).astype(float), prices.clip(1e-9).astype(float)
 
 
 # %% [markdown]
@@ -68,16 +74,18 @@ class _RestrictedProgramme:
     def __init__(self, costs: Floats, usage: csc_array, time_limit_s: float) -> None:
         self.costs, self.usage = costs, usage
         self.constraints, self.events = np.zeros((2, 0), dtype=np.int64)
+        self.columns = usage[:, self.events]
         self.highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         options: dict[str, Any] = {"output_flag": False, "presolve": "off", "time_limit": time_limit_s}
         for option, value in options.items():
             self.highs.setOptionValue(option, value)
 
     def add(self, constraints: Ints, events: Ints) -> None:
-        rows = self.usage[:, self.events][constraints].tocsr()
+        rows = self.columns[constraints].tocsr()
         limits = np.full(len(constraints), -np.inf), np.ones(len(constraints))
         self.highs.addRows(len(constraints), *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
         self.constraints, self.events = np.append(self.constraints, constraints), np.append(self.events, events)
+        self.columns = self.usage[:, self.events]
         columns = self.usage[:, events][self.constraints]
         bounds = np.zeros(len(events)), np.full(len(events), 2.0)  # Only an event with no constraint here can pass 1.
         self.highs.addCols(
@@ -89,7 +97,7 @@ class _RestrictedProgramme:
         prices[self.constraints] = 0
         if not len(self.events):
             return np.zeros(0)
-        paid = self.costs[self.events] + self.usage[:, self.events].T @ prices
+        paid = self.costs[self.events] + self.columns.T @ prices
         self.highs.changeColsCost(len(paid), np.arange(len(paid)), paid)
         self.highs.run()
         if self.highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
@@ -126,9 +134,10 @@ def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float
     """The optimal value of each event and price of each constraint, or None if time ran out. The guess uses the `promising` events."""
     owner, prices = _fix_sure_events(costs, usage, promising | (costs == costs.min()))
     doubtful, unseen = _RestrictedProgramme(costs, usage, time_limit_s), np.ones(len(costs), dtype=bool)
-    near = costs + usage.T @ prices < -0.05 * np.median(costs)
+    near = costs + usage.T @ prices < -0.05 * np.median(costs[::16])
     used = np.bincount(usage.indices, minlength=len(owner)) > 0  # HiGHS would keep a row for each of the others too.
     constraints, events = np.flatnonzero(used & (owner < 0)), np.flatnonzero(near & (usage.T @ (owner < 0) > 0))
+    used_by, worth = usage.T, -costs - _TOLERANCE
     while True:
         doubtful.add(constraints, events)
         unseen[events] = False
@@ -138,7 +147,7 @@ def relax(costs: Floats, usage: csc_array, promising: Flags, time_limit_s: float
         freed = np.unique(contested[contested >= 0])
         constraints = usage[:, freed].indices
         owner[constraints] = -1
-        events = np.union1d(np.flatnonzero(unseen & (costs + usage.T @ prices < -_TOLERANCE)), freed[unseen[freed]])
+        events = np.union1d(np.flatnonzero(unseen & (used_by @ prices < worth)), freed[unseen[freed]])
         if not len(constraints) and not len(events):
             whole = np.bincount(doubtful.events, values, len(costs)).astype(float)
             whole[owner[owner >= 0]] = 1

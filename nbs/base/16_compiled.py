@@ -1,0 +1,47 @@
+# %% [markdown]
+# # Loops in machine code
+#
+# Most work here is whole arrays at a time. A few algorithms are not like that: a search that stops early, or a choice among a handful of candidates for
+# each of a million cells. Those are written as plain loops, and numba compiles them.
+#
+# Compiling takes a second or two a function, once for each installation, since numba keeps the machine code beside the module or in the user's cache. In a
+# container where neither can be written, each process compiles for itself.
+
+# %%
+#| default_exp base.compiled
+
+# %%
+#| exporti
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    """Compiled at its first call, and again for each new type or layout of array. Other threads run beside it."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # No folder for the cache.
+        return cast(Function, numba.njit(**options)(function))
+
+
+# %% [markdown]
+# Arithmetic is NumPy's, so a division by zero gives infinity. Indices are not checked: each such loop has a caller that makes its arrays.
+
+# %%
+import numpy as np
+
+
+@compiled
+def first_above(values, limit):
+    for place, value in enumerate(values):
+        if 1 / value > limit:
+            return place
+    return -1
+
+
+assert first_above(np.array([4.0, 0.0, 0.1]), 5.0) == 1
