@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from cellmri.cells.lineage import Lineage
 from cellmri.cells.linking.neighbours import FrameIndex
+from cellmri.cells.matching.nodes import nearby_pairs
 
 
 def by_trying_all(frames, positions, wanted, places, count):
@@ -33,3 +35,21 @@ def test_nothing_is_near_where_there_is_nothing_or_no_place():
     index = FrameIndex(np.zeros(40, dtype=int), np.random.default_rng(0).random((40, 3)))
     assert index.nearest_rows(np.array([0, 0]), np.full((2, 3), np.nan) * [[1], [-1]]).tolist() == [[-1], [-1]]
     assert index.nearest(np.zeros(0, dtype=int), np.zeros((0, 3)), 3)[1].shape == (0, 3)
+
+
+@pytest.mark.parametrize("reach", [1, 3, 5, 40])
+def test_pairs_within_reach_are_all_found_and_sorted_by_place(reach):
+    """On a lattice, so that many pairs are exactly at the reach; from lonely nodes to everyone with everyone."""
+    rng = np.random.default_rng(reach)
+    pred, truth = (
+        Lineage.from_ids(range(size), rng.integers(2, size=size), rng.integers(12, size=(size, 3)), [])
+        for size in (300, 90)
+    )
+    distances = np.linalg.norm(pred.positions[:, None] - truth.positions, axis=2)
+    expected = np.argwhere((distances <= reach) & (pred.frames[:, None] == truth.frames))
+    pairs = nearby_pairs(pred, truth, reach)
+    assert sorted(np.column_stack([pairs.pred, pairs.truth]).tolist()) == expected.tolist()
+    places = np.column_stack(
+        [truth.frames[pairs.truth], truth.positions[pairs.truth, ::-1], pred.positions[pairs.pred, ::-1]]
+    )
+    assert places.tolist() == sorted(places.tolist())

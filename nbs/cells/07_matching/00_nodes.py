@@ -47,9 +47,25 @@ class Pairs:
     closeness: Floats
 
 
-def _tree(lineage: Lineage, reach_um: float) -> KDTree:
-    points = np.column_stack([lineage.frames * 64.0 * reach_um, lineage.positions])
+def _points(lineage: Lineage, reach_um: float) -> Floats:
+    return np.column_stack([lineage.frames * 64.0 * reach_um, lineage.positions])
+
+
+def _tree(points: Floats) -> KDTree:
     return KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
+
+
+def _within_reach(tree: KDTree, places: Floats, reach_um: float) -> tuple[Ints, Ints, Floats]:
+    """Rows of the tree, rows of `places`, and their distances. A place whose nearest few are all in reach asks for twice as many."""
+    asking, count, found = np.arange(len(places)), 4, list[tuple[Ints, Ints, Floats]]()
+    while len(asking) or not found:
+        distances, nearest = tree.query(places[asking], count, distance_upper_bound=reach_um * (1 + 1e-9))
+        crowded = distances[:, -1] <= reach_um
+        rows, columns = np.nonzero((distances <= reach_um) & ~crowded[:, None])
+        found.append((nearest[rows, columns], asking[rows], distances[rows, columns]))
+        asking, count = asking[crowded], 2 * count
+    in_tree, in_places, apart = map(np.concatenate, zip(*found, strict=True))
+    return in_tree, in_places, apart
 
 
 def _most_within_reach(lineage: Lineage, reach_um: float) -> int:
@@ -58,6 +74,8 @@ def _most_within_reach(lineage: Lineage, reach_um: float) -> int:
     return 8 * int(np.bincount(cubes @ [1, 73856093, 19349663, 83492791] % (len(lineage) + 1)).max(initial=0))
 
 
+# %%
+#| exporti
 def _surroundings(lineage: Lineage, generations: int = 12) -> Floats:
     """A number that depends only on the places of a node, its ancestors and its descendants."""
     mark, (sources, targets) = np.zeros(len(lineage), dtype=np.uint64), lineage.edges.T
@@ -70,17 +88,26 @@ def _surroundings(lineage: Lineage, generations: int = 12) -> Floats:
     return (mark >> 12).astype(float)
 
 
+def _sorted_columns(keys: Floats) -> Ints:
+    """`np.lexsort(keys)`, but the last two keys settle most columns, and only the rest are sorted by all."""
+    order = np.argsort(keys[-1] + 1j * keys[-2], kind="stable")
+    tied = np.flatnonzero((np.diff(keys[-2:].take(order, axis=1)) == 0).all(axis=0))
+    places = np.flatnonzero(np.bincount(np.append(tied, tied + 1)))
+    order[places] = order[places][np.lexsort(keys[:, order[places]])]
+    return order
+
+
 def nearby_pairs(pred: Lineage, truth: Lineage, reach_um: float) -> Pairs:
     if not 0 < reach_um < np.inf:
         raise InputError(f"The reach must be a positive distance in µm, not {reach_um}.")
-    true_tree, tree = _tree(truth, reach_um), _tree(pred, reach_um)
+    tree, places = _tree(_points(pred, reach_um)), _points(truth, reach_um)
     if len(truth) * _most_within_reach(pred, reach_um) > MATCH_PAIRS.most:
-        MATCH_PAIRS.check(true_tree.count_neighbors(tree, reach_um), "This video")
-    found = true_tree.sparse_distance_matrix(tree, reach_um, output_type="ndarray")
-    p, t, closeness = found["j"], found["i"], 1 / (1 + found["v"])
+        MATCH_PAIRS.check(_tree(places).count_neighbors(tree, reach_um), "This video")
+    p, t, distances = _within_reach(tree, places, reach_um)
+    closeness = 1 / (1 + distances)
     keys = np.vstack([*pred.positions[p].T, *truth.positions[t].T, truth.frames[t]])
-    order = np.lexsort(keys)
-    if (keys[:, order[1:]] == keys[:, order[:-1]]).all(axis=0).any():
+    order = _sorted_columns(keys)
+    if (np.diff(keys.take(order, axis=1)) == 0).all(axis=0).any():
         of_pred, of_truth = _surroundings(pred)[p], _surroundings(truth)[t]
         order, closeness = np.lexsort(np.vstack([of_pred, of_truth, keys])), closeness + 1e-10 * (of_pred == of_truth)
     return Pairs(p[order], t[order], closeness[order])
