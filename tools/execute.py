@@ -32,6 +32,7 @@ RUN_BY_TESTS = ["your_own_idea", "inside_a_hospital"]  # guides that a test exec
 PRELOADED = [
     "__main__",
     "pandas",
+    "numba",
     "scipy.optimize",
     "seaborn",
     "sklearn.linear_model",

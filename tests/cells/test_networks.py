@@ -20,7 +20,6 @@ from cellmri.cells.nets.settings import InferSettings, NetworkSettings, TrainSet
 from cellmri.cells.nets.tiles import Grid
 from cellmri.cells.nets.training import Networks, _calibrated, capture_movie, train_networks
 from cellmri.cells.nets.unet import viewed
-from cellmri.cells.nets.winograd import convolved_relu
 from cellmri.cells.nets.with_tiers import AnnotatedMovie
 from cellmri.cells.recipes import cell_recipe
 from cellmri.cells.simulate import Simulation, annotate_sparsely, simulate_video
@@ -99,14 +98,6 @@ def test_the_linker_gets_each_cells_size_from_a_stored_output(trained, tmp_path)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (12, 8, 40), (5, 7, 9), (3, 70, 13), (9, 3, 270)])
-@pytest.mark.parametrize("outputs", [5, 7])
-def test_winograd_is_a_convolution_at_any_size(shape, outputs):
-    torch.manual_seed(0)
-    maps, layer = torch.randn(2, *shape, 5).movedim(-1, 1), torch.nn.Conv3d(5, outputs, 3, padding=1)
-    with torch.no_grad():
-        torch.testing.assert_close(layer(maps).relu(), convolved_relu(maps, *layer.parameters()), atol=1e-4, rtol=0)
-
-
 def test_training_reads_only_the_frames_near_annotations():
     small, truth = video(0, (8, 1, 96, 96))
     pixels, read_voxels = np.zeros((40, 1, 96, 2000), dtype=np.float32), np.zeros((40, 1, 96, 2000), dtype=bool)

@@ -38,7 +38,7 @@ class _TimeAttention(nn.Module):
             attended = self._attended(voxels)
         return attended.flatten(0, 1).movedim(-1, 1)
 
-# %% ../../../nbs/cells/16_nets/05_unet.ipynb #7448fea1
+# %% ../../../nbs/cells/16_nets/05_unet.ipynb #7af2a70b
 class _Layer(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, deep: int) -> None:
         convolution = nn.Conv3d(inputs, outputs, (1 + 2 * deep, 3, 3), padding=(deep, 1, 1), bias=False)
@@ -49,7 +49,8 @@ class _Layer(nn.Sequential):
             return cast(Tensor, super().forward(maps))  # type: ignore[no-untyped-call]
         convolution, norm, _ = cast(tuple[nn.Conv3d, nn.BatchNorm3d, nn.ReLU], self)
         fused = fuse_conv_bn_eval(convolution, norm)
-        if maps.is_cpu and fused.kernel_size[0] == 3 and fused.in_channels >= WIDE and torch.get_num_threads() <= 2:
+        wide = fused.kernel_size[0] == 3 and fused.in_channels >= WIDE and maps.dtype == torch.float32
+        if wide and maps.is_cpu and torch.get_num_threads() <= 2:
             return convolved_relu(maps, fused.weight, cast(Tensor, fused.bias))
         return cast(Tensor, fused(maps)).relu_()
 

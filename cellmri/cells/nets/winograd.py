@@ -3,63 +3,107 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #c51f703c
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #34e53fa1
 from itertools import product
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-WIDE = 32  # Input channels from which it pays.
-_TILES = 64  # That are transformed together, and still fit in the processor's cache.
-_BT = [
-    [4, 0, -5, 0, 1, 0],
-    [0, -4, -4, 1, 1, 0],
-    [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0],
-    [0, 2, -1, -2, 1, 0],
-    [0, 4, 0, -5, 0, 1],
-]
+from cellmri.base.compiled import compiled
+
+Values = NDArray[np.float32]
+WIDE = 32  # Input channels from which it pays, and the channels that are transformed together.
+_TILES = 64  # That are multiplied together, and still fit in the processor's cache.
 _G = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # In 24ths.
-_AT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+_TWO, _FOUR, _EIGHT = np.float32(2), np.float32(4), np.float32(8)
 
-# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #c2fe005b
-def _filtered(rows: Tensor, kernels: Tensor, bt: Tensor, at: Tensor, buffers: Tensor) -> Tensor:
-    """From (6, 4 down + 2, 4 across + 2, inputs) to (4, down, 4, across, 4, outputs)."""
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #109f1992
+@compiled
+def _times_bt(tile: Values, out: Values) -> None:
+    """From (6, 36, WIDE) to (36, 6, WIDE)."""
+    far = 36 * WIDE
+    for line in range(36):
+        for channel in range(WIDE):
+            at, to = line * WIDE + channel, 6 * line * WIDE + channel
+            d0, d1, d2 = tile[at], tile[at + far], tile[at + 2 * far]
+            d3, d4, d5 = tile[at + 3 * far], tile[at + 4 * far], tile[at + 5 * far]
+            even, odd, even2, odd2 = d4 - _FOUR * d2, d3 - _FOUR * d1, d4 - d2, _TWO * (d3 - d1)
+            out[to], out[to + 5 * WIDE] = _FOUR * (d0 - d2) + even2, d5 - d3 - _TWO * odd2
+            out[to + WIDE], out[to + 2 * WIDE] = even + odd, even - odd
+            out[to + 3 * WIDE], out[to + 4 * WIDE] = even2 + odd2, even2 - odd2
 
-    def times(left: Tensor, right: Tensor, buffer: int) -> Tensor:
-        shape = len(right), left.shape[-2], right.shape[2]
-        out = buffers[buffer, : shape[0] * shape[1] * shape[2]].view(shape)
-        return torch.bmm(left.expand(len(right), -1, -1), right, out=out)
 
-    along_z = times(bt, rows.flatten(1)[None], 0).view(rows.shape)
-    tiles = along_z.unfold(1, 6, 4).unfold(2, 6, 4).permute(0, 4, 5, 1, 2, 3)
-    values = buffers[1, : tiles.numel()].view(tiles.shape).copy_(tiles)
-    values = times(bt, times(bt, values.view(6, 6, -1), 0).view(36, 6, -1), 1)
-    values = times(values.view(216, -1, rows.shape[3]), kernels, 0)
-    for done in range(3):
-        values = times(at, values.view(4**done, 6, -1), 1 - done % 2)
-    return values.view(4, 4, 4, *tiles.shape[3:5], -1).permute(0, 3, 1, 4, 2, 5)
+@compiled
+def _times_at(tile: Values, out: Values, lines: int) -> None:
+    """From (6, lines, WIDE) to (lines, 4, WIDE)."""
+    products = tile[: 6 * lines * WIDE].reshape(6, -1)
+    for line in range(lines):
+        for channel in range(WIDE):
+            at, to = np.uint64(line * WIDE + channel), 4 * line * WIDE + channel
+            even, odd = products[1, at] + products[2, at], products[1, at] - products[2, at]
+            even2, odd2 = products[3, at] + products[4, at], products[3, at] - products[4, at]
+            out[to], out[to + WIDE] = products[0, at] + even + even2, odd + _TWO * odd2
+            out[to + 2 * WIDE], out[to + 3 * WIDE] = even + _FOUR * even2, odd + _EIGHT * odd2 + products[5, at]
 
-# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #e7cbc971
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #e8c5094f
+@compiled
+def _spread(planes: Values, corners: NDArray[np.int64], tiles: Values) -> None:
+    """From the tiles of (6, y, x, channels) `planes` that start at these (y, x) corners."""
+    one, other = np.zeros(216 * WIDE, np.float32), np.zeros(216 * WIDE, np.float32)
+    for tile in range(len(corners)):
+        for first in range(0, planes.shape[3], WIDE):
+            count = min(WIDE, planes.shape[3] - first)
+            for place, (z, y, x) in enumerate(np.ndindex(6, 6, 6)):
+                row, column = np.uint64(corners[tile, 0] + y), np.uint64(corners[tile, 1] + x)
+                for channel in range(count):
+                    one[np.uint64(place * WIDE + channel)] = planes[z, row, column, np.uint64(first + channel)]
+            _times_bt(one, other)
+            _times_bt(other, one)
+            _times_bt(one, other)
+            for place in range(216):
+                for channel in range(count):
+                    tiles[place, tile, np.uint64(first + channel)] = other[np.uint64(place * WIDE + channel)]
+
+
+@compiled
+def _collect(tiles: Values, corners: NDArray[np.int64], bias: Values, planes: Values) -> None:
+    """Into (4, y, x, channels) `planes`, with the bias and the ReLU."""
+    one, other = np.zeros(216 * WIDE, np.float32), np.zeros(216 * WIDE, np.float32)
+    for tile in range(len(corners)):
+        for first in range(0, len(bias), WIDE):
+            count = min(WIDE, len(bias) - first)
+            for place in range(216):
+                for channel in range(count):
+                    one[np.uint64(place * WIDE + channel)] = tiles[place, tile, np.uint64(first + channel)]
+            for source, target, lines in ((one, other, 36), (other, one, 24), (one, other, 16)):
+                _times_at(source, target, lines)
+            for place, (z, y, x) in enumerate(np.ndindex(4, 4, 4)):
+                row, column = np.uint64(corners[tile, 0] + y), np.uint64(corners[tile, 1] + x)
+                for channel in range(count):
+                    value = other[np.uint64(place * WIDE + channel)] + bias[np.uint64(first + channel)]
+                    planes[z, row, column, np.uint64(first + channel)] = np.float32(0) if value < 0 else value
+
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #c6d8578f
 def convolved_relu(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`conv3d(maps, weight, bias, padding=1).relu()` for a 3 × 3 × 3 kernel, channels last, with no gradient. It may overwrite `maps`."""
+    """`conv3d(maps, weight, bias, padding=1).relu()` for a 3 × 3 × 3 kernel, in float32 and channels last, with no gradient. It may overwrite `maps`."""
     (batch, inputs, depth, height, width), outputs = maps.shape, len(weight)
-    bt, g, at = (maps.new_tensor(rows) for rows in (_BT, _G, _AT))
-    kernels = weight.permute(2, 3, 4, 1, 0).contiguous()
+    kernels = weight.detach().permute(2, 3, 4, 1, 0).contiguous()
     for done in range(3):
-        kernels = g / 24 @ kernels.view(6**done, 3, -1)
+        kernels = maps.new_tensor(_G) / 24 @ kernels.view(6**done, 3, -1)
     deep, down, across = (-(-size // 4) for size in (depth, height, width))
-    step, planes = max(1, _TILES // across), maps.new_zeros(6, 4 * down + 2, 4 * across + 2, inputs)
-    buffers = maps.new_empty(2, 216 * step * across * max(inputs, outputs))
+    batches = np.array_split(4 * np.argwhere(np.ones((down, across))).copy(), -(-down * across // _TILES))
+    planes = maps.new_zeros(6, 4 * down + 2, 4 * across + 2, inputs)
+    tiles, products = (maps.new_zeros(216, len(batches[0]), channels) for channels in (inputs, outputs))
     shape, voxels = (batch, 4 * deep, 4 * down, 4 * across, outputs), maps.movedim(1, -1)
     whole = voxels if voxels.shape == shape and voxels.is_contiguous() else maps.new_empty(shape)
-    result = whole.view(batch, deep, 4, down, 4, across, 4, outputs)
     for image, z in product(range(batch), range(deep)):
         there = voxels[image, 4 * z : 4 * z + 5]
         planes[0] = planes[4] if z else 0
         planes[1 : 1 + len(there), 1 : height + 1, 1 : width + 1], planes[1 + len(there) :] = there, 0
-        for y in range(0, down, step):
-            rows = planes[:, 4 * y : 4 * (y + step) + 2]
-            filtered = _filtered(rows, kernels.view(216, inputs, outputs), bt, at, buffers)
-            result[image, z, :, y : y + step] = filtered.add_(bias).relu_()
+        for corners in batches:
+            _spread(planes.numpy(), corners, tiles.numpy())
+            torch.bmm(tiles, kernels.view(216, inputs, outputs), out=products)
+            _collect(products.numpy(), corners, bias.detach().numpy(), whole[image, 4 * z : 4 * z + 4].numpy())
     return whole[:, :depth, :height, :width].contiguous().movedim(-1, 1)

@@ -75,7 +75,8 @@ class _Layer(nn.Sequential):
             return cast(Tensor, super().forward(maps))  # type: ignore[no-untyped-call]
         convolution, norm, _ = cast(tuple[nn.Conv3d, nn.BatchNorm3d, nn.ReLU], self)
         fused = fuse_conv_bn_eval(convolution, norm)
-        if maps.is_cpu and fused.kernel_size[0] == 3 and fused.in_channels >= WIDE and torch.get_num_threads() <= 2:
+        wide = fused.kernel_size[0] == 3 and fused.in_channels >= WIDE and maps.dtype == torch.float32
+        if wide and maps.is_cpu and torch.get_num_threads() <= 2:
             return convolved_relu(maps, fused.weight, cast(Tensor, fused.bias))
         return cast(Tensor, fused(maps)).relu_()
 
