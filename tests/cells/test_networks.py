@@ -97,7 +97,6 @@ def test_the_linker_gets_each_cells_size_from_a_stored_output(trained, tmp_path)
     assert np.array_equal(sizes, output.detections.features["size"]) and 4 < np.median(np.sqrt(4 * sizes / np.pi)) < 9
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (12, 8, 40), (5, 7, 9), (3, 70, 13), (9, 3, 270)])
 def test_training_reads_only_the_frames_near_annotations():
     small, truth = video(0, (8, 1, 96, 96))
     pixels, read_voxels = np.zeros((40, 1, 96, 2000), dtype=np.float32), np.zeros((40, 1, 96, 2000), dtype=bool)

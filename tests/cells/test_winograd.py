@@ -6,7 +6,7 @@ from cellmri.cells.nets.winograd import convolved_relu
 
 @pytest.mark.parametrize(
     ("inputs", "outputs", "size"),
-    [(32, 32, (8, 8, 12)), (32, 5, (1, 1, 1)), (48, 70, (5, 6, 7)), (33, 33, (4, 52, 44)), (64, 64, (9, 3, 270))],
+    [(32, 32, (8, 8, 12)), (5, 7, (1, 1, 1)), (48, 70, (5, 6, 7)), (33, 33, (4, 52, 44)), (64, 64, (9, 3, 270))],
 )
 def test_it_is_torchs_convolution_at_any_size_and_width(inputs, outputs, size):
     torch.manual_seed(0)
