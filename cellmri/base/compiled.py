@@ -3,11 +3,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/16_compiled.ipynb #c5f11f33
+# %% ../../nbs/base/16_compiled.ipynb #897bd456
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+
+from cellmri.base.workers import cores, map_tasks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,3 +21,8 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder for the cache.
         return cast(Function, numba.njit(**options)(function))
+
+# %% ../../nbs/base/16_compiled.ipynb #bae20ed9
+def in_ranges(loop: Callable[[slice], None], rows: int) -> None:
+    size = max(-(-rows // cores()), 2000)
+    map_tasks(loop, [slice(start, start + size) for start in range(0, rows, size)])

@@ -17,6 +17,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from cellmri.base.workers import cores, map_tasks
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -45,3 +47,22 @@ def first_above(values, limit):
 
 
 assert first_above(np.array([4.0, 0.0, 0.1]), 5.0) == 1
+
+# %% [markdown]
+# ## On every core
+#
+# A loop whose rows do not depend on each other gives each core a range of them. Starting a thread costs about as much as a few hundred rows, so a short
+# loop stays on one. The result is the same on any number of cores.
+
+
+# %%
+#| exporti
+def in_ranges(loop: Callable[[slice], None], rows: int) -> None:
+    size = max(-(-rows // cores()), 2000)
+    map_tasks(loop, [slice(start, start + size) for start in range(0, rows, size)])
+
+
+# %%
+visits = np.zeros(5001, dtype=int)
+in_ranges(lambda part: np.add(visits[part], 1, out=visits[part]), len(visits))
+assert (visits == 1).all()

@@ -51,5 +51,5 @@ pd.DataFrame.from_dict(rows, orient="index").round(3)
 # `delta` is each row's AUC minus the default's, with its paired 95% interval by patient, for one seed. The time leaves out the frozen features, which are
 # computed once.
 #
-# Which blocks are read matters more than whether they are tuned. At this size, tuning two blocks costs over ten times as much and scores lower, though we tried one
-# learning rate only. So the default tunes none. With thousands of studies and a GPU, try `knee-pretrained`, and compare.
+# Which blocks are read matters more than whether they are tuned. At this size, tuning two blocks costs over ten times as much and scores lower, though we
+# tried one learning rate only. So the default tunes none. With thousands of studies and a GPU, try `knee-pretrained`, and compare.

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_linking/03_events.ipynb #3dda87cb
+# %% ../../../nbs/cells/14_linking/03_events.ipynb #73cbfc8a
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
 
-from cellmri.base.compiled import compiled
+from cellmri.base.compiled import compiled, in_ranges
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.linking.drift import Assignment, Neighbourhood
@@ -135,7 +135,7 @@ def _links(known: Events, nearest: list[Ints], widths: Floats) -> tuple[Ints, Fl
     rows[:, :, 0], rows[:, :, 1], exists = np.arange(len(cells))[:, None], targets, targets.ravel() >= 0
     return rows.reshape(-1, 3).compress(exists, axis=0), np.hstack(costs).ravel()[exists]
 
-# %% ../../../nbs/cells/14_linking/03_events.ipynb #c9ec6fea
+# %% ../../../nbs/cells/14_linking/03_events.ipynb #4fe0c72d
 @compiled
 def _likeliest_pairs(
     daughters: Ints,
@@ -184,9 +184,13 @@ def _pairs(known: Events, nearest: list[Ints], count: int) -> Ints:
     """The likeliest pairs of daughters for each mother, by a rough form of their cost."""
     shape, forks = known.divisions, np.full((len(known.cells), count, 3), -1)
     forks[:, :, 0] = np.arange(len(forks))[:, None]
-    if count:
-        geometry = known.cells.places, known.forecast, shape.sisters, shape.midpoint_scales.mean(), shape.spread
-        _likeliest_pairs(np.hstack(nearest), nearest[0].shape[1], *geometry, forks)
+    daughters, places, scales = np.hstack(nearest), known.cells.places, (shape.midpoint_scales.mean(), shape.spread)
+
+    def fill(part: slice) -> None:
+        mothers = known.forecast[part], shape.sisters[part]
+        _likeliest_pairs(daughters[part], nearest[0].shape[1], places, *mothers, *scales, forks[part])
+
+    in_ranges(fill, len(forks) if count else 0)
     return forks.reshape(-1, 3).compress(forks[:, :, 2].ravel() >= 0, axis=0)
 
 # %% ../../../nbs/cells/14_linking/03_events.ipynb #1e78364b

@@ -3,12 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #dda42062
+# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #d59a072d
 from copy import copy
 
 import numpy as np
 
-from cellmri.base.compiled import compiled
+from cellmri.base.compiled import compiled, in_ranges
 from cellmri.cells.lineage import Floats, Ints
 
 _LEAF = 16
@@ -70,7 +70,7 @@ def _in_space(places: Floats) -> Floats:
     padded[:, : places.shape[1]] = places
     return padded
 
-# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #2d993a6c
+# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #59feef40
 class FrameIndex:
     """Finds the nearest detections in a chosen frame."""
 
@@ -90,7 +90,8 @@ class FrameIndex:
         """(N, count), nearest first; -1 where the frame runs out."""
         mask, nothing = 2 ** len(self._order).bit_length() - 1, np.float64(np.inf).view(np.int64)
         found, frames = np.full((len(places), count), nothing | mask), np.array(frames, dtype=np.int64)
-        _search(self._frames, self._points, self._axes, self._cuts, frames, _in_space(places), mask, found)
+        trees, wanted = (self._frames, self._points, self._axes, self._cuts), _in_space(places)
+        in_ranges(lambda part: _search(*trees, frames[part], wanted[part], mask, found[part]), len(found))
         return np.asarray(np.append(self._order, -1).take(found & mask, mode="clip"))
 
     def nearest(self, frames: Ints, places: Floats, count: int = 1) -> tuple[Ints, Floats]:

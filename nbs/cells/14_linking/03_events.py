@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
 
-from cellmri.base.compiled import compiled
+from cellmri.base.compiled import compiled, in_ranges
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.linking.drift import Assignment, Neighbourhood
@@ -231,9 +231,13 @@ def _pairs(known: Events, nearest: list[Ints], count: int) -> Ints:
     """The likeliest pairs of daughters for each mother, by a rough form of their cost."""
     shape, forks = known.divisions, np.full((len(known.cells), count, 3), -1)
     forks[:, :, 0] = np.arange(len(forks))[:, None]
-    if count:
-        geometry = known.cells.places, known.forecast, shape.sisters, shape.midpoint_scales.mean(), shape.spread
-        _likeliest_pairs(np.hstack(nearest), nearest[0].shape[1], *geometry, forks)
+    daughters, places, scales = np.hstack(nearest), known.cells.places, (shape.midpoint_scales.mean(), shape.spread)
+
+    def fill(part: slice) -> None:
+        mothers = known.forecast[part], shape.sisters[part]
+        _likeliest_pairs(daughters[part], nearest[0].shape[1], places, *mothers, *scales, forks[part])
+
+    in_ranges(fill, len(forks) if count else 0)
     return forks.reshape(-1, 3).compress(forks[:, :, 2].ravel() >= 0, axis=0)
 
 
