@@ -8,6 +8,9 @@
 
 # %%
 import logging
+import os
+import subprocess
+import sys
 import warnings
 from dataclasses import replace
 from itertools import pairwise
@@ -119,6 +122,7 @@ if has_peer("tracksdata"):
 #
 # From each table of detections to its lineage, scored against dense truth. cellmri runs with its defaults, and also gives every link a
 # confidence. laptrack has the best of four settings tried on one of these embryos, with a cut on the score, gaps filled and short tracks pruned.
+# They take three turns, and the ratio is that of the medians.
 
 
 # %%
@@ -145,14 +149,38 @@ tables = {path.name.split(".")[0]: path for path in sorted(ascidian.glob("*.dete
 truths = {name: read_lineage(ascidian / f"{name}.truth.csv") for name in tables}
 
 
-def link_all(name, link):
-    seconds, lineages = timed(lambda: {embryo: link(read_detections(path)) for embryo, path in tables.items()})
-    print(f"{name}: {seconds:.1f} s, score {score_lineages(lineages, truths, dense=True).total:.4f}")
-    return seconds
+def link_all(link):
+    return timed(lambda: {embryo: link(read_detections(path)) for embryo, path in tables.items()})
 
 
-ours = link_all("cellmri", Tracker().link)
+contestants = {"cellmri": Tracker().link}
 if has_peer("laptrack"):
     import laptrack  # noqa: F401  Its import is not timed.
 
-    print(f"Ratio: {link_all('laptrack', with_laptrack) / ours:.1f}")
+    contestants["laptrack"] = with_laptrack
+turns = [{name: link_all(link) for name, link in contestants.items()} for _ in range(3)]
+seconds = {name: np.median([turn[name].seconds for turn in turns]) for name in contestants}
+for name, last in turns[-1].items():
+    print(f"{name}: {seconds[name]:.1f} s, score {score_lineages(last.result, truths, dense=True).total:.4f}")
+print(f"Ratio: {seconds.get('laptrack', np.nan) / seconds['cellmri']:.1f}")
+
+# %% [markdown]
+# Neither side's imports are in those times. Ours include [compiled loops](../base/16_compiled.ipynb), which a new process must load, and the first
+# process after an installation must compile. Here is what a new process takes to import the linker and link a few cells, beside the import of laptrack.
+
+# %%
+FEW = """import numpy as np
+from cellmri.cells.detections import Detections
+from cellmri.cells.recipes import Tracker
+Tracker().link(Detections.from_arrays(np.arange(30) // 10, np.random.default_rng(0).random((30, 3))))"""
+
+
+def new_process(code):
+    before = sum(os.times()[2:4])
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": "compiled"})
+    return sum(os.times()[2:4]) - before
+
+
+print(f"cellmri: {new_process(FEW):.1f} s the first time, and {new_process(FEW):.1f} s after that")
+if "laptrack" in contestants:
+    print(f"import laptrack: {new_process('import laptrack'):.1f} s")

@@ -70,7 +70,7 @@ def _in_space(places: Floats) -> Floats:
     padded[:, : places.shape[1]] = places
     return padded
 
-# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #59feef40
+# %% ../../../nbs/cells/14_linking/00_neighbours.ipynb #5b705e56
 class FrameIndex:
     """Finds the nearest detections in a chosen frame."""
 
@@ -89,7 +89,7 @@ class FrameIndex:
     def nearest_rows(self, frames: Ints, places: Floats, count: int = 1) -> Ints:
         """(N, count), nearest first; -1 where the frame runs out."""
         mask, nothing = 2 ** len(self._order).bit_length() - 1, np.float64(np.inf).view(np.int64)
-        found, frames = np.full((len(places), count), nothing | mask), np.array(frames, dtype=np.int64)
+        found, frames = np.full((len(places), count), nothing | mask), np.full(len(places), frames, dtype=np.int64)
         trees, wanted = (self._frames, self._points, self._axes, self._cuts), _in_space(places)
         in_ranges(lambda part: _search(*trees, frames[part], wanted[part], mask, found[part]), len(found))
         return np.asarray(np.append(self._order, -1).take(found & mask, mode="clip"))
