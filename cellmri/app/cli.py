@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/app/17_cli.ipynb #23c2c852
+# %% ../../nbs/app/17_cli.ipynb #6da4d4f3
 import atexit
 import gc
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -30,11 +31,13 @@ from cellmri.app.commands import (
 from cellmri.app.commands.options import guard, offer_table_options
 from cellmri.base.errors import InputError, InputWarning
 
-# %% ../../nbs/app/17_cli.ipynb #72259a79
+# %% ../../nbs/app/17_cli.ipynb #ac7d824b
 class _Root(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         gc.set_threshold(10_000, 100)
         atexit.register(gc.freeze)
+        # jsonschema would spend two seconds on this grammar of addresses, which no notebook needs.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         return super().__call__(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/11_kernels.ipynb #08f1d934
+# %% ../../nbs/base/11_kernels.ipynb #17ddf5ae
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -22,15 +22,16 @@ from cellmri.base.progress import LINE_START
 from cellmri.base.workers import variables
 
 ENGINE = "cellmri"
+_SELDOM = "__import__('gc').set_threshold(10_000, 100)"
 
-# %% ../../nbs/base/11_kernels.ipynb #55a6ce06
+# %% ../../nbs/base/11_kernels.ipynb #57055a20
 class _Kernel:
     def __init__(self, environment: Mapping[str, str], cwd: Path) -> None:
         self.environment, self.cwd, self.busy = environment, cwd, Lock()
         self.busy.acquire()
         self.manager = KernelManager(kernel_name="python3", client_class="jupyter_client.AsyncKernelClient")
         self.manager.kernel_spec_manager.kernel_dirs = []
-        arguments = ["--log-level=CRITICAL", "--HistoryManager.enabled=False"]
+        arguments = ["--log-level=CRITICAL", "--HistoryManager.enabled=False", f"--IPKernelApp.exec_lines={_SELDOM}"]
         self.manager.start_kernel(env={**os.environ, **environment}, cwd=str(cwd), extra_arguments=arguments)
 
     def take(self, environment: Mapping[str, str], cwd: Path) -> bool:
@@ -58,11 +59,11 @@ def kernel_pool() -> Iterator[list[_Kernel]]:
         for kernel in kernels:
             kernel.end()
 
-# %% ../../nbs/base/11_kernels.ipynb #a7ef52df
+# %% ../../nbs/base/11_kernels.ipynb #a29742b6
 _FORGET = (
     "import gc, warnings\n"
     "with warnings.catch_warnings(): pass  # So that a warning shows in each notebook.\n"
-    "get_ipython().reset(); __import__('gc').collect()"
+    "get_ipython().reset(); __import__('gc').collect(); __import__('gc').freeze()"
 )
 
 

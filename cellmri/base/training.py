@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/14_training.ipynb #68df652e
+# %% ../../nbs/base/14_training.ipynb #107e6609
 import json
 import os
 import re
@@ -23,7 +23,9 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress, variables
 
-# %% ../../nbs/base/14_training.ipynb #5a050f1d
+Network = TypeVar("Network", bound=nn.Module)
+
+# %% ../../nbs/base/14_training.ipynb #278cf63e
 def pick_device(name: str | None = None) -> torch.device:
     """`cpu`, `cuda`, `cuda:1` or a GPU's number; by default the first GPU, or else the CPU."""
     name = name or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -51,7 +53,7 @@ def _half(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """A context for the forward pass: half precision on a GPU, and on a CPU full unless the user asks."""
-    asked = variables().get("CELLMRI_HALF") == "1" and torch.is_inference_mode_enabled()
+    asked = torch.is_inference_mode_enabled() and variables().get("CELLMRI_HALF") == "1"
     return torch.autocast(device.type, dtype=_half(device), enabled=device.type == "cuda" or asked)
 
 
@@ -86,7 +88,7 @@ def _read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         notes["history"] = json.dumps([{"loss": loss} for loss in tensors.pop("losses").tolist()])
     return tensors, notes
 
-# %% ../../nbs/base/14_training.ipynb #61fd268e
+# %% ../../nbs/base/14_training.ipynb #ceb7ce47
 class TrainingState:
     """Named modules, AdamW over `groups` of their weights, and a row of `history` for each finished epoch."""
 
@@ -106,13 +108,14 @@ class TrainingState:
         self.optimiser.zero_grad()
         torch.autograd.backward(self.scaler.scale(loss))
         self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         self.scaler.step(self.optimiser)
         self.scaler.update()
 
     def _frozen(self) -> dict[str, Tensor]:
         """These weights are the same whenever training starts, and need no saving."""
-        return {name: weights for name, weights in self.modules.named_parameters() if not weights.requires_grad}
+        named = self.modules.named_parameters(remove_duplicate=False)
+        return {name: weights for name, weights in named if not weights.requires_grad}
 
     def save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
@@ -140,7 +143,12 @@ class TrainingState:
         self.scaler.load_state_dict(json.loads(notes["scaler"]) or self.scaler.state_dict())
         self.history = json.loads(notes["history"])
 
-# %% ../../nbs/base/14_training.ipynb #a0ec7784
+# %% ../../nbs/base/14_training.ipynb #c879879c
+def twin(network: Network) -> Network:
+    """A copy that shares the weights that never learn."""
+    return deepcopy(network, {id(weights): weights for weights in network.parameters() if not weights.requires_grad})
+
+
 def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
     """A function that moves `average` a share of the way. It walks the modules once, which in a large frozen one takes as long as a step."""
     learning = [
@@ -159,10 +167,7 @@ def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
 def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
     follower(average, current)(share)
 
-# %% ../../nbs/base/14_training.ipynb #b93a40b4
-Network = TypeVar("Network", bound=nn.Module)
-
-
+# %% ../../nbs/base/14_training.ipynb #d67ba61e
 @dataclass(frozen=True)
 class Schedule:
     """What is being trained (for messages), its seed, the steps in an epoch, and AdamW's settings."""

@@ -3,25 +3,26 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/23_forecast.ipynb #587d02cc
+# %% ../../nbs/knee/23_forecast.ipynb #4aedeb6c
 import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 import torch
 from torch import nn
+from torch.optim.adamw import adamw
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder
 from cellmri.base.progress import duration
-from cellmri.base.training import TrainingState, follower, mixed_precision
+from cellmri.base.training import follower, mixed_precision, twin
 from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import first_training_set
 from cellmri.knee.model.augment import augmented, thinned
@@ -34,7 +35,7 @@ from cellmri.knee.recipes import KneeRecipe
 from cellmri.knee.train.initialisation import Start
 from cellmri.knee.train.loop import activation_bytes, batch_size, chunk_size, windows_shown
 
-_NOTEBOOK_S = 10  # to start a kernel and load a model
+_KERNEL_S, _MODEL_S = 8, 1  # to start the kernels and write the report; to build and save one model
 
 # %% ../../nbs/knee/23_forecast.ipynb #c4f842e8
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Forecast:
                     f"Make room, or point {name} at a larger disk."
                 )
 
-# %% ../../nbs/knee/23_forecast.ipynb #a38526cb
+# %% ../../nbs/knee/23_forecast.ipynb #6137c36e
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
     """The mean over the turns that fit a fifth of a second, after one to warm up."""
     ends: list[float] = []
@@ -83,6 +84,22 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
             torch.cuda.synchronize(device)
         ends.append(time.perf_counter())
     return float(np.diff(ends).mean())
+
+
+def _update(model: KneeModel) -> Callable[[], None]:
+    """An update that moves nothing. It uses AdamW's function, since the class takes a second to import torch's compiler."""
+    weights, follow = [one for one in model.parameters() if one.grad is not None], follower(twin(model), model)
+    gradients, means, squares = ([torch.zeros_like(one) for one in weights] for _ in range(3))
+    steps = [one.new_zeros(()) for one in weights]
+    rest: dict[str, Any] = {"lr": 0, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+
+    @torch.no_grad()
+    def update() -> None:
+        nn.utils.clip_grad_norm_(weights, 1.0)
+        adamw([*weights], gradients, means, squares, [], steps, fused=True, amsgrad=False, maximize=False, **rest)
+        follow(0.1)
+
+    return update
 
 
 def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCache | None) -> tuple[float, ...]:
@@ -99,16 +116,8 @@ def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCac
             logits = model.train()(shown if cache else augmented(shown, augment, rng)).logits
         torch.autograd.backward(logits.square().mean())
 
-    pass_s, follow = _seconds(forward_and_back, device), follower(deepcopy(model), model)
-    state = TrainingState(nn.ModuleDict(), [model.parameters()], weight_decay=0)
-    state.optimiser.param_groups[0]["lr"] = 0
-
-    def update() -> None:
-        nn.utils.clip_grad_norm_(state.weights, 1.0)
-        state.optimiser.step()
-        follow(0.1)
-
-    return frozen_s, pass_s / windows, _seconds(update, device), shown.features.nbytes / windows
+    pass_s = _seconds(forward_and_back, device)
+    return frozen_s, pass_s / windows, _seconds(_update(model), device), shown.features.nbytes / windows
 
 
 def _epochs(recipe: KneeRecipe) -> int:
@@ -118,7 +127,7 @@ def _epochs(recipe: KneeRecipe) -> int:
     fits = (recipe.soup.fits + teachers) * (2 if recipe.train.inner_share else 1)
     return fits * recipe.train.epochs + 2 * recipe.start.self_supervised_epochs
 
-# %% ../../nbs/knee/23_forecast.ipynb #cd46e336
+# %% ../../nbs/knee/23_forecast.ipynb #a5040ee3
 def forecast_run(
     cohort: Cohort,
     recipe: KneeRecipe,
@@ -151,8 +160,8 @@ def forecast_run(
     return Forecast(
         _about(cohort, recipe, model, device, size, windows),
         features_s=to_encode * frozen_s,
-        training_s=training_s + _NOTEBOOK_S * (1 + len(folds) / workers),
-        memory_bytes=process + workers * (min(process, 7e8) + 3 * weights + 3 * learning + 1.5 * activations),
+        training_s=training_s + _KERNEL_S + _MODEL_S * len(folds) / workers,
+        memory_bytes=process + workers * (min(process, 7e8) + 2 * weights + 4 * learning + 1.5 * activations),
         cache_bytes=to_encode * feature_bytes,
         run_bytes=(len(folds) + workers) * weights + 4 * workers * learning,
         features=None if recipe.start.run else cache,

@@ -14,6 +14,7 @@
 #| exporti
 import atexit
 import gc
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +46,8 @@ class _Root(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         gc.set_threshold(10_000, 100)
         atexit.register(gc.freeze)
+        # jsonschema would spend two seconds on this grammar of addresses, which no notebook needs.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         return super().__call__(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:

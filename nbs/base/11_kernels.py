@@ -28,6 +28,7 @@ from cellmri.base.progress import LINE_START
 from cellmri.base.workers import variables
 
 ENGINE = "cellmri"
+_SELDOM = "__import__('gc').set_threshold(10_000, 100)"
 
 # %% [markdown]
 # ## A pool
@@ -35,7 +36,8 @@ ENGINE = "cellmri"
 # Inside `with kernel_pool()`, a kernel whose notebook ended well is emptied of its variables, and waits for the next notebook that asks for the same
 # environment. One that failed is never used again. The end of the block ends them all, also after Ctrl-C, which does not reach a kernel by itself.
 #
-# The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter.
+# The kernel is always this interpreter, whatever `python3` means to the user's own Jupyter. Python's garbage collector would spend seconds walking through
+# the objects of torch and pandas, so it runs seldom, and what has outlived one notebook is not looked at again.
 
 
 # %%
@@ -46,7 +48,7 @@ class _Kernel:
         self.busy.acquire()
         self.manager = KernelManager(kernel_name="python3", client_class="jupyter_client.AsyncKernelClient")
         self.manager.kernel_spec_manager.kernel_dirs = []
-        arguments = ["--log-level=CRITICAL", "--HistoryManager.enabled=False"]
+        arguments = ["--log-level=CRITICAL", "--HistoryManager.enabled=False", f"--IPKernelApp.exec_lines={_SELDOM}"]
         self.manager.start_kernel(env={**os.environ, **environment}, cwd=str(cwd), extra_arguments=arguments)
 
     def take(self, environment: Mapping[str, str], cwd: Path) -> bool:
@@ -86,7 +88,7 @@ def kernel_pool() -> Iterator[list[_Kernel]]:
 _FORGET = (
     "import gc, warnings\n"
     "with warnings.catch_warnings(): pass  # So that a warning shows in each notebook.\n"
-    "get_ipython().reset(); __import__('gc').collect()"
+    "get_ipython().reset(); __import__('gc').collect(); __import__('gc').freeze()"
 )
 
 

@@ -36,6 +36,8 @@ from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
 from cellmri.base.workers import progress, variables
 
+Network = TypeVar("Network", bound=nn.Module)
+
 
 # %%
 #| exporti
@@ -66,7 +68,7 @@ def _half(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """A context for the forward pass: half precision on a GPU, and on a CPU full unless the user asks."""
-    asked = variables().get("CELLMRI_HALF") == "1" and torch.is_inference_mode_enabled()
+    asked = torch.is_inference_mode_enabled() and variables().get("CELLMRI_HALF") == "1"
     return torch.autocast(device.type, dtype=_half(device), enabled=device.type == "cuda" or asked)
 
 
@@ -141,13 +143,14 @@ class TrainingState:
         self.optimiser.zero_grad()
         torch.autograd.backward(self.scaler.scale(loss))
         self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         self.scaler.step(self.optimiser)
         self.scaler.update()
 
     def _frozen(self) -> dict[str, Tensor]:
         """These weights are the same whenever training starts, and need no saving."""
-        return {name: weights for name, weights in self.modules.named_parameters() if not weights.requires_grad}
+        named = self.modules.named_parameters(remove_duplicate=False)
+        return {name: weights for name, weights in named if not weights.requires_grad}
 
     def save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
@@ -183,6 +186,11 @@ class TrainingState:
 
 # %%
 #| exporti
+def twin(network: Network) -> Network:
+    """A copy that shares the weights that never learn."""
+    return deepcopy(network, {id(weights): weights for weights in network.parameters() if not weights.requires_grad})
+
+
 def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
     """A function that moves `average` a share of the way. It walks the modules once, which in a large frozen one takes as long as a step."""
     learning = [
@@ -212,11 +220,9 @@ def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
 #    is the same model whether training stops there or goes on to 200.
 # 3. A loss that is not finite stops the training, before it reaches the weights.
 
+
 # %%
 #| exporti
-Network = TypeVar("Network", bound=nn.Module)
-
-
 @dataclass(frozen=True)
 class Schedule:
     """What is being trained (for messages), its seed, the steps in an epoch, and AdamW's settings."""

@@ -65,4 +65,4 @@
 # ## When Kaggle's image changes
 #
 # The wheels suit the versions in `nbs/app/kaggle_libraries.txt`. If Kaggle moves on, pin the notebook to an earlier environment on its page, or update
-# that file and run `make proofs`. A pretrained encoder needs no download, but is rebuilt by Kaggle's own `transformers`.
+# that file and run `make proofs`. A pretrained encoder needs no download, but any other than the default is rebuilt by Kaggle's own `transformers`.

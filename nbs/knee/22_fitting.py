@@ -142,18 +142,18 @@ class Fit(NamedTuple):
 def _fit(fold: Fold, targets: Targets, start: Start) -> Fit:
     """One stage: a model trained on these targets, from this start."""
     cohort, recipe, checkpoints = fold.cohort, fold.recipe, fold.checkpoints
-    training_set, settings, inner_history, terms = (
-        _training_set(cohort, recipe, targets),
-        recipe.train,
-        None,
-        nn.ModuleDict(),
-    )
+    training_set, settings = _training_set(cohort, recipe, targets), recipe.train
+    inner_history, terms, hashes = None, nn.ModuleDict(), list[str]()
 
     def build_terms(taught: TrainingSet) -> nn.ModuleDict:
         terms.update(dict(loss_terms(recipe, taught).items()))
         return terms
 
-    run = partial(train, build_terms=build_terms, seed=recipe.seed, device=pick_device(fold.device), start=start)
+    def started(plan: ModelConfig) -> KneeModel:
+        hashes.append(weights_hash(network := start(plan)))
+        return network
+
+    run = partial(train, build_terms=build_terms, seed=recipe.seed, device=pick_device(fold.device), start=started)
     if settings.inner_share:
         rest, aside = (
             _training_set(cohort, recipe, part)
@@ -169,7 +169,7 @@ def _fit(fold: Fold, targets: Targets, start: Start) -> Fit:
     provenance = _provenance(fold.name, cohort, recipe, fold.cases, targets)
     provenance = replace(provenance, parents=(*provenance.parents, *start.parents))
     offsets = next((term.offsets(cohort.studies) for term in terms.values() if isinstance(term, SiteLoss)), None)
-    return Fit(Predictor(network, provenance, weights_hash(start(training_set.plan))), history, inner_history, offsets)
+    return Fit(Predictor(network, provenance, hashes[-1]), history, inner_history, offsets)
 
 
 # %% [markdown]

@@ -20,6 +20,7 @@ from cellmri.knee.budget import predict
 from cellmri.knee.cohorts import fitted_recipe, gather_cohort, split_cohort
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.fitting import fit_model
+from cellmri.knee.model.dinov2 import Dinov2
 from cellmri.knee.model.encoders import Cut, SplitEncoder, build_encoder
 from cellmri.knee.model.features import frozen_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor, Standardise
@@ -150,6 +151,38 @@ def test_each_family_splits_and_only_its_top_learns(tmp_path, family):
     assert learning and not learning & frozen and frozen_hash(encoder) == before
 
 
+def test_our_dinov2_gives_the_features_of_transformers_and_opens_its_models(tmp_path):
+    folder, cut, pixels = saved_encoder(tmp_path), Cut(0.5, taps=(0.25,), grid=2), torch.rand(3, 3, 56, 56)
+    ours = build_encoder(folder, 56, cut=cut)
+    theirs = build_encoder(folder, 56, ours.config, cut)
+    assert isinstance(ours.network, Dinov2) and not isinstance(theirs.network, Dinov2)
+    for weights in theirs.parameters():
+        weights.data.normal_(std=0.3)
+    ours.load_state_dict(theirs.state_dict())
+    assert torch.allclose(ours(pixels), theirs(pixels), atol=5e-3) and frozen_hash(ours) == frozen_hash(theirs)
+
+
+def test_another_kind_of_dinov2_is_left_to_transformers(tmp_path, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "dinov2", TRANSFORMER | {"use_swiglu_ffn": True})
+    assert not isinstance(build_encoder(saved_encoder(tmp_path), 28, cut=Cut(0.5)).network, Dinov2)
+
+
+def test_damaged_encoder_weights_are_refused_with_the_remedy(tmp_path):
+    folder = saved_encoder(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match="A folder needs"):
+        build_encoder(folder, 28, cut=Cut(0.5))
+
+
+def test_features_beyond_the_memory_kept_for_them_give_the_same_model(pictures, keys, monkeypatch):
+    recipe = knee_recipe(overrides=[*keys, "knee.train.epochs=2"])
+    cohort = gather_cohort(pictures, recipe)
+    held = fit_model(cohort, recipe, split_cohort(cohort, 2)).predictor.network
+    monkeypatch.setattr("cellmri.knee.model.features._HELD_BYTES", 10_000)
+    read = fit_model(cohort, recipe, split_cohort(cohort, 2)).predictor.network
+    assert torch.equal(held.project.weight, read.project.weight)
+
+
 def test_no_kernel_would_be_fetched_from_the_hub(tmp_path):
     assert not build_encoder(saved_encoder(tmp_path), 28).network.use_kernels
 
@@ -180,7 +213,8 @@ def test_without_the_weights_it_says_what_to_fetch_and_leaves_nothing(pictures, 
     def offline(*_, **__):
         raise OSError("We couldn't connect.")
 
-    monkeypatch.setattr("transformers.AutoModel.from_pretrained", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda name, file: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(InputError, match="hf download facebook/dinov2-small --local-dir"):
         knee_oof(pictures, tmp_path / "run")
     assert not (tmp_path / "run").exists()

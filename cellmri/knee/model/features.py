@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/07_features.ipynb #ce88b43a
+# %% ../../../nbs/knee/16_model/07_features.ipynb #68fd21d8
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -27,6 +27,7 @@ from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.cache import StoredViews
 
 _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
+_HELD_BYTES = 10**8
 
 # %% ../../../nbs/knee/16_model/07_features.ipynb #74303f6d
 def weights_hash(module: nn.Module) -> str:
@@ -62,7 +63,7 @@ def on_each_core(
     finally:
         torch.set_num_threads(threads)
 
-# %% ../../../nbs/knee/16_model/07_features.ipynb #56e7e389
+# %% ../../../nbs/knee/16_model/07_features.ipynb #484b4bd1
 class FeatureCache:
     """The frozen features of some studies. Version 0 of a study is the plain one."""
 
@@ -70,6 +71,8 @@ class FeatureCache:
         self.encoder, self.views, self.copies = encoder, views, augment.copies
         self.augment, self.device = replace(augment, keep=1, copies=1), next(encoder.parameters()).device
         self._known: dict[tuple[str, int], tuple[str, dict[str, Tensor]]] = {}
+        self._held: dict[str, NDArray[np.float16]] = {}
+        self._room = _HELD_BYTES
 
     @cached_property
     def folder(self) -> Path:
@@ -100,10 +103,14 @@ class FeatureCache:
 
     def _entry(self, study: str, version: int) -> tuple[dict[str, Tensor], NDArray[np.float16]]:
         path, about = self._known.get((study, version)) or (str(self.path(study, version)), {})
+        if path in self._held:
+            return about, self._held[path]
         with safe_open(path, "numpy") as stored:
             about = about or {name: torch.from_numpy(stored.get_tensor(name)) for name in ("sided", *_BY_WINDOW)}
-            self._known[study, version] = path, about
-            return about, stored.get_tensor("tokens")
+            self._known[study, version], tokens = (path, about), stored.get_tensor("tokens")
+        if tokens.nbytes <= self._room:
+            self._held[path], self._room = tokens, self._room - tokens.nbytes
+        return about, tokens
 
     def batch(self, versions: Mapping[str, int]) -> Batch:
         """These studies, each in the given version."""

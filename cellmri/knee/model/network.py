@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/08_network.ipynb #07875877
+# %% ../../../nbs/knee/16_model/08_network.ipynb #91a026de
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from pydantic import Field, TypeAdapter
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
@@ -21,7 +22,7 @@ from torch.utils.checkpoint import checkpoint
 from cellmri.base.errors import InputError
 from cellmri.base.files import read_record, write_record
 from cellmri.base.settings import Share
-from cellmri.base.training import load_tensors, mixed_precision, save_tensors
+from cellmri.base.training import mixed_precision, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
 from cellmri.knee.model.augment import AugmentSettings, mirrored
@@ -302,7 +303,7 @@ def mean_logits(models: Sequence[KneeModel], studies: Mapping[str, Views], mirro
         rows = map_tasks(row, studies, "Predicting", workers=1)
     return pd.DataFrame(rows, index=list(studies), columns=list(models[0].plan.findings), dtype=float)
 
-# %% ../../../nbs/knee/16_model/08_network.ipynb #120c3d38
+# %% ../../../nbs/knee/16_model/08_network.ipynb #582cf052
 @dataclass(frozen=True)
 class Predictor:
     """A trained model, what it has seen, and the hash of the weights that its training began with."""
@@ -327,7 +328,7 @@ class Predictor:
         plan = TypeAdapter(ModelConfig).validate_python(manifest["blueprint"])
         network = KneeModel(plan, plan.encoder(manifest["encoder"], blank=True))
         try:
-            network.load_state_dict(load_tensors(folder / "weights.safetensors"))
+            network.load_state_dict(load_file(folder / "weights.safetensors"))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
         return cls(network.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])

@@ -3,10 +3,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #e1e22384
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #119a6b2e
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +18,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward
+from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward, twin
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
@@ -88,7 +87,7 @@ def chunk_size(network: KneeModel, windows: int) -> int | None:
     fitting = int(free / 3 / max(activation_bytes(network), 1))
     return network.plan.model.chunk or (None if windows <= fitting else int(np.clip(fitting, 1, 32)))
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #9a5ec687
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #c8525ed7
 def batches(
     training_set: TrainingSet,
     chosen: Sequence[Sequence[str]],
@@ -103,7 +102,8 @@ def batches(
             yield augmented(Batch.of(views, device), augment, rng)
     else:
         version = {study: (number + epoch) % cache.copies for number, study in enumerate(training_set.studies.index)}
-        for batch in read_ahead(lambda studies: cache.batch({study: version[study] for study in studies}), chosen):
+        wanted = [{study: version[study] for study in studies} for studies in chosen]
+        for batch in map(cache.batch, wanted) if device.type == "cpu" else read_ahead(cache.batch, wanted):
             yield thinned(batch, augment.keep, rng)
 
 
@@ -116,14 +116,15 @@ def _measure_features(network: KneeModel, training_set: TrainingSet, cache: Feat
             network.project.weight.device,
         )
         plain = (cache.batch({one: 0}) if cache else Batch.of({one: training_set.views[one]}, device) for one in sample)
-        network.standardise.measure(torch.cat([network.eval().maps(network.inputs(batch)) for batch in plain]))
+        network.eval()
+        network.standardise.measure(torch.cat([network.maps(network.inputs(batch)) for batch in plain]))
 
 # %% ../../../nbs/knee/17_train/03_loop.ipynb #51bb4686
 def _rate_share(done: float) -> float:
     """The share of the peak learning rate, when this share of the horizon is done."""
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
-# %% ../../../nbs/knee/17_train/03_loop.ipynb #d71173f3
+# %% ../../../nbs/knee/17_train/03_loop.ipynb #bfd94c96
 def train(
     training_set: TrainingSet,
     build_terms: Callable[[TrainingSet], nn.ModuleDict],
@@ -150,7 +151,7 @@ def train(
         math.ceil(len(studies) / size),
         chunk_size(network, size * max(windows_shown(training_set, settings))),
     )
-    ema, late = deepcopy(network), deepcopy(network)
+    ema, late = twin(network), twin(network)
     modules = nn.ModuleDict({"chain": network, "ema": ema, "late": late, "losses": terms}).to(device)
     head = [weights for name, weights in network.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [network.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)

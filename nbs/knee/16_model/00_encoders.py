@@ -23,12 +23,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
 from cellmri.base.training import frozen_precision
+from cellmri.knee.model.dinov2 import Dinov2, plain
 
 
 class Encoder(nn.Module):
@@ -81,7 +84,8 @@ class PretrainedEncoder(Encoder):
         if network.config.model_type == "vit_mae":
             network.config.mask_ratio = 0.0
         self.network, self.normalisation = network, normalisation
-        stored = json.loads(network.config.to_json_string(use_diff=False))
+        ours = isinstance(network, Dinov2)
+        stored = dict(vars(network.config)) if ours else json.loads(network.config.to_json_string(use_diff=False))
         stored.pop("_name_or_path", None)
         self.config = {"transformers": stored, "normalisation": normalisation}
         self.register_load_state_dict_pre_hook(_rename_weights)  # type: ignore[no-untyped-call]
@@ -281,17 +285,25 @@ class OwnEncoder(Encoder):
 
 # %% [markdown]
 # A saved model keeps its encoder's `config` beside its weights. It is rebuilt from that, so predicting needs no download.
+# A DINOv2 that is to be cut is [our own](00_dinov2.ipynb). Once its files are in the hub's cache, the hub is not asked about them again.
 
 
 # %%
 #| exporti
-def _normalisation(name: str, network: Any) -> list[list[float]]:
-    from transformers import ImageProcessingMixin
+def _file(name: str, file: str) -> Path:
+    """One file of a model that is in a folder or on the hub."""
+    if Path(name).is_dir():
+        return Path(name, file)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    return Path(known if isinstance(known := try_to_load_from_cache(name, file), str) else hf_hub_download(name, file))
+
+
+def _normalisation(name: str, network: Any) -> list[list[float]]:
     if timm := getattr(network.config, "pretrained_cfg", None):
         return [list(timm["mean"]), list(timm["std"])]
     try:
-        stated, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        stated = json.loads(_file(name, "preprocessor_config.json").read_bytes())
         return [stated["image_mean"], stated["image_std"]] if stated.get("do_normalize", True) else [[0] * 3, [1] * 3]
     except (OSError, KeyError):
         warn(
@@ -300,20 +312,32 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
         return _IMAGENET
 
 
-def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:
+def _from_transformers(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
     from transformers import AutoConfig, AutoModel, logging
     from transformers.initialization import no_init_weights
 
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
     if config:
-        with no_init_weights() if blank and not cut.whole else nullcontext():
-            network = AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
-        normalisation = config.get("normalisation", _IMAGENET)
-    else:
-        only_weights = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
-        network = AutoModel.from_pretrained(name, dtype=torch.float32, **only_weights)
-        normalisation = _normalisation(name, network)
+        with no_init_weights() if blank else nullcontext():
+            return AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
+    only_weights = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
+    return AutoModel.from_pretrained(name, dtype=torch.float32, **only_weights)
+
+
+def _to_cut(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
+    if config:
+        stated = config["transformers"]
+        return Dinov2(stated) if blank and plain(stated) else _from_transformers(name, config, blank)
+    if not plain(stated := json.loads(_file(name, "config.json").read_bytes())):
+        return _from_transformers(name, None, blank)
+    (network := Dinov2(stated)).load_state_dict(load_file(_file(name, "model.safetensors")))
+    return network
+
+
+def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:
+    network = _from_transformers(name, config, blank=False) if cut.whole else _to_cut(name, config, blank)
+    normalisation = config.get("normalisation", _IMAGENET) if config else _normalisation(name, network)
     if cut.whole:
         return PretrainedEncoder(network, pixels, normalisation)
     if network.config.model_type not in _SPLITTABLE:
@@ -353,7 +377,7 @@ def build_encoder(
         encoder = _pretrained(name, pixels, config, cut, blank)
     except ImportError as error:
         raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
         fetch = f"With no way to the hub from here, run `hf download {name} --local-dir FOLDER` where there is one, and set model.encoder = FOLDER."
         remedy = (
             "A folder needs config.json, preprocessor_config.json and model.safetensors."

@@ -35,6 +35,7 @@ from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.cache import StoredViews
 
 _BY_WINDOW = ("mask", "role", "frames_mm", "acquisition")
+_HELD_BYTES = 10**8
 
 # %% [markdown]
 # ## What an entry is filed under
@@ -70,8 +71,8 @@ def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
 # ## Using every core
 #
 # Cores that share one study wait for each other after every layer, and badly so on a busy machine. So on a processor each core takes a study of its own.
-# A fold reads each entry in every epoch. It keeps the few numbers that describe the windows, and reads the features from the disk each time, so its memory
-# holds one batch of them however many studies there are.
+# A fold reads each entry in every epoch. It keeps the few numbers that describe the windows, and the first 100 MB of features. The rest it reads from the
+# disk each time, so its memory hardly depends on how many studies there are.
 
 
 # %%
@@ -98,6 +99,8 @@ class FeatureCache:
         self.encoder, self.views, self.copies = encoder, views, augment.copies
         self.augment, self.device = replace(augment, keep=1, copies=1), next(encoder.parameters()).device
         self._known: dict[tuple[str, int], tuple[str, dict[str, Tensor]]] = {}
+        self._held: dict[str, NDArray[np.float16]] = {}
+        self._room = _HELD_BYTES
 
     @cached_property
     def folder(self) -> Path:
@@ -128,10 +131,14 @@ class FeatureCache:
 
     def _entry(self, study: str, version: int) -> tuple[dict[str, Tensor], NDArray[np.float16]]:
         path, about = self._known.get((study, version)) or (str(self.path(study, version)), {})
+        if path in self._held:
+            return about, self._held[path]
         with safe_open(path, "numpy") as stored:
             about = about or {name: torch.from_numpy(stored.get_tensor(name)) for name in ("sided", *_BY_WINDOW)}
-            self._known[study, version] = path, about
-            return about, stored.get_tensor("tokens")
+            self._known[study, version], tokens = (path, about), stored.get_tensor("tokens")
+        if tokens.nbytes <= self._room:
+            self._held[path], self._room = tokens, self._room - tokens.nbytes
+        return about, tokens
 
     def batch(self, versions: Mapping[str, int]) -> Batch:
         """These studies, each in the given version."""

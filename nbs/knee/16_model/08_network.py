@@ -23,6 +23,7 @@ import pandas as pd
 import torch
 from pydantic import Field, TypeAdapter
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
@@ -30,7 +31,7 @@ from torch.utils.checkpoint import checkpoint
 from cellmri.base.errors import InputError
 from cellmri.base.files import read_record, write_record
 from cellmri.base.settings import Share
-from cellmri.base.training import load_tensors, mixed_precision, save_tensors
+from cellmri.base.training import mixed_precision, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
 from cellmri.knee.model.augment import AugmentSettings, mirrored
@@ -387,7 +388,7 @@ class Predictor:
         plan = TypeAdapter(ModelConfig).validate_python(manifest["blueprint"])
         network = KneeModel(plan, plan.encoder(manifest["encoder"], blank=True))
         try:
-            network.load_state_dict(load_tensors(folder / "weights.safetensors"))
+            network.load_state_dict(load_file(folder / "weights.safetensors"))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder}: the weights are missing or damaged. Restore them, or train again.") from error
         return cls(network.to(device).eval(), from_json(manifest["provenance"]), manifest["start"])

@@ -11,7 +11,6 @@
 #| exporti
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +23,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
-from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward
+from cellmri.base.training import TrainingState, follower, mixed_precision, move_toward, twin
 from cellmri.base.workers import progress, read_ahead
 from cellmri.knee.model.augment import AugmentSettings, augmented, thinned
 from cellmri.knee.model.features import FeatureCache
@@ -111,7 +110,8 @@ def chunk_size(network: KneeModel, windows: int) -> int | None:
 # ## Batches
 #
 # A batch is either augmented afresh from the pixels, or taken from the [cached features](../16_model/07_features.ipynb), where each study goes through its
-# versions in turn. The next batch is read while this one is in use.
+# versions in turn. The next batch is read while this one is in use, except for
+# features on a processor, where handing them from thread to thread takes longer than reading them.
 
 
 # %%
@@ -130,7 +130,8 @@ def batches(
             yield augmented(Batch.of(views, device), augment, rng)
     else:
         version = {study: (number + epoch) % cache.copies for number, study in enumerate(training_set.studies.index)}
-        for batch in read_ahead(lambda studies: cache.batch({study: version[study] for study in studies}), chosen):
+        wanted = [{study: version[study] for study in studies} for studies in chosen]
+        for batch in map(cache.batch, wanted) if device.type == "cpu" else read_ahead(cache.batch, wanted):
             yield thinned(batch, augment.keep, rng)
 
 
@@ -143,7 +144,8 @@ def _measure_features(network: KneeModel, training_set: TrainingSet, cache: Feat
             network.project.weight.device,
         )
         plain = (cache.batch({one: 0}) if cache else Batch.of({one: training_set.views[one]}, device) for one in sample)
-        network.standardise.measure(torch.cat([network.eval().maps(network.inputs(batch)) for batch in plain]))
+        network.eval()
+        network.standardise.measure(torch.cat([network.maps(network.inputs(batch)) for batch in plain]))
 
 
 # %% [markdown]
@@ -215,7 +217,7 @@ def train(
         math.ceil(len(studies) / size),
         chunk_size(network, size * max(windows_shown(training_set, settings))),
     )
-    ema, late = deepcopy(network), deepcopy(network)
+    ema, late = twin(network), twin(network)
     modules = nn.ModuleDict({"chain": network, "ema": ema, "late": late, "losses": terms}).to(device)
     head = [weights for name, weights in network.named_parameters() if not name.startswith("encoder.")]
     state = TrainingState(modules, [network.encoder.parameters(), [*head, *terms.parameters()]], settings.weight_decay)
