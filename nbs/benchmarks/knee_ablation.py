@@ -128,12 +128,12 @@ with figure(size=(7.5, 5.5)) as (drawn, axes):
 drawn
 
 # %% [markdown]
-# Read the first row first. Another seed alone moves the score by 0.03, with an interval that just clears zero, because the intervals hold the luck of
+# Read the first row first. Another seed alone moves the score by 0.02, with an interval that just clears zero, because the intervals hold the luck of
 # the patients and not that of training. So a difference under about 0.05 says nothing here, and that covers the transformer, the queries, the
-# acquisition embeddings, the report head, the zoom, six channels and the grid.
+# acquisition embeddings, the report head, the lesion head alone, the rule-based centre, the zoom, six channels and the grid. Half bags lose about that much.
 #
 # With so few labels and steps the plain model has barely begun to find the lesions, and whatever tells it where to look gains far more than it would on a
-# large cohort. Four of the five uses of boxes gain about 0.3. The spatial loss does so only with the lesion head to read its map. Close-ups and
+# large cohort. Four of the five uses of boxes gain about 0.3. The spatial loss alone gains 0.06, and needs the lesion head to read its map. Close-ups and
 # compartments need no boxes and gain 0.12 to 0.22, though their regions were placed with this phantom's anatomy in mind. The zoom chooses by an attention
 # that has not yet learnt anything.
 #
@@ -193,5 +193,5 @@ print("Side right:", pd.DataFrame(sides).groupby(0)[1].mean().round(3).to_dict()
 pd.DataFrame(errors, columns=["region", "aim", "mean error, mm"]).pivot_table(index="region", columns="aim").round(1)
 
 # %% [markdown]
-# The locator learns the side, though less surely once the frame is moved. It does little for regions: it corrects only 2 mm of a 15 mm miss, probably
+# The locator learns the side, though less surely once the frame is moved. It does little for regions: it corrects only 2 mm of a 15.5 mm miss, probably
 # because no training knee was ever that far off. Where the aim varies, use the [rule-based centre](../knee/02_preprocess/01_crops.ipynb) as well.

@@ -128,10 +128,10 @@ torch.manual_seed(0)
 theirs = Dinov2Model(Dinov2Config(hidden_size=24, num_hidden_layers=2, num_attention_heads=3, layerscale_value=2.0))
 with TemporaryDirectory() as folder:
     theirs.save_pretrained(folder)
-    assert plain(config := json.loads(Path(folder, "config.json").read_text()))
+    config = json.loads(Path(folder, "config.json").read_text())
     (ours := Dinov2(config)).load_state_dict(load_file(Path(folder, "model.safetensors")))
 
 pixels = torch.randn(2, 3, 56, 56)
 tokens = nn.Sequential(ours.embeddings, *ours.encoder["layer"], ours.layernorm)(pixels)
-assert torch.allclose(tokens, theirs(pixels).last_hidden_state, atol=1e-5)
+assert plain(config) and torch.allclose(tokens, theirs(pixels).last_hidden_state, atol=1e-5)
 ours.encoder["layer"][0]
