@@ -151,5 +151,5 @@ with figure(size=(7.5, 2.6)) as (drawn, axes):
 drawn
 
 # %% [markdown]
-# With habits planted, the site term gains in two seeds of three, and with none it makes no difference that shows. The gain is small, and its interval includes zero once
-# the seeds' variation is counted. The score against the reports falls, as it should, and adding the offsets back undoes the gain.
+# With habits planted, the site term gains in two seeds of three, and with none it makes no difference that shows. The gain is small, and its interval
+# includes zero once the seeds' variation is counted. The score against the reports falls, as it should, and adding the offsets back undoes the gain.

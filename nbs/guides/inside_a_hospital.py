@@ -182,11 +182,10 @@ predicted.head().round(3)
 # The file does not read DICOM. If you cut the [windows](../knee/02_preprocess/00_windows.ipynb) yourself, do these steps, and test the result against
 # `onnx_inputs`:
 #
-# 1. Take one stack for each role that the study has. Average thin slices into slabs of about `slab_mm`, and centre up to `windows` windows evenly within
-# `span`.
+# 1. Take one stack for each role that the study has. Average thin slices into slabs of about `slab_mm`, and centre up to `windows` windows evenly
+#    within `span`.
 # 2. Flip and transpose it to a right knee's. Slices, rows and columns run toward medial, inferior and posterior if it is sagittal; posterior, inferior
-# and medial
-#    if coronal; superior, posterior and medial if axial.
+#    and medial if coronal; superior, posterior and medial if axial.
 # 3. Crop `crop_mm` about the middle of the field, and resample it with a triangular kernel. A scan with no geometry is taken whole.
 # 4. Map the 0.5th and 99.5th percentiles of the stack's crops to 0 and 255, and pad with 0.
 #

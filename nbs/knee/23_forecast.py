@@ -33,7 +33,7 @@ from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import first_training_set
 from cellmri.knee.model.augment import augmented, thinned
 from cellmri.knee.model.encoders import SplitEncoder
-from cellmri.knee.model.features import FeatureCache
+from cellmri.knee.model.features import FeatureCache, torch_threads
 from cellmri.knee.model.network import KneeModel
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.auto import describe_views
@@ -42,6 +42,7 @@ from cellmri.knee.train.initialisation import Start
 from cellmri.knee.train.loop import activation_bytes, batch_size, chunk_size, windows_shown
 
 _KERNEL_S, _MODEL_S = 8, 1  # to start the kernels and write the report; to build and save one model
+_KERNEL_BYTES = 7e8  # its libraries, and the features that it holds
 
 
 # %%
@@ -126,7 +127,8 @@ def _timed(model: KneeModel, batch: Batch, recipe: KneeRecipe, cache: FeatureCac
     frozen_s, shown, augment = 0.0, batch, replace(recipe.train.augment, keep=1)
     if cache:  # The rest costs the same whatever the features are, so one window's stand for all.
         few = batch.pixels[: 4 if device.type == "cpu" else None]
-        frozen_s = _seconds(lambda: cache.encoder.lower(few), device) / len(few) if cache.missing() else 0.0
+        with torch_threads(1):
+            frozen_s = _seconds(lambda: cache.encoder.lower(few), device) / len(few) if cache.missing() else 0.0
         shown = replace(batch, features=torch.cat([cache.encoder.lower(few[:1])] * windows), pixels=few[:0])
 
     def forward_and_back() -> None:
@@ -149,8 +151,8 @@ def _epochs(recipe: KneeRecipe) -> int:
 # %% [markdown]
 # ## Scaling up
 #
-# The steps were timed on all the cores, which the workers will share, so on a processor more workers save no time and each adds its memory. With GPUs,
-# each worker has one.
+# The work is timed as it will be done: the frozen blocks on one core, of which each takes a study, and a step on one worker's share of the cores, or on its
+# GPU. Each worker adds its memory.
 
 
 # %%
@@ -172,13 +174,15 @@ def forecast_run(
     batch = Batch.of({study: first.views[study] for study in first.studies.index[:size]}, device)
     timed = min(step_windows, 24 * (224 / recipe.views.pixels) ** 2) if device.type == "cpu" else step_windows
     batch = thinned(batch, min(1, timed / len(batch.pixels)), np.random.default_rng(0))
-    frozen_s, pass_s, update_s, feature_bytes = _timed(model, batch, recipe, cache)
+    with torch_threads(max(1, torch.get_num_threads() // workers)) as cores:
+        frozen_s, pass_s, update_s, feature_bytes = _timed(model, batch, recipe, cache)
+    encoders, trainers = (cores, min(workers, cores)) if device.type == "cpu" else (1, workers)
 
     taught = len(first.studies) / (split["fold"] != split["fold"].min()).sum()
     studies = [taught * (split["fold"] != fold).sum() for fold in folds]
     epoch_s = sum(count * np.mean(shown) * pass_s + math.ceil(count / size) * update_s for count in studies)
     predicting_s = split["fold"].isin(folds).sum() * windows * pass_s / 3
-    training_s = (_epochs(recipe) * epoch_s + predicting_s) / (workers if device.type == "cuda" else 1)
+    training_s = (_epochs(recipe) * epoch_s + predicting_s) / trainers
     to_encode = windows * len(cache.missing()) if cache else 0
     weights = sum(tensor.nbytes for tensor in model.state_dict().values())
     learning = sum(tensor.nbytes for tensor in model.parameters() if tensor.requires_grad)
@@ -186,9 +190,9 @@ def forecast_run(
     process = psutil.Process().memory_info().rss
     return Forecast(
         _about(cohort, recipe, model, device, size, windows),
-        features_s=to_encode * frozen_s,
+        features_s=to_encode * frozen_s / encoders,
         training_s=training_s + _KERNEL_S + _MODEL_S * len(folds) / workers,
-        memory_bytes=process + workers * (min(process, 7e8) + 2 * weights + 4 * learning + 1.5 * activations),
+        memory_bytes=process + workers * (_KERNEL_BYTES + 3 * weights + 4 * learning + 1.5 * activations),
         cache_bytes=to_encode * feature_bytes,
         run_bytes=(len(folds) + workers) * weights + 4 * workers * learning,
         features=None if recipe.start.run else cache,

@@ -3,9 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/07_features.ipynb #68fd21d8
+# %% ../../../nbs/knee/16_model/07_features.ipynb #3db08ad1
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,18 +51,25 @@ def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
     """The batch with the frozen blocks' features in place of its pixels."""
     return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
 
-# %% ../../../nbs/knee/16_model/07_features.ipynb #b6270b9c
+# %% ../../../nbs/knee/16_model/07_features.ipynb #d22362fe
+@contextmanager
+def torch_threads(count: int) -> Iterator[int]:
+    """Compute on this many threads, for the length of a block. Yields how many there were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield before
+    finally:
+        torch.set_num_threads(before)
+
+
 def on_each_core(
     work: Callable[[Task], Result], tasks: Sequence[Task], label: str, device: torch.device
 ) -> list[Result]:
-    threads = torch.get_num_threads()
     if device.type != "cpu":
         return map_tasks(work, tasks, label, workers=1)
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1) as threads:
         return map_tasks(work, tasks, label, threads)
-    finally:
-        torch.set_num_threads(threads)
 
 # %% ../../../nbs/knee/16_model/07_features.ipynb #484b4bd1
 class FeatureCache:

@@ -13,7 +13,8 @@
 # %%
 #| exporti
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -77,17 +78,24 @@ def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
 
 # %%
 #| exporti
+@contextmanager
+def torch_threads(count: int) -> Iterator[int]:
+    """Compute on this many threads, for the length of a block. Yields how many there were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield before
+    finally:
+        torch.set_num_threads(before)
+
+
 def on_each_core(
     work: Callable[[Task], Result], tasks: Sequence[Task], label: str, device: torch.device
 ) -> list[Result]:
-    threads = torch.get_num_threads()
     if device.type != "cpu":
         return map_tasks(work, tasks, label, workers=1)
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1) as threads:
         return map_tasks(work, tasks, label, threads)
-    finally:
-        torch.set_num_threads(threads)
 
 
 # %%
