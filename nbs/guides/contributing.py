@@ -40,8 +40,9 @@
 # - Any other cell is an example, which `make test` executes.
 #
 # A mistake of the user's raises `InputError`, with the file, the cause and the remedy. Files are written through `atomic`, carry a format
-# version, and are never pickled. Randomness comes from a `Generator` that is passed in. A measured figure stands once, in a benchmark,
-# and says whether its data is real or simulated.
+# version, and are never pickled. Randomness comes from a `Generator` that is passed in. A loop that arrays cannot express is
+# [compiled](../base/16_compiled.ipynb); after changing one, run its tests with `NUMBA_BOUNDSCHECK=1` and an empty `NUMBA_CACHE_DIR`. A measured figure
+# stands once, in a benchmark, and says whether its data is real or simulated.
 #
 # ## Looking at things
 #

@@ -51,7 +51,7 @@ def _trees(frames: Ints, points: Floats) -> tuple[Ints, Ints, Floats]:
 #
 # What takes the time in such a search is not arithmetic, but branches that the processor cannot foresee. So a candidate is one integer: the bits of its
 # squared distance, which sort as the distance does, with its place in the order written over the last few. The best so far are then kept sorted by `min`
-# and `max` alone. The price is that distances which agree to about nine digits count as equal.
+# and `max` alone. The price is that distances which agree to some nine digits or more may count as equal.
 
 
 # %%
