@@ -40,7 +40,7 @@ def _named(data: Pair | Mapping[str, Pair]) -> dict[str, Pair]:
         raise InputError(f"The video name {odd[0]!r} cannot be a file name. Choose another.")
     return pairs
 
-# %% ../../nbs/app/01_cells_data.ipynb #cd2766c4
+# %% ../../nbs/app/01_cells_data.ipynb #cc6e1c73
 def _are_masks(movie: Movie) -> bool:
     sample = movie.stored(len(movie) // 2, (slice(64), slice(1024), slice(1024)))
     if sample.min() < 0 or (sample % 1).any():
@@ -58,7 +58,7 @@ def _lay_out(source: Any, stem: Path, linked: bool, reading: Mapping[str, Any]) 
         source = Path(source).resolve()
         masks = ".detections" * (".detections." in source.name or _are_masks(open_movie(source, **reading)))
         Path(f"{stem}{masks}{source.suffix if source.is_file() else ''}").symlink_to(source)
-        return str(source)
+        return f"{source}{masks}"
     elif _are_masks(movie := open_movie(source, **reading)):
         write_label_tiff(movie, Path(f"{stem}.detections.tif"))  # Its bytes hold a random id, so the pixels are hashed.
         return fingerprint(

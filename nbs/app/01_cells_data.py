@@ -79,7 +79,7 @@ def _lay_out(source: Any, stem: Path, linked: bool, reading: Mapping[str, Any]) 
         source = Path(source).resolve()
         masks = ".detections" * (".detections." in source.name or _are_masks(open_movie(source, **reading)))
         Path(f"{stem}{masks}{source.suffix if source.is_file() else ''}").symlink_to(source)
-        return str(source)
+        return f"{source}{masks}"
     elif _are_masks(movie := open_movie(source, **reading)):
         write_label_tiff(movie, Path(f"{stem}.detections.tif"))  # Its bytes hold a random id, so the pixels are hashed.
         return fingerprint(

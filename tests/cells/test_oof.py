@@ -10,10 +10,12 @@ import tifffile
 
 import cellmri
 from cellmri.app.batch import run_notebook, run_steps, steps_of
+from cellmri.app.cells_data import on_disk
 from cellmri.base.errors import InputError
 from cellmri.base.files import sha256
 from cellmri.base.settings import load_settings, settings_text
 from cellmri.cells.formats import read_lineage, write_lineages
+from cellmri.cells.lineage import sketch
 from cellmri.cells.recipes import UNSTATED
 from cellmri.cells.results.reports import against_unfitted
 from cellmri.cells.runs import CellRun
@@ -213,3 +215,13 @@ def test_a_single_movie_is_split_within_itself(data, tmp_path, dense, unit, case
 def test_seeds_need_something_random(data, tmp_path):
     with pytest.raises(InputError, match="every seed would give the same"):
         cellmri.cells_oof(data, tmp_path / "run", seeds=2)
+
+
+def test_a_file_that_now_holds_masks_is_not_taken_for_the_movie_that_it_was(tmp_path):
+    reading = {"voxel": (1, 1), "channel": None, "tag": None, "position": None, "axes": "tyx", "pixels": False}
+    rng, kinds = np.random.default_rng(0), []
+    for pixels in (rng.integers(200, size=(2, 40, 40)), np.arange(8).reshape(2, 2, 2).repeat(20, 1).repeat(20, 2)):
+        tifffile.imwrite(tmp_path / "a.tif", pixels.astype(np.uint8), photometric="minisblack")
+        folder, _ = on_disk((tmp_path / "a.tif", sketch("0:5 1:6")), reading)
+        kinds += [path.name for path in folder.glob("*.tif")]
+    assert kinds == ["a.tif", "a.detections.tif"]
