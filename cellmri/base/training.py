@@ -3,11 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/14_training.ipynb #107e6609
+# %% ../../nbs/base/14_training.ipynb #9f0ac9aa
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import progress, variables
+from cellmri.base.workers import Result, Task, map_tasks, progress, variables
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -67,6 +68,26 @@ def frozen_precision(device: torch.device, proved: bool) -> torch.dtype:
 def gradient_scaler(device: torch.device) -> torch.GradScaler:
     """A scaler that does nothing unless the device computes in float16."""
     return torch.GradScaler(device.type, enabled=_half(device) == torch.float16)
+
+# %% ../../nbs/base/14_training.ipynb #e242b01f
+@contextmanager
+def torch_threads(count: int) -> Iterator[int]:
+    """Compute on this many threads, for the length of a block. Yields how many there were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield before
+    finally:
+        torch.set_num_threads(before)
+
+
+def on_each_core(
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device
+) -> list[Result]:
+    if device.type != "cpu":
+        return map_tasks(work, tasks, label, workers=1)
+    with torch_threads(1) as threads:
+        return map_tasks(work, tasks, label, threads)
 
 # %% ../../nbs/base/14_training.ipynb #36ae2fc4
 def save_tensors(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:

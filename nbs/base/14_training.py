@@ -20,7 +20,8 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,7 @@ from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import progress, variables
+from cellmri.base.workers import Result, Task, map_tasks, progress, variables
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -89,6 +90,33 @@ cpu = pick_device("cpu")
 with mixed_precision(cpu):
     assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
 assert not gradient_scaler(cpu).is_enabled()
+
+# %% [markdown]
+# Cores that share one product of matrices wait for each other after every layer, and badly so on a busy machine. Where work comes in independent pieces, each
+# core takes a piece of its own.
+
+
+# %%
+#| exporti
+@contextmanager
+def torch_threads(count: int) -> Iterator[int]:
+    """Compute on this many threads, for the length of a block. Yields how many there were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield before
+    finally:
+        torch.set_num_threads(before)
+
+
+def on_each_core(
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device
+) -> list[Result]:
+    if device.type != "cpu":
+        return map_tasks(work, tasks, label, workers=1)
+    with torch_threads(1) as threads:
+        return map_tasks(work, tasks, label, threads)
+
 
 # %% [markdown]
 # ## A state that can be saved

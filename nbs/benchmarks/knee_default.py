@@ -16,12 +16,14 @@ import os
 import platform
 import shutil
 import time
+from io import BytesIO
 
 os.environ |= {"CELLMRI_LEDGER": "ledger", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 import numpy as np
 import pandas as pd
 import torch
+from IPython import display
 from PIL import Image
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
@@ -98,8 +100,14 @@ table.assign(delta=gain["delta"], between=gain["low"], to=gain["high"]).round(3)
 # The intervals are 95%, from resampling patients, and `delta` is ours minus the regression's. Below is where the model looked, for the most confident
 # positive of six findings.
 
+
 # %%
-plot_attention(spine)
+def attention(run):
+    plot_attention(run).savefig(picture := BytesIO(), format="png", dpi=72)
+    return display.Image(picture.getvalue())
+
+
+attention(spine)
 
 # %% [markdown]
 # This is a weakness. The attention mostly leaves the empty air, but it is spread over the whole body and does not single out the discs. From 174 patients the
@@ -119,4 +127,4 @@ radiographs = timed(lambda: cellmri.knee_oof("knees", "radiographs"))
 radiographs.to_frame()[["finding", "auc", "low", "high", "positives", "negatives", "grade"]].head(1).round(3)
 
 # %%
-plot_attention(radiographs)
+attention(radiographs)

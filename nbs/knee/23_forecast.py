@@ -28,12 +28,12 @@ from torch.optim.adamw import adamw
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder
 from cellmri.base.progress import duration
-from cellmri.base.training import follower, mixed_precision, twin
+from cellmri.base.training import follower, mixed_precision, torch_threads, twin
 from cellmri.knee.cohorts import Cohort
 from cellmri.knee.fitting import first_training_set
 from cellmri.knee.model.augment import augmented, thinned
 from cellmri.knee.model.encoders import SplitEncoder
-from cellmri.knee.model.features import FeatureCache, torch_threads
+from cellmri.knee.model.features import FeatureCache
 from cellmri.knee.model.network import KneeModel
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.auto import describe_views

@@ -14,7 +14,7 @@ from PIL import Image
 
 from cellmri.app.knee_oof import knee_oof
 from cellmri.base.errors import InputError
-from cellmri.base.training import load_tensors, save_tensors
+from cellmri.base.training import load_tensors, save_tensors, torch_threads
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.budget import predict
 from cellmri.knee.cohorts import fitted_recipe, gather_cohort, split_cohort
@@ -160,6 +160,14 @@ def test_our_dinov2_gives_the_features_of_transformers_and_opens_its_models(tmp_
         weights.data.normal_(std=0.3)
     ours.load_state_dict(theirs.state_dict())
     assert torch.allclose(ours(pixels), theirs(pixels), atol=5e-3) and frozen_hash(ours) == frozen_hash(theirs)
+
+
+def test_one_study_has_the_same_features_on_one_core_and_on_two(tmp_path):
+    encoder, pixels = build_encoder(saved_encoder(tmp_path), 28, cut=Cut(0.5, 0.5)), torch.rand(7, 3, 28, 28)
+    with torch_threads(1):
+        alone = encoder.lower(pixels)
+    with torch_threads(2), torch.inference_mode():
+        assert torch.equal(encoder.lower(pixels), alone) and torch.get_num_threads() == 2
 
 
 def test_another_kind_of_dinov2_is_left_to_transformers(tmp_path, monkeypatch):

@@ -3,10 +3,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/07_features.ipynb #3db08ad1
+# %% ../../../nbs/knee/16_model/07_features.ipynb #3468db8f
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder, fingerprint
-from cellmri.base.training import save_tensors
-from cellmri.base.workers import Result, Task, map_tasks
+from cellmri.base.training import on_each_core, save_tensors
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
@@ -50,26 +48,6 @@ def frozen_hash(encoder: SplitEncoder) -> str:
 def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
     """The batch with the frozen blocks' features in place of its pixels."""
     return replace(batch, features=encoder.lower(batch.pixels), pixels=batch.pixels[:0])
-
-# %% ../../../nbs/knee/16_model/07_features.ipynb #d22362fe
-@contextmanager
-def torch_threads(count: int) -> Iterator[int]:
-    """Compute on this many threads, for the length of a block. Yields how many there were."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield before
-    finally:
-        torch.set_num_threads(before)
-
-
-def on_each_core(
-    work: Callable[[Task], Result], tasks: Sequence[Task], label: str, device: torch.device
-) -> list[Result]:
-    if device.type != "cpu":
-        return map_tasks(work, tasks, label, workers=1)
-    with torch_threads(1) as threads:
-        return map_tasks(work, tasks, label, threads)
 
 # %% ../../../nbs/knee/16_model/07_features.ipynb #484b4bd1
 class FeatureCache:

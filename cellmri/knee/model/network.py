@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/08_network.ipynb #91a026de
+# %% ../../../nbs/knee/16_model/08_network.ipynb #1c5759d8
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -22,12 +22,12 @@ from torch.utils.checkpoint import checkpoint
 from cellmri.base.errors import InputError
 from cellmri.base.files import read_record, write_record
 from cellmri.base.settings import Share
-from cellmri.base.training import mixed_precision, save_tensors
+from cellmri.base.training import mixed_precision, on_each_core, save_tensors
 from cellmri.base.workers import map_tasks
 from cellmri.evidence.provenance import Provenance, from_json, to_json
 from cellmri.knee.model.augment import AugmentSettings, mirrored
 from cellmri.knee.model.encoders import Cut, Encoder, SplitEncoder, averaged_to, build_encoder, with_channels
-from cellmri.knee.model.features import FeatureCache, encoded, on_each_core
+from cellmri.knee.model.features import FeatureCache, encoded
 from cellmri.knee.model.heads import CompartmentReadout, CompartmentSettings, GridReadout, GridSettings, LesionReadout
 from cellmri.knee.model.localisers import Locator, Zoom, ZoomSettings
 from cellmri.knee.model.pooling import FlatAttention, LinearReadout, QueryAttention, Sharpening, StackAttention, served

@@ -30,7 +30,7 @@ from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
 from cellmri.base.errors import InputError, warn
 from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
-from cellmri.base.training import frozen_precision
+from cellmri.base.training import frozen_precision, on_each_core
 from cellmri.knee.model.dinov2 import Dinov2, plain
 
 
@@ -232,12 +232,15 @@ class SplitEncoder(PretrainedEncoder):
         maps = [averaged_to(one, [min(side, self.grid or side) for side in maps[-1].shape[2:]]) for one in maps]
         return (torch.cat(maps, dim=1) if self.tuned else _on_one_scale(maps)).half()
 
-    @torch.no_grad()
     def lower(self, pixels: Tensor) -> Tensor:
-        """The frozen blocks' (window, channel, row, column) features, a few windows at a time."""
-        dtype, count = self.precision(), 64 if pixels.is_cuda else 4
-        with torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
-            parts = [self.frozen_features(part) for part in torch.split(pixels, count)]
+        """The frozen blocks' (window, channel, row, column) features, a few windows at a time on each core."""
+        dtype, count = self.precision(), 64 if pixels.is_cuda else 3
+
+        def encode(part: Tensor) -> Tensor:
+            with torch.no_grad(), torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
+                return self.frozen_features(part)
+
+        parts = on_each_core(encode, torch.split(pixels, count), None, pixels.device)
         with torch.autocast(pixels.device.type, enabled=False):  # Under bfloat16, it refuses to join float16.
             return torch.cat(parts).contiguous(memory_format=torch.channels_last)
 

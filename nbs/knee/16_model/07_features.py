@@ -13,8 +13,7 @@
 # %%
 #| exporti
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +27,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import cache_folder, fingerprint
-from cellmri.base.training import save_tensors
-from cellmri.base.workers import Result, Task, map_tasks
+from cellmri.base.training import on_each_core, save_tensors
 from cellmri.knee.model.augment import AugmentSettings, augmented
 from cellmri.knee.model.encoders import SplitEncoder
 from cellmri.knee.model.tokens import Batch
@@ -69,33 +67,11 @@ def encoded(batch: Batch, encoder: SplitEncoder) -> Batch:
 
 
 # %% [markdown]
-# ## Using every core
+# ## The cache
 #
-# Cores that share one study wait for each other after every layer, and badly so on a busy machine. So on a processor each core takes a study of its own.
+# To fill it, each core takes a study of its own.
 # A fold reads each entry in every epoch. It keeps the few numbers that describe the windows, and the first 100 MB of features. The rest it reads from the
 # disk each time, so its memory hardly depends on how many studies there are.
-
-
-# %%
-#| exporti
-@contextmanager
-def torch_threads(count: int) -> Iterator[int]:
-    """Compute on this many threads, for the length of a block. Yields how many there were."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield before
-    finally:
-        torch.set_num_threads(before)
-
-
-def on_each_core(
-    work: Callable[[Task], Result], tasks: Sequence[Task], label: str, device: torch.device
-) -> list[Result]:
-    if device.type != "cpu":
-        return map_tasks(work, tasks, label, workers=1)
-    with torch_threads(1) as threads:
-        return map_tasks(work, tasks, label, threads)
 
 
 # %%
