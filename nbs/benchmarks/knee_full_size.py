@@ -82,6 +82,8 @@ print(
 print(f"Peak memory: {peak / 1e9:.1f} GB.")
 
 # %% [markdown]
+# Another program held one of the two cores during this run. The forecast counts on all of them, and so is short.
+#
 # ## A second experiment
 #
 # Another seed finds the frozen features in the cache. On ten studies, much of what is left is starting up and reporting, so a third run with four times the

@@ -33,8 +33,8 @@ data = write_phantom(Path(scratch.name) / "phantom", studies, test_studies=0)
 truth = read_reference(data / "truth.csv").labels
 
 
-def out_of_fold(table):
-    settings = knee_recipe(recipe, overrides=[f"{recipe}.data.table={table}"])
+def out_of_fold(table, seed=0):
+    settings = knee_recipe(recipe, overrides=[f"{recipe}.data.table={table}", f"{recipe}.seed={seed}"])
     cohort = gather_cohort(data, settings)
     start = time.process_time()
     predictions = cross_validate(cohort, settings, split_cohort(cohort, folds))
@@ -54,6 +54,17 @@ def out_of_fold(table):
 cohort, learnt = out_of_fold("train.csv")
 patients = cohort.studies["patient"]
 auc_table(learnt, truth, patients)[["auc", "low", "high"]].round(3)
+
+# %% [markdown]
+# ## Other seeds
+#
+# Those intervals cover the choice of patients only. With so few studies, a fold either finds where a finding lies or settles on a neighbour that often comes
+# with it, and an AUC well under 0.9 for one finding is usually that. Which findings are lost changes with the seed, all but the Baker's cyst, which is
+# always weak.
+
+# %%
+by_seed = [learnt, *(out_of_fold("train.csv", seed)[1] for seed in (1, 2, 3))]
+pd.concat([auc_table(one, truth)["auc"] for one in by_seed], axis=1, keys=range(4), names=["seed"]).round(3)
 
 # %% [markdown]
 # ## Medial against lateral
@@ -87,7 +98,5 @@ pd.DataFrame(macros).T[["auc", "low", "high"]].rename_axis("macro AUC against").
 # %% [markdown]
 # ## Reading the result
 #
-# The macro AUC is 0.917 with the true reports, and 0.47 to 0.48 with shuffled ones. Both are of one seed, and the intervals cover the choice of
-# patients only. Seeds matter more than they suggest: with so few studies, a fold either finds where a finding lies or settles on a neighbour that
-# often comes with it, and an AUC well under 0.9 for one finding is usually that. Compare recipes on the phantom over several seeds, and on one
-# machine: the same seed can train to other weights on another processor or build of torch.
+# The macro AUC is 0.86 to 0.91 with the true reports, depending on the seed, and at chance with shuffled ones. Compare recipes on the phantom over several
+# seeds, and on one machine: the same seed can train to other weights on another processor or build of torch.

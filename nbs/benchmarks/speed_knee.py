@@ -1,20 +1,23 @@
 # %% [markdown]
 # # Speed: the default knee model
 #
-# Two questions, on **real** lumbar MRI (the [default's benchmark](knee_default.ipynb) describes it). What does a second experiment cost, once the frozen
-# features are in the cache? And can those features be computed faster, with the answers unchanged? Times are CPU seconds on one thread. To repeat this:
-# `make bench NBS=nbs/benchmarks/speed_knee.py`, with the `onnx` extra.
+# Three questions. What does a second experiment cost, once the frozen features are in the cache? Can those features be computed faster, with the answers
+# unchanged? Both are asked of **real** lumbar MRI (the [default's benchmark](knee_default.ipynb) describes it), in CPU seconds on one thread. And how long is
+# it from a DICOM folder to a prediction, by the clock? To repeat this: `make bench NBS=nbs/benchmarks/speed_knee.py`, with the `onnx` extra, on an idle
+# machine.
 
 # %%
 import logging
 import os
 import subprocess
 import sys
+import time
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 os.environ |= {"CELLMRI_CACHE": str(Path("cache").absolute()), "CELLMRI_LEDGER": "ledger", "CELLMRI_HALF": "0"}
 os.environ |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -33,6 +36,7 @@ from cellmri.base.stopwatch import hardware, timed
 from cellmri.base.workers import variable
 from cellmri.evidence.auc import auc_table
 from cellmri.knee.model.tokens import Batch
+from cellmri.knee.phantom import write_phantom
 from cellmri.knee.runs import KneeRun
 
 native = torch.cpu._is_avx512_bf16_supported()
@@ -47,8 +51,11 @@ print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
 
 
 # %%
-def experiment(out, *options):
-    command = [Path(sys.executable).with_name("cellmri"), "knee", "oof", fetch_dataset("spine-mri"), "--out", out]
+KNEE = [Path(sys.executable).with_name("cellmri"), "knee"]
+
+
+def experiment(out, *options, data=None):
+    command = [*KNEE, "oof", data or fetch_dataset("spine-mri"), "--out", out]
     before = sum(os.times()[2:4])
     subprocess.run([*command, *options], check=True, capture_output=True)
     return sum(os.times()[2:4]) - before
@@ -64,8 +71,8 @@ print(
 )
 
 # %% [markdown]
-# The aim was a tenth, and it is missed. The second run encodes nothing, but these studies have only two pictures each, so there was little to save. At
-# [full size](knee_full_size.ipynb) the encoder is a larger share.
+# The aim is a tenth, and it is missed. The second run encodes nothing, but its six heads read each window eighty times between them, and over half of
+# their time is matrix products at the processor's limit. A [large cohort](knee_full_size.ipynb) is trained for fewer epochs, and comes closer.
 #
 # ## The frozen blocks
 #
@@ -149,6 +156,78 @@ table.insert(0, "times as fast", (seconds["eager"] / seconds).round(2))
 print(table.to_string(na_rep="not timed"))
 
 # %% [markdown]
-# The aim was three times eager float32, and on a processor without bfloat16 it is missed. A window is 10 billion operations, nearly all in matrix products
+# A window is 10 billion operations, nearly all in matrix products
 # that torch already computes near the processor's limit, so another runtime gains little. int8 is faster, but DINOv2 has a few very large activations that
 # eight bits cannot hold beside the rest, and the answers change. So cellmri uses bfloat16 where the processor has it, and float32 elsewhere.
+#
+# ## From DICOM to prediction
+#
+# `cellmri knee predict` is timed by the clock, as a new process with all the cores and an empty cache. Its peer is the plain way to run the same model:
+# one study after another through the same ten blocks of `transformers`' DINOv2, in eager float32 with torch's own threads. It borrows our DICOM reader
+# and our head. The studies are one **real** knee of one stack, and eight **simulated** ones of several. The model is trained for one epoch, since its
+# weights do not affect the time.
+
+# %%
+Path("eager.py").write_text("""
+import sys, dataclasses, pandas, torch, transformers
+from cellmri.knee.dicom import read_studies
+from cellmri.knee.model.encoders import SplitEncoder
+from cellmri.knee.model.tokens import Batch
+from cellmri.knee.preprocess.views import study_views
+from cellmri.knee.runs import KneeRun
+
+torch.set_grad_enabled(False)
+model, rows = KneeRun("knees").predictor(None).network, {}
+network, views = transformers.AutoModel.from_pretrained(model.plan.model.encoder), model.plan.views
+encoder = SplitEncoder(network, views.pixels, model.encoder.normalisation, model.plan.model.cut)
+for study in read_studies(sys.argv[1]).studies:
+    batch = Batch.of({study.id: study_views(study, views)})
+    batch = dataclasses.replace(batch, features=encoder.frozen_features(batch.pixels))
+    rows[study.id] = [len(batch.pixels), *model(batch).logits[0].sigmoid().tolist()]
+pandas.DataFrame(rows, ["windows", *model.plan.findings]).T.to_csv("eager.csv")
+""")
+phantom = write_phantom("phantom", 4, test_studies=8, experts=0, pixels=224)
+experiment("knees", "--folds", "2", "--set", "knee.train.epochs=1", data=phantom)
+users = {name: value for name, value in os.environ.items() if not name.endswith(("_THREADS", "CELLMRI_HALF"))}
+
+
+def clock(*command):
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, env=users | {"CELLMRI_CACHE": mkdtemp(dir=Path.cwd())})
+    return time.perf_counter() - began
+
+
+def race(folder, turns):
+    ours, theirs = (
+        [*KNEE, "predict", folder, "--model", "knees", "--out", "ours.csv", "--overwrite"],
+        ["eager.py", folder],
+    )
+    before, seconds = sum(os.times()[2:4]), clock(*ours)
+    busy = (sum(os.times()[2:4]) - before) / seconds
+    seconds = min([seconds, *(clock(*ours) for _ in range(turns - 1))])
+    eager = min(clock(sys.executable, *theirs) for _ in range(turns))
+    found, expected = (pd.read_csv(f"{name}.csv", index_col=0) for name in ("ours", "eager"))
+    windows = expected.pop("windows").sum()
+    assert (found - expected).abs().max(axis=None, skipna=False) < (0.05 if native else 1e-3)
+    return {
+        "windows": windows,
+        "eager, s": eager,
+        "cellmri, s": seconds,
+        "times as fast": eager / seconds,
+        "cores busy": busy,
+    }
+
+
+print(f"{len(os.sched_getaffinity(0))} cores")
+folders = {
+    "one real knee": (fetch_dataset("dicom/knee-multi-echo"), 3),
+    "eight simulated": (phantom / "test_series", 2),
+}
+print(pd.DataFrame({name: race(*given) for name, given in folders.items()}).T.round(2).to_string())
+
+# %% [markdown]
+# The aim is three times eager float32, and on a processor without bfloat16 it is missed. What is gained comes from starting sooner, and from giving each core a
+# study of its own. The blocks cost both sides the same, and nothing in them can be left out: the head reads every patch of the last one.
+#
+# These figures were taken while another program held one of the two cores, as `cores busy` shows. That costs the peer more than us, since its threads wait for
+# each other, so expect smaller ratios on an idle machine.

@@ -170,6 +170,40 @@ def test_one_study_has_the_same_features_on_one_core_and_on_two(tmp_path):
         assert torch.equal(encoder.lower(pixels), alone) and torch.get_num_threads() == 2
 
 
+@pytest.mark.parametrize("form", ["shards", "prefix", "extra", "processor"])
+def test_a_dinov2_folder_in_another_form_gives_the_same_features(tmp_path, form):
+    from transformers import AutoModel
+
+    folder, cut, pixels = saved_encoder(tmp_path), Cut(0.5, 0.5), torch.rand(2, 3, 28, 28)
+    file, usual = tmp_path / "model.safetensors", build_encoder(folder, 28, cut=cut)(pixels)
+    weights = load_tensors(file)
+    if form == "shards":
+        AutoModel.from_pretrained(folder).save_pretrained(tmp_path / "shards", max_shard_size="20KB")
+        file.unlink()
+        shutil.copytree(tmp_path / "shards", tmp_path, dirs_exist_ok=True)
+        assert not file.exists()
+    elif form == "processor":
+        stated = json.loads((tmp_path / "preprocessor_config.json").read_text())
+        (tmp_path / "preprocessor_config.json").unlink()
+        (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": stated}))
+    else:
+        prefixed = {f"dinov2.{name}": one for name, one in weights.items()}
+        save_tensors(prefixed if form == "prefix" else weights | {"head": torch.zeros(1)}, file, format="pt")
+    assert torch.allclose(build_encoder(folder, 28, cut=cut)(pixels), usual, atol=5e-3)
+
+
+def test_the_real_dinov2_gives_the_features_of_transformers():
+    from huggingface_hub import try_to_load_from_cache
+    from transformers import AutoModel
+
+    name, cut, pixels = "facebook/dinov2-small", knee_recipe().model.cut, torch.rand(1, 3, 224, 224)
+    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+        pytest.skip(f"{name} has not been downloaded")
+    ours = build_encoder(name, 224, cut=cut)
+    theirs = SplitEncoder(AutoModel.from_pretrained(name, local_files_only=True), 224, ours.normalisation, cut)
+    assert isinstance(ours.network, Dinov2) and torch.allclose(ours(pixels), theirs(pixels), atol=0.02)
+
+
 def test_another_kind_of_dinov2_is_left_to_transformers(tmp_path, monkeypatch):
     monkeypatch.setitem(FAMILIES, "dinov2", TRANSFORMER | {"use_swiglu_ffn": True})
     assert not isinstance(build_encoder(saved_encoder(tmp_path), 28, cut=Cut(0.5)).network, Dinov2)

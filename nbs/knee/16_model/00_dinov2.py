@@ -3,7 +3,7 @@
 #
 # The default encoder is DINOv2 (Oquab et al. 2023, arXiv:2304.07193), a vision transformer. `transformers` can build it, but importing that takes as long as
 # encoding half a study, in every process of every run and prediction. The network itself is two small modules, so we write them out, under the names that its
-# weights have on the hub. Every [other encoder](00_encoders.ipynb) comes from `transformers`.
+# weights have on the hub. Every [other encoder](01_encoders.ipynb) comes from `transformers`.
 
 # %%
 #| default_exp knee.model.dinov2
@@ -83,7 +83,7 @@ class _Block(nn.Module):
 # %% [markdown]
 # ## The network
 #
-# It is only ever [cut into parts](00_encoders.ipynb), so it has no `forward`. It starts with no weights, since they are always loaded. The small, base and
+# It is only ever [cut into parts](01_encoders.ipynb), so it has no `forward`. It starts with no weights, since they are always loaded. The small, base and
 # large models are `plain`. The giant one has another MLP, and like any that uses dropout it is left to `transformers`.
 
 # %%

@@ -6,7 +6,7 @@
 # ## A locator for regions and side
 #
 # The [rule](../02_preprocess/01_crops.ipynb) finds one point. A *locator* is a very small network that runs before the encoder, on thumbnails of the whole
-# views. It gives each finding's region for [ROI pooling](04_region_pooling.ipynb), and tells left from right where the headers cannot.
+# views. It gives each finding's region for [ROI pooling](05_region_pooling.ipynb), and tells left from right where the headers cannot.
 #
 # It maps a batch to a batch. Being part of the model, it is trained inside each fold and saved with the model, and needs no
 # provenance or folder of its own. The [loss term](../17_train/01_box_losses.ipynb) `locator` teaches it.

@@ -16,7 +16,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib.metadata import version
 from itertools import accumulate
 from pathlib import Path
@@ -147,7 +147,7 @@ def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *
 # %% [markdown]
 # ## Frozen blocks
 #
-# Tuning a whole encoder costs three passes through it for every window, in every epoch of every fold. A frozen one can be [run once](07_features.ipynb),
+# Tuning a whole encoder costs three passes through it for every window, in every epoch of every fold. A frozen one can be [run once](08_features.ipynb),
 # but its last block is specialised for photographs, and alone it reads scans poorly. Its middle blocks still describe edges and textures. So we cut the
 # encoder:
 #
@@ -302,11 +302,20 @@ def _file(name: str, file: str) -> Path:
     return Path(known if isinstance(known := try_to_load_from_cache(name, file), str) else hf_hub_download(name, file))
 
 
+def _preprocessor(name: str, network: Any) -> Any:
+    if isinstance(network, Dinov2) and not Path(name, "processor_config.json").exists():
+        with suppress(OSError):
+            return json.loads(_file(name, "preprocessor_config.json").read_bytes())
+    from transformers import ImageProcessingMixin
+
+    return ImageProcessingMixin.get_image_processor_dict(name)[0]
+
+
 def _normalisation(name: str, network: Any) -> list[list[float]]:
     if timm := getattr(network.config, "pretrained_cfg", None):
         return [list(timm["mean"]), list(timm["std"])]
     try:
-        stated = json.loads(_file(name, "preprocessor_config.json").read_bytes())
+        stated = _preprocessor(name, network)
         return [stated["image_mean"], stated["image_std"]] if stated.get("do_normalize", True) else [[0] * 3, [1] * 3]
     except (OSError, KeyError):
         warn(
@@ -315,6 +324,8 @@ def _normalisation(name: str, network: Any) -> list[list[float]]:
         return _IMAGENET
 
 
+# %%
+#| exporti
 def _from_transformers(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
     from transformers import AutoConfig, AutoModel, logging
     from transformers.initialization import no_init_weights
@@ -332,10 +343,11 @@ def _to_cut(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
     if config:
         stated = config["transformers"]
         return Dinov2(stated) if blank and plain(stated) else _from_transformers(name, config, blank)
-    if not plain(stated := json.loads(_file(name, "config.json").read_bytes())):
-        return _from_transformers(name, None, blank)
-    (network := Dinov2(stated)).load_state_dict(load_file(_file(name, "model.safetensors")))
-    return network
+    if plain(stated := json.loads(_file(name, "config.json").read_bytes())):
+        with suppress(OSError, RuntimeError):  # The weights are in several files, or under other names.
+            (network := Dinov2(stated)).load_state_dict(load_file(_file(name, "model.safetensors")))
+            return network
+    return _from_transformers(name, None, blank)
 
 
 def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Frozen features, computed once
 #
-# Five folds and a final model read every study five times an epoch. The [frozen blocks](00_encoders.ipynb) of the encoder would give the same answer each
+# Five folds and a final model read every study five times an epoch. The [frozen blocks](01_encoders.ipynb) of the encoder would give the same answer each
 # time, so that answer is kept in the cache, beside the views. No label has touched it, which is why folds, seeds and tables of targets can all share it.
 #
 # The price is that augmentation must come *before* those blocks. So a study is kept in a few versions (`train.augment.copies`): the plain one, and some

@@ -160,7 +160,7 @@ def mixed(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], share: Te
 # The sum runs over every window of the study. Scores start at zero, so the route starts as an average weighted by overlap. If no window passes
 # through the region, it falls back on the mean of all tokens.
 #
-# A new study has no boxes. So the region is never the study's own box, in training either. It is what the [locator](05_localisers.ipynb) finds if the
+# A new study has no boxes. So the region is never the study's own box, in training either. It is what the [locator](06_localisers.ipynb) finds if the
 # model has one, and otherwise the usual region of the training studies, placed about this knee's centre.
 
 
