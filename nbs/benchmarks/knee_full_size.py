@@ -82,7 +82,7 @@ print(
 print(f"Peak memory: {peak / 1e9:.1f} GB.")
 
 # %% [markdown]
-# Another program held one of the two cores during this run. The forecast counts on all of them, and so is short.
+# The forecast counts on every core being free.
 #
 # ## A second experiment
 #

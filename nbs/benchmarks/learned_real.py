@@ -5,7 +5,8 @@
 # (Cao et al. 2019), and myoblasts in phase contrast (Ker et al. 2018). For each, `cellmri.train` gets the movie and its `sparse.csv`, a fifth of the cell
 # cycles, with no options. The model then tracks the whole movie.
 #
-# The defaults were chosen on these same movies, so expect a little less elsewhere. There is one seed. No movie here is a 3D movie of nuclei.
+# The defaults were chosen on these same movies, so expect a little less elsewhere. There is one seed, and a retraining can move the worm's
+# edge Jaccard by 0.01. No movie here is a 3D movie of nuclei.
 # Times are CPU seconds on one thread, for the whole of `cellmri.train`.
 
 # %% tags=["parameters"]

@@ -156,9 +156,9 @@ table.insert(0, "times as fast", (seconds["eager"] / seconds).round(2))
 print(table.to_string(na_rep="not timed"))
 
 # %% [markdown]
-# A window is 10 billion operations, nearly all in matrix products
-# that torch already computes near the processor's limit, so another runtime gains little. int8 is faster, but DINOv2 has a few very large activations that
-# eight bits cannot hold beside the rest, and the answers change. So cellmri uses bfloat16 where the processor has it, and float32 elsewhere.
+# A window is 10 billion operations, nearly all in matrix products that torch already computes near the processor's limit, so another runtime gains
+# little. int8 is faster, but DINOv2 has a few very large activations that eight bits cannot hold beside the rest, and the answers change. So cellmri uses
+# bfloat16 where the processor has it, and float32 elsewhere.
 #
 # ## From DICOM to prediction
 #
@@ -228,6 +228,3 @@ print(pd.DataFrame({name: race(*given) for name, given in folders.items()}).T.ro
 # %% [markdown]
 # The aim is three times eager float32, and on a processor without bfloat16 it is missed. What is gained comes from starting sooner, and from giving each core a
 # study of its own. The blocks cost both sides the same, and nothing in them can be left out: the head reads every patch of the last one.
-#
-# These figures were taken while another program held one of the two cores, as `cores busy` shows. That costs the peer more than us, since its threads wait for
-# each other, so expect smaller ratios on an idle machine.
