@@ -136,7 +136,7 @@ def _on_one_scale(maps: Sequence[Tensor]) -> Tensor:
     read = [layer_norm(one.movedim(1, -1), one.shape[1:2]).movedim(-1, 1) for one in maps]
     return torch.cat([averaged_to(one.float(), read[-1].shape[2:]) for one in read], dim=1)
 
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #802d696e
+# %% ../../../nbs/knee/16_model/01_encoders.ipynb #03c6900f
 class SplitEncoder(PretrainedEncoder):
     def __init__(self, network: Any, pixels: int, normalisation: list[list[float]], cut: Cut) -> None:
         blocks = _blocks(network)
@@ -177,7 +177,7 @@ class SplitEncoder(PretrainedEncoder):
 
     def lower(self, pixels: Tensor) -> Tensor:
         """The frozen blocks' (window, channel, row, column) features, a few windows at a time on each core."""
-        dtype, count = self.precision(), 64 if pixels.is_cuda else 3
+        dtype, count = self.precision(), 64 if pixels.is_cuda else 2
 
         def encode(part: Tensor) -> Tensor:
             with torch.no_grad(), torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):

@@ -234,7 +234,7 @@ class SplitEncoder(PretrainedEncoder):
 
     def lower(self, pixels: Tensor) -> Tensor:
         """The frozen blocks' (window, channel, row, column) features, a few windows at a time on each core."""
-        dtype, count = self.precision(), 64 if pixels.is_cuda else 3
+        dtype, count = self.precision(), 64 if pixels.is_cuda else 2
 
         def encode(part: Tensor) -> Tensor:
             with torch.no_grad(), torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
