@@ -16,7 +16,7 @@ from cellmri.cells.blobs import BlobSettings, detect_blobs, typical_nucleus
 from cellmri.cells.detections import Detections, read_detections
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import Lineage, sketch
-from cellmri.cells.linking.drift import Assignment, estimate_drift, mutual_nearest_neighbours, neighbourhood_of
+from cellmri.cells.linking.drift import Assignment, mutual_nearest_neighbours, neighbourhood_of
 from cellmri.cells.linking.linker import LinkSettings
 from cellmri.cells.linking.motion_model import fit_divisions, fit_motion, fit_rates, guess_rates
 from cellmri.cells.metric import audit, score_lineages
@@ -44,7 +44,8 @@ def test_jumps_are_found_among_restless_cells():
     cells = lattice + rng.normal(0, 2.5, lattice.shape) + rng.normal(0, 1.545, (40, *lattice.shape))
     jumps = np.where(np.arange(40)[:, None] % 5 == 4, rng.choice([-4, 4], (40, 3)), 0)
     seen = cells + jumps.cumsum(axis=0)[:, None]
-    drift = estimate_drift(Detections.from_arrays(np.repeat(np.arange(40), len(lattice)), seen.reshape(-1, 3)))
+    cells = neighbourhood_of(Detections.from_arrays(np.repeat(np.arange(40), len(lattice)), seen.reshape(-1, 3)))
+    drift = cells.drift_at(np.arange(40))
     assert np.abs(np.diff(drift, axis=0) - jumps[1:]).max() < 1.5
 
 

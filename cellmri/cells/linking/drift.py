@@ -91,19 +91,6 @@ def varying_axes(positions: Floats) -> Flags:
     spread: Flags = np.ptp(positions, axis=0) > 0
     return spread if spread.any() else np.array([False, False, True])
 
-# %% ../../../nbs/cells/14_linking/01_drift.ipynb #6dffc1fd
-def estimate_drift(detections: Detections) -> pd.DataFrame:
-    """How far the field has moved since the first frame: `z`, `y` and `x` in µm, for each frame `t` that has detections."""
-    times = np.unique(detections.frames)
-    drift = np.zeros((len(times), 3))
-    if len(times) > 1:
-        axes = varying_axes(detections.positions)
-        frames, positions = detections.frames, detections.positions[:, axes]
-        index = FrameIndex(frames, positions)
-        spacing = spacings(index.nearest(frames, positions, 5)[1][:, 1:], positions)
-        drift[1:, axes] = frame_shifts(frames, positions, index, spacing).cumsum(axis=0)
-    return pd.DataFrame(drift, pd.Index(times, name="t"), list("zyx"))
-
 # %% ../../../nbs/cells/14_linking/01_drift.ipynb #3c4ace0b
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:

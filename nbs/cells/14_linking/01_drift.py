@@ -129,45 +129,6 @@ def varying_axes(positions: Floats) -> Flags:
     return spread if spread.any() else np.array([False, False, True])
 
 
-# %%
-#| exporti
-def estimate_drift(detections: Detections) -> pd.DataFrame:
-    """How far the field has moved since the first frame: `z`, `y` and `x` in µm, for each frame `t` that has detections."""
-    times = np.unique(detections.frames)
-    drift = np.zeros((len(times), 3))
-    if len(times) > 1:
-        axes = varying_axes(detections.positions)
-        frames, positions = detections.frames, detections.positions[:, axes]
-        index = FrameIndex(frames, positions)
-        spacing = spacings(index.nearest(frames, positions, 5)[1][:, 1:], positions)
-        drift[1:, axes] = frame_shifts(frames, positions, index, spacing).cumsum(axis=0)
-    return pd.DataFrame(drift, pd.Index(times, name="t"), list("zyx"))
-
-
-# %% [markdown]
-# The **real** worm's stage stood still, so we move it ourselves: a slow creep, and a jump of several cells at three quarters of the movie. What is left
-# over is the embryo's own motion.
-
-# %%
-from cellmri.base.datasets import find_dataset
-from cellmri.base.figures import figure
-from cellmri.cells.formats import read_lineage
-from cellmri.cells.simulate import Simulation, simulate_video
-
-folder = find_dataset("worm")
-truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
-times = np.arange(truth.frames.max() + 1)
-stage = np.outer(times, [0, 0.1, 0]) + np.outer(times >= 0.75 * len(times), [3, -9, 14])
-still, moved = (
-    estimate_drift(Detections.from_arrays(truth.frames, truth.positions + shift)) for shift in (0, stage[truth.frames])
-)
-assert np.abs(np.diff(moved - still - stage, axis=0)).max() < 1
-
-with figure(size=(6, 2.8)) as (drawn, axes):
-    moved.plot(ax=axes, xlabel="frame", ylabel="drift (µm)", title="Estimated drift, and the stage's (dotted)")
-    axes.plot(times, stage, ":", color="grey")
-drawn
-
 # %% [markdown]
 # ## Drift-corrected detections
 #
@@ -233,6 +194,33 @@ def neighbourhood_of(detections: Detections, remove_drift: bool = True) -> Neigh
         detections, axes, places, drift, neighbours[:, 1:], spacing, normal_scores, index.moved(-drift)
     )
 
+
+# %% [markdown]
+# The **real** worm's stage stood still, so we move it ourselves: a slow creep, and a jump of several cells at three quarters of the movie. What is left
+# over is the embryo's own motion.
+
+# %%
+from cellmri.base.datasets import find_dataset
+from cellmri.base.figures import figure
+from cellmri.cells.formats import read_lineage
+from cellmri.cells.simulate import Simulation, simulate_video
+
+folder = find_dataset("worm")
+truth = read_lineage(folder / "truth.csv") if folder else simulate_video(Simulation(), np.random.default_rng(0))[1]
+times = np.arange(truth.frames.max() + 1)
+stage = np.outer(times, [0, 0.1, 0]) + np.outer(times >= 0.75 * len(times), [3, -9, 14])
+still, moved = (
+    neighbourhood_of(Detections.from_arrays(truth.frames, truth.positions + shift)).drift_at(times)
+    for shift in (0, stage[truth.frames])
+)
+assert np.abs(np.diff(moved - still - stage, axis=0)).max() < 1
+
+with figure(size=(6, 2.8)) as (drawn, axes):
+    axes.plot(times, moved, label=list("zyx"))
+    axes.set(xlabel="frame", ylabel="drift (µm)", title="Estimated drift, and the stage's (dotted)")
+    axes.legend()
+    axes.plot(times, stage, ":", color="grey")
+drawn
 
 # %% [markdown]
 # ## Assignments
