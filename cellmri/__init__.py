@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/reference.ipynb #ac869e61
+# %% ../nbs/reference.ipynb #65cd899e
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,23 +15,23 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from cellmri.app.compare import compare as compare
     from cellmri.app.knee_oof import knee_oof as knee_oof
     from cellmri.app.viewer import proofread as proofread
-    from cellmri.cells.measures import measure as measure
+    from cellmri.cells.measures.measure import measure as measure
     from cellmri.cells.metric import score as score
-    from cellmri.cells.proofreading import review as review
-    from cellmri.cells.tracking import link as link
-    from cellmri.cells.tracking import track as track
+    from cellmri.cells.proofreading.review import review as review
+    from cellmri.cells.tracking.link import link as link
+    from cellmri.cells.tracking.track import track as track
     from cellmri.knee.budget import predict as predict
     from cellmri.knee.inspection import inspect as inspect
     from cellmri.knee.labeller import read_reports as read_reports
 
 _HOMES = {
-    "track": "cellmri.cells.tracking",
-    "link": "cellmri.cells.tracking",
+    "track": "cellmri.cells.tracking.track",
+    "link": "cellmri.cells.tracking.link",
     "train": "cellmri.app.cells_oof",
     "score": "cellmri.cells.metric",
-    "review": "cellmri.cells.proofreading",
+    "review": "cellmri.cells.proofreading.review",
     "proofread": "cellmri.app.viewer",
-    "measure": "cellmri.cells.measures",
+    "measure": "cellmri.cells.measures.measure",
     "cells_oof": "cellmri.app.cells_oof",
     "read_reports": "cellmri.knee.labeller",
     "inspect": "cellmri.knee.inspection",

@@ -30,7 +30,10 @@ chapters:
   cells/nets: Networks
   cells/errors: Error analysis
   cells/proposals: Proposed edits
+  cells/proofreading: Proofreading
+  cells/measures: Measurements
   cells/oof: Out of fold
+  cells/tracking: Tracking and linking
   cells/results: Reports, replays and policy runs
   knee/io: Reading scans
   knee/preprocess: Preprocessing
@@ -43,6 +46,7 @@ chapters:
   knee/model: The model
   knee/train: Training
   knee/analysis: Analysing a model
+  app/proofreading: Proofreading without a screen
   app/kaggle: Kaggle
   app/commands: Commands
   runs: Run notebooks

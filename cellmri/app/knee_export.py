@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['export_run']
 
-# %% ../../nbs/app/07_knee_export.ipynb #58fa92aa
+# %% ../../nbs/app/07_knee_export.ipynb #bc9160b5
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from html import escape
@@ -19,7 +19,7 @@ from cellmri.base.settings import settings_text
 from cellmri.base.tables import write_table
 from cellmri.evidence.provenance import Provenance
 from cellmri.evidence.scores import score_predictions
-from cellmri.knee.data.study_tables import REASONS
+from cellmri.knee.data.joins import REASONS
 from cellmri.knee.diagnostics import target_quality
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.recipes import KneeRecipe

@@ -20,7 +20,7 @@ from cellmri.cells.repair.steps import relink
 from cellmri.cells.simulate import Simulation, simulate_video
 from cellmri.evidence.provenance import Provenance
 
-# %% ../../nbs/cells/25_examples.ipynb #c1be7484
+# %% ../../nbs/cells/25_examples.ipynb #418bef9d
 def nearest_parents(found: Detections) -> Lineage:
     """Each detection as the child of the nearest one in the frame before."""
     by_frame, edges = rows_by_frame(found.frames), [np.zeros((0, 2), dtype=np.int64)]
@@ -56,6 +56,12 @@ def _simulated(frames: int) -> Example:
 def example_truth() -> Lineage:
     """The worm's whole lineage."""
     return read_lineage(folder / "truth.csv") if (folder := find_dataset("worm")) else _simulated(24).truth
+
+
+def example_fly() -> Movie:
+    if folder := find_dataset("drosophila"):
+        return open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
+    return simulate_video(Simulation(), np.random.default_rng(0))[0]
 
 
 def example(frames: range = range(56, 80)) -> Example:

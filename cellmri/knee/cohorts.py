@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['gather_cohort', 'split_cohort']
 
-# %% ../../nbs/knee/19_cohorts.ipynb #af43e588
+# %% ../../nbs/knee/19_cohorts.ipynb #b5d78d2b
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +21,8 @@ from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as, tokens, with
 from cellmri.evidence.folds import assign_folds, tied_groups
 from cellmri.evidence.reference import Reference
 from cellmri.knee.data.boxes import no_boxes, read_boxes
-from cellmri.knee.data.study_tables import Worklist, find_table, join_tables, read_worklist, uids_of
+from cellmri.knee.data.joins import join_tables, uids_of
+from cellmri.knee.data.study_tables import Worklist, find_table, read_worklist
 from cellmri.knee.findings import Finding, load_findings
 from cellmri.knee.io.headers import pseudonym
 from cellmri.knee.nlp.lexicon import detect_language

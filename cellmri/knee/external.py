@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/knee/20_external.ipynb #7ce1f407
+# %% ../../nbs/knee/20_external.ipynb #9bd93c3d
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.cohorts import Cohort, gather_cohort, recognisable
 from cellmri.knee.data.boxes import BoxSettings
-from cellmri.knee.data.study_tables import JoinSettings
+from cellmri.knee.data.joins import JoinSettings
 from cellmri.knee.io.headers import pseudonym
 from cellmri.knee.labels.targets import Targets, mix_targets, replace_cells
 from cellmri.knee.preprocess.cache import prepare

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['DataSettings', 'OutsideSettings', 'KneeRecipe', 'knee_recipe']
 
-# %% ../../nbs/knee/18_recipes.ipynb #8ae88f4e
+# %% ../../nbs/knee/18_recipes.ipynb #7fa83b53
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.settings import load_settings
 from cellmri.evidence.seeds import seed_of
 from cellmri.knee.data.boxes import BoxSettings
-from cellmri.knee.data.study_tables import JoinSettings
+from cellmri.knee.data.joins import JoinSettings
 from cellmri.knee.model.network import ModelSettings
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM
 from cellmri.knee.preprocess.views import ViewSettings, named, recipe_views

@@ -24,7 +24,7 @@ from cellmri.base.settings import settings_text
 from cellmri.base.tables import write_table
 from cellmri.evidence.provenance import Provenance
 from cellmri.evidence.scores import score_predictions
-from cellmri.knee.data.study_tables import REASONS
+from cellmri.knee.data.joins import REASONS
 from cellmri.knee.diagnostics import target_quality
 from cellmri.knee.model.network import Predictor
 from cellmri.knee.recipes import KneeRecipe

@@ -23,7 +23,7 @@ import pandas as pd
 from laptrack import OverLapTrack
 
 import cellmri
-from cellmri.app.corrections import Proofreader
+from cellmri.app.proofreading.proofreader import Proofreader
 from cellmri.base.datasets import fetch_dataset
 from cellmri.base.figures import figure
 from cellmri.cells.detections import detect_labels

@@ -244,15 +244,11 @@ def detect_blobs(
 # The **real** fly from the side, with and without screening. Its nuclei are one layer, and what lies below them is yolk.
 
 # %%
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
-from cellmri.cells.simulate import Simulation, simulate_video
+from cellmri.cells.examples import example_fly
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
-movie = replace(movie, shape=(5, *movie.shape[1:]))
+fly = example_fly()
+movie = replace(fly, shape=(5, *fly.shape[1:]))
 peaks, found = detect_blobs(movie, BlobSettings(screen=False)), detect_blobs(movie, say=print)
 assert 0.3 * len(peaks) < len(found) < 1.1 * len(peaks)
 

@@ -1,10 +1,11 @@
 # %% [markdown]
-# # The worm that the chapters share
+# # The movies that the chapters share
 #
 # The chapters on matching, scoring and mending lineages all look at one **real** movie: a *C. elegans* embryo with labelled membranes, from 4
-# to 168 cells, with an AceTree lineage of every nucleus (Cao, Wong, Zhao and Yan 2019). Where that data is absent they say so, and use a simulation.
+# to 168 cells, with an AceTree lineage of every nucleus (Cao, Wong, Zhao and Yan 2019). Those on finding nuclei look at a **real** fly embryo in a light
+# sheet (Amat et al. 2014). Where that data is absent they say so, and use a simulation.
 #
-# They also need a tracker's output to find fault with. So we take the simplest tracker there is: the centroids of a watershed segmentation,
+# The worm's chapters also need a tracker's output to find fault with. So we take the simplest tracker there is: the centroids of a watershed segmentation,
 # each linked to the nearest one in the frame before. Its mistakes are real ones. A centroid is not quite where the nucleus is, and the
 # watershed merges sisters for a while.
 
@@ -70,6 +71,12 @@ def _simulated(frames: int) -> Example:
 def example_truth() -> Lineage:
     """The worm's whole lineage."""
     return read_lineage(folder / "truth.csv") if (folder := find_dataset("worm")) else _simulated(24).truth
+
+
+def example_fly() -> Movie:
+    if folder := find_dataset("drosophila"):
+        return open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
+    return simulate_video(Simulation(), np.random.default_rng(0))[0]
 
 
 def example(frames: range = range(56, 80)) -> Example:

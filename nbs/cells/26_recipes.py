@@ -252,15 +252,11 @@ class Tracker:
 # From pixels to tracks, on the first frames of the **real** fly.
 
 # %%
-from cellmri.base.datasets import find_dataset
-from cellmri.cells.movies import open_movie
+from cellmri.cells.examples import example_fly
 from cellmri.cells.plots import plot_tracks
-from cellmri.cells.simulate import Simulation, simulate_video
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
-movie, tracker = replace(movie, shape=(6, *movie.shape[1:])), Tracker()
+fly = example_fly()
+movie, tracker = replace(fly, shape=(6, *fly.shape[1:])), Tracker()
 evidence = tracker.evidence(movie)
 tracking = tracker.solve(evidence)
 assert len(tracking.lineage.edges) > 0.5 * len(evidence)

@@ -46,7 +46,7 @@
 #
 # ## Looking at things
 #
-# A lineage, a stack, a score or a verdict shows itself as the value of a cell. To step through images there are [two browsers](../app/12_browsers.ipynb):
+# A lineage, a stack, a score or a verdict shows itself as the value of a cell. To step through images there are [two browsers](../app/13_browsers.ipynb):
 #
 # ```python
 # from cellmri.app.browsers import browse_movie, browse_study

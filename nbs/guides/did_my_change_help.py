@@ -186,5 +186,5 @@ cellmri.auc(wider, truth, held_out=True, reference="expert", readers={"resident"
 # | How much of the noise is cases, and how much seeds? | [`seed_difference`](../evidence/17_repeats.ipynb) |
 # | Does one change need the other? | [`interaction`](../evidence/17_repeats.ipynb) |
 # | Do the reports rank my models as the experts do? | [`rank_agreement`](../evidence/17_repeats.ipynb), or `cellmri bank list --truth ...` |
-# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/15_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
+# | What does one finding score on a leaderboard? | [`constant_probe`, `inverted_probe`](../app/16_kaggle/00_submissions.ipynb), or `cellmri probe SCORE` |
 # | Is the weaker model still worth keeping? | [Blend several models](blending.ipynb) |

@@ -8,7 +8,7 @@
 #
 # ## With boxes
 #
-# Boxes are rows of a [table](../knee/12_data/01_boxes.ipynb) in LPS millimetres, and may cover only some studies. The citations that
+# Boxes are rows of a [table](../knee/12_data/02_boxes.ipynb) in LPS millimetres, and may cover only some studies. The citations that
 # [a model reader](reading_with_a_model.ipynb) writes are such a table. Only training needs them. Put this in `mine.ini`:
 
 # %%
@@ -61,23 +61,23 @@ evidence_retained(gather_cohort("data", boxed), boxed.views).round(2)
 #
 # | Part | Recipe | Boxes |
 # |---|---|---|
-# | [Window transformer](../knee/16_model/02_tokens.ipynb) | `model.mixers += transformer` | |
-# | [Acquisition embeddings](../knee/16_model/02_tokens.ipynb) | `model.mixers += acquisition`; `model.acquisition_dropout` | |
-# | [Queries with gated attention](../knee/16_model/04_pooling.ipynb) | `model.pooling = queries` | |
-# | [Sharpening](../knee/16_model/04_pooling.ipynb) | `model.mixers += sharpen`; `model.sharpness`, with `train.augment.keep` below 1 | |
-# | [ROI pooling](../knee/16_model/05_region_pooling.ipynb) | `model.routes += roi`; `model.roi.margin_mm` | anatomy |
-# | [Region and side locator](../knee/16_model/06_localisers.ipynb) | `model.lenses += locator`, `train.losses += locator` | anatomy, for regions |
+# | [Window transformer](../knee/16_model/03_tokens.ipynb) | `model.mixers += transformer` | |
+# | [Acquisition embeddings](../knee/16_model/03_tokens.ipynb) | `model.mixers += acquisition`; `model.acquisition_dropout` | |
+# | [Queries with gated attention](../knee/16_model/05_pooling.ipynb) | `model.pooling = queries` | |
+# | [Sharpening](../knee/16_model/05_pooling.ipynb) | `model.mixers += sharpen`; `model.sharpness`, with `train.augment.keep` below 1 | |
+# | [ROI pooling](../knee/16_model/06_region_pooling.ipynb) | `model.routes += roi`; `model.roi.margin_mm` | anatomy |
+# | [Region and side locator](../knee/16_model/07_localisers.ipynb) | `model.lenses += locator`, `train.losses += locator` | anatomy, for regions |
 # | [Anatomy residual](../knee/17_train/01_box_losses.ipynb) | `model.routes += anatomy`, `train.losses += anatomy`; `guidance.*` | anatomy |
-# | [Lesion head](../knee/16_model/07_heads.ipynb) | `model.readouts += lesion`; `model.lesion.share` | |
+# | [Lesion head](../knee/16_model/08_heads.ipynb) | `model.readouts += lesion`; `model.lesion.share` | |
 # | [Spatial loss](../knee/17_train/01_box_losses.ipynb) | `train.losses += spatial`; `spatial.*` | lesion |
 # | [Report head](../knee/17_train/00_losses.ipynb) | `train.losses += report`; `report.*` | |
 # | [Rule-based centre](../knee/02_preprocess/01_crops.ipynb) | `views.centre = joint` | |
 # | [Close-ups](../knee/02_preprocess/01_crops.ipynb) | `views.kinds +=` any of `joint`, `medial`, `lateral`, `patella`, `popliteal`; `views.regions.*` | |
-# | [Detail and context](../knee/16_model/05_region_pooling.ipynb) | close-ups, and `model.routes += gate`; `model.gate.*` | |
-# | [Attention-guided zoom](../knee/16_model/06_localisers.ipynb) | close-ups, and `model.lenses += zoom`; `model.zoom.windows` | |
-# | [Mirrored compartments](../knee/16_model/07_heads.ipynb) | `views.kinds += medial half, lateral half`, `model.readouts += compartments` | |
+# | [Detail and context](../knee/16_model/06_region_pooling.ipynb) | close-ups, and `model.routes += gate`; `model.gate.*` | |
+# | [Attention-guided zoom](../knee/16_model/07_localisers.ipynb) | close-ups, and `model.lenses += zoom`; `model.zoom.windows` | |
+# | [Mirrored compartments](../knee/16_model/08_heads.ipynb) | `views.kinds += medial half, lateral half`, `model.readouts += compartments` | |
 # | [Six channels](../knee/02_preprocess/00_windows.ipynb) | `views.channels = roles` | |
-# | [3D grid](../knee/16_model/07_heads.ipynb) | `model.readouts += grid`; `model.volume.*` | |
+# | [3D grid](../knee/16_model/08_heads.ipynb) | `model.readouts += grid`; `model.volume.*` | |
 #
 # The default recipe keeps its encoder's features in a cache. A part under `model.lenses` changes the pixels first, so it cannot use that cache, and wants
 # a GPU.

@@ -29,7 +29,7 @@ from cellmri.base.errors import InputError
 from cellmri.base.settings import load_settings
 from cellmri.evidence.seeds import seed_of
 from cellmri.knee.data.boxes import BoxSettings
-from cellmri.knee.data.study_tables import JoinSettings
+from cellmri.knee.data.joins import JoinSettings
 from cellmri.knee.model.network import ModelSettings
 from cellmri.knee.preprocess.crops import HALVES, REGIONS_MM
 from cellmri.knee.preprocess.views import ViewSettings, named, recipe_views

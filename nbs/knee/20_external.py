@@ -24,7 +24,7 @@ from cellmri.evidence.cases.pseudonyms import pseudonyms, spelt_as
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.cohorts import Cohort, gather_cohort, recognisable
 from cellmri.knee.data.boxes import BoxSettings
-from cellmri.knee.data.study_tables import JoinSettings
+from cellmri.knee.data.joins import JoinSettings
 from cellmri.knee.io.headers import pseudonym
 from cellmri.knee.labels.targets import Targets, mix_targets, replace_cells
 from cellmri.knee.preprocess.cache import prepare

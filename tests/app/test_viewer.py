@@ -14,7 +14,7 @@ import pytest
 import tifffile
 
 import cellmri
-from cellmri.app.corrections import Proofreader
+from cellmri.app.proofreading.proofreader import Proofreader
 from cellmri.base.errors import InputError
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.lineage import sketch

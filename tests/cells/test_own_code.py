@@ -13,7 +13,7 @@ from cellmri.cells.policies import apply_policies, read_policies, write_policies
 from cellmri.cells.recipes import CellRecipe, cell_recipe
 from cellmri.cells.repair.pipeline import repair
 from cellmri.cells.trials import PolicySettings, try_policies
-from cellmri.knee.model.encoders import build_encoder
+from cellmri.knee.model.loading import build_encoder
 from cellmri.knee.supervision import TargetSettings, weak_labels
 
 IDEAS = """

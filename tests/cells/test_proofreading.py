@@ -19,11 +19,11 @@ from cellmri.cells.detections import Detections
 from cellmri.cells.formats import read_lineage, write_lineages
 from cellmri.cells.lineage import Lineage, sketch
 from cellmri.cells.matching.nodes import match_nodes
-from cellmri.cells.measures import measure
+from cellmri.cells.measures.measure import measure
 from cellmri.cells.movies import Movie
-from cellmri.cells.proofreading import Curation
+from cellmri.cells.proofreading.constraints import Curation
 from cellmri.cells.recipes import Tracker
-from cellmri.cells.tracking import link_curated, track_movie
+from cellmri.cells.tracking.one_movie import link_curated, track_movie
 
 CENTRES = 15 + 26 * np.indices((4, 4)).reshape(2, -1).T + np.random.default_rng(0).normal(0, 2, (16, 2))
 ORIGIN = (0, 300, -50)

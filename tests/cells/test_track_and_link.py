@@ -7,9 +7,9 @@ import tifffile
 
 import cellmri
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.cells import tracking
 from cellmri.cells.formats import read_lineage
 from cellmri.cells.io.images import write_ome_zarr
+from cellmri.cells.tracking import track as tracking
 
 CENTRES = 12 + 20 * np.indices((3, 3)).reshape(2, -1).T
 GRID = np.moveaxis(np.indices((72, 72)), 0, -1)

@@ -21,8 +21,9 @@ from cellmri.knee.cohorts import fitted_recipe, gather_cohort, split_cohort
 from cellmri.knee.dicom import read_studies
 from cellmri.knee.fitting import fit_model
 from cellmri.knee.model.dinov2 import Dinov2
-from cellmri.knee.model.encoders import Cut, SplitEncoder, build_encoder
+from cellmri.knee.model.encoders import Cut, SplitEncoder
 from cellmri.knee.model.features import frozen_hash
+from cellmri.knee.model.loading import build_encoder
 from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor, Standardise
 from cellmri.knee.preprocess.auto import fit_to_data
 from cellmri.knee.preprocess.cache import prepare

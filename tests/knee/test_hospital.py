@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from cellmri.base.errors import InputError, InputWarning
-from cellmri.knee.data.study_tables import REASONS, JoinSettings, join_tables, uids_of
+from cellmri.knee.data.joins import REASONS, JoinSettings, join_tables, uids_of
 from cellmri.knee.io.headers import accession_key
 from cellmri.knee.preprocess.cache import Prepared, prepare
 from cellmri.knee.preprocess.views import ViewSettings

@@ -12,7 +12,8 @@ from cellmri.evidence.auc import auc
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.augment import mirrored
-from cellmri.knee.model.encoders import build_encoder, with_channels
+from cellmri.knee.model.encoders import with_channels
+from cellmri.knee.model.loading import build_encoder
 from cellmri.knee.model.network import KneeModel, ModelConfig, ModelSettings, Predictor
 from cellmri.knee.model.tokens import Batch
 from cellmri.knee.preprocess.views import Views, ViewSettings

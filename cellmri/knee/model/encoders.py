@@ -3,27 +3,22 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #ddfaf78e
+# %% ../../../nbs/knee/16_model/01_encoders.ipynb #0e57df1c
 import json
 import re
-import sys
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, layer_norm
 
-from cellmri.base.errors import InputError, warn
-from cellmri.base.plugins import call_with, frozen_name, is_own, named_function, require_frozen
+from cellmri.base.errors import InputError
+from cellmri.base.plugins import call_with, frozen_name, named_function
 from cellmri.base.training import frozen_precision, on_each_core
-from cellmri.knee.model.dinov2 import Dinov2, plain
+from cellmri.knee.model.dinov2 import Dinov2
 
 
 class Encoder(nn.Module):
@@ -44,10 +39,7 @@ class SmallEncoder(Encoder):
         features: Tensor = self.layers(pixels)
         return features
 
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #aaeef12a
-_IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
-
-
+# %% ../../../nbs/knee/16_model/01_encoders.ipynb #28211fb2
 class PretrainedEncoder(Encoder):
     def __init__(self, network: Any, pixels: int, normalisation: list[list[float]]) -> None:
         super().__init__()
@@ -107,9 +99,8 @@ def _rename_weights(encoder: Encoder, weights: dict[str, Tensor], prefix: str, *
         elif saved_by != version("transformers"):
             raise InputError(f"This release of transformers has no weight {name}. Install transformers=={saved_by}.")
 
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #41d34771
+# %% ../../../nbs/knee/16_model/01_encoders.ipynb #8607ce9b
 _BLOCKS = ("encoder.layer", "layers", "encoder.stages")
-_SPLITTABLE = ("dinov2", "dinov2_with_registers", "vit", "resnet", "convnext", "convnextv2")
 
 
 class Cut(NamedTuple):
@@ -221,111 +212,6 @@ class OwnEncoder(Encoder):
     def forward(self, pixels: Tensor) -> Tensor:
         features: Tensor = self.network(pixels)
         return features
-
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #38d83266
-def _file(name: str, file: str) -> Path:
-    """One file of a model that is in a folder or on the hub."""
-    if Path(name).is_dir():
-        return Path(name, file)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    return Path(known if isinstance(known := try_to_load_from_cache(name, file), str) else hf_hub_download(name, file))
-
-
-def _preprocessor(name: str, network: Any) -> Any:
-    if isinstance(network, Dinov2) and not Path(name, "processor_config.json").exists():
-        with suppress(OSError):
-            return json.loads(_file(name, "preprocessor_config.json").read_bytes())
-    from transformers import ImageProcessingMixin
-
-    return ImageProcessingMixin.get_image_processor_dict(name)[0]
-
-
-def _normalisation(name: str, network: Any) -> list[list[float]]:
-    if timm := getattr(network.config, "pretrained_cfg", None):
-        return [list(timm["mean"]), list(timm["std"])]
-    try:
-        stated = _preprocessor(name, network)
-        return [stated["image_mean"], stated["image_std"]] if stated.get("do_normalize", True) else [[0] * 3, [1] * 3]
-    except (OSError, KeyError):
-        warn(
-            f"{name} has no mean and spread in a preprocessor_config.json, so ImageNet's are used. Copy that file too."
-        )
-        return _IMAGENET
-
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #dc16a996
-def _from_transformers(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
-    from transformers import AutoConfig, AutoModel, logging
-    from transformers.initialization import no_init_weights
-
-    if not sys.stderr.isatty():
-        logging.disable_progress_bar()
-    if config:
-        with no_init_weights() if blank else nullcontext():
-            return AutoModel.from_config(AutoConfig.for_model(**config["transformers"]))
-    only_weights = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
-    return AutoModel.from_pretrained(name, dtype=torch.float32, **only_weights)
-
-
-def _to_cut(name: str, config: Mapping[str, Any] | None, blank: bool) -> Any:
-    if config:
-        stated = config["transformers"]
-        return Dinov2(stated) if blank and plain(stated) else _from_transformers(name, config, blank)
-    if plain(stated := json.loads(_file(name, "config.json").read_bytes())):
-        with suppress(OSError, RuntimeError):  # The weights are in several files, or under other names.
-            (network := Dinov2(stated)).load_state_dict(load_file(_file(name, "model.safetensors")))
-            return network
-    return _from_transformers(name, None, blank)
-
-
-def _pretrained(name: str, pixels: int, config: Mapping[str, Any] | None, cut: Cut, blank: bool) -> Encoder:
-    network = _from_transformers(name, config, blank=False) if cut.whole else _to_cut(name, config, blank)
-    normalisation = config.get("normalisation", _IMAGENET) if config else _normalisation(name, network)
-    if cut.whole:
-        return PretrainedEncoder(network, pixels, normalisation)
-    if network.config.model_type not in _SPLITTABLE:
-        raise _unsplittable(name)
-    return SplitEncoder(network, pixels, normalisation, cut)
-
-
-def _unsplittable(name: str) -> InputError:
-    return InputError(
-        f"The encoder {name} cannot be frozen in part; {', '.join(_SPLITTABLE)} can. "
-        "To train all of it, start from the recipe knee-pretrained or knee-phantom."
-    )
-
-# %% ../../../nbs/knee/16_model/01_encoders.ipynb #74e1a4f3
-def build_encoder(
-    name: str, pixels: int, config: Mapping[str, Any] | None = None, cut: Cut = Cut(), blank: bool = False
-) -> Encoder:
-    """`small`, `file.py:function`, or a pretrained network by name or folder.
-
-    Given a saved `config`, it is rebuilt with random weights. Drawing them takes a while, which `blank` spares a caller who will load others.
-    """
-    if (name == "small" or is_own(name)) and not cut.whole:
-        raise _unsplittable(name)
-    if name == "small":
-        return SmallEncoder(tuple(config["widths"])) if config else SmallEncoder()
-    if is_own(name):
-        if config is not None:
-            require_frozen(name := config.get("own", name), "The saved model")
-        return OwnEncoder(name, pixels)
-    try:
-        encoder = _pretrained(name, pixels, config, cut, blank)
-    except ImportError as error:
-        raise InputError(f"The encoder {name} needs a library that is missing: {error}".strip()) from None
-    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
-        fetch = f"With no way to the hub from here, run `hf download {name} --local-dir FOLDER` where there is one, and set model.encoder = FOLDER."
-        remedy = (
-            "A folder needs config.json, preprocessor_config.json and model.safetensors."
-            if Path(name).exists()
-            else fetch
-        )
-        raise InputError(
-            f"The encoder '{name}' cannot be loaded for {pixels}-pixel windows: {str(error).splitlines()[0]} {remedy}"
-        ) from None
-    encoder.config["saved_by"] = (config or {}).get("saved_by", version("transformers"))
-    return encoder
 
 # %% ../../../nbs/knee/16_model/01_encoders.ipynb #84ba1c98
 def with_channels(encoder: Encoder, count: int) -> Encoder:

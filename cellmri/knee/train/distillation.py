@@ -3,12 +3,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/05_distillation.ipynb #95a3bed9
+# %% ../../../nbs/knee/17_train/05_distillation.ipynb #f49a8a36
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 

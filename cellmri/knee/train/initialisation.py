@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/04_initialisation.ipynb #e199769a
+# %% ../../../nbs/knee/17_train/04_initialisation.ipynb #ba020f6b
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -18,7 +18,6 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.settings import flatten
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.model.augment import AugmentSettings, augmented
-from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
 

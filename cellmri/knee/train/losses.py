@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/00_losses.ipynb #f41b09c0
+# %% ../../../nbs/knee/17_train/00_losses.ipynb #483ffb99
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,8 @@ from cellmri.base.errors import InputError, InputWarning
 from cellmri.base.tables import numbers
 from cellmri.evidence.predictions import read_by_id
 from cellmri.knee.data.boxes import no_boxes
-from cellmri.knee.data.study_tables import JoinSettings, find_table, join_tables
+from cellmri.knee.data.joins import JoinSettings, join_tables
+from cellmri.knee.data.study_tables import find_table
 from cellmri.knee.labels.targets import Targets
 from cellmri.knee.model.network import ModelConfig, Output
 from cellmri.knee.model.tokens import Batch

@@ -3,11 +3,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/knee/17_train/02_site_effects.ipynb #be0ad63e
+# %% ../../../nbs/knee/17_train/02_site_effects.ipynb #91bf5b6e
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field

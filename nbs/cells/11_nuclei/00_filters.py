@@ -92,14 +92,10 @@ def highest_around(image: Image) -> Image:
 # %%
 from scipy.ndimage import gaussian_filter, maximum_filter
 
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
-from cellmri.cells.simulate import Simulation, simulate_video
+from cellmri.cells.examples import example_fly
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-image = (movie or simulate_video(Simulation(), np.random.default_rng(0))[0]).frame(15)
+image = example_fly().frame(15)
 for sigmas in [(0, 0.3, 40), (1.5, 3, 3)]:
     smooth = blurred(image, sigmas)
     assert np.allclose(smooth, gaussian_filter(image, sigmas, mode="nearest"), rtol=1e-5)

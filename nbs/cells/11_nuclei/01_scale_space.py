@@ -192,14 +192,10 @@ def find_blobs(
 # page](05_background.ipynb) removes.
 
 # %%
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
-from cellmri.cells.simulate import Simulation, simulate_video
+from cellmri.cells.examples import example_fly
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = example_fly()
 image, voxel = movie.frame(15), np.array(movie.voxel_um)
 squeezed, scales = voxel / (2.3, 1, 1), 1.1 * STEP ** np.arange(3)
 blobs = find_blobs(image, squeezed, scales, np.ones(3, int), 4.5 * pixel_noise(image), faintest=0.01 * image.std())

@@ -70,15 +70,11 @@ def without_defects(image: Image, noise: float, keep_saturated: bool = False) ->
 # A **real** plane of the fly, with defects that we added. The sound pixels stay as they were.
 
 # %%
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
+from cellmri.cells.examples import example_fly
 from cellmri.cells.nuclei.scale_space import pixel_noise
-from cellmri.cells.simulate import Simulation, simulate_video
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = example_fly()
 image, voxel = movie.frame(15), np.array(movie.voxel_um)
 damaged = image.copy()
 damaged[:, 20, 30] = damaged[:, 60:62, 15:17] = damaged[:, :, 70] = 30_000

@@ -141,12 +141,10 @@ def measure_nucleus(samples: list[Image], voxel_um: Floats, diameter_um: float |
 # %%
 from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
+from cellmri.cells.examples import example_fly
 from cellmri.cells.movies import open_movie
-from cellmri.cells.simulate import Simulation, simulate_video
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = example_fly()
 image, voxel = movie.frame(15), np.array(movie.voxel_um)
 nucleus = measure_nucleus([image], voxel)
 assert 3 < nucleus.diameter_um < 8

@@ -136,16 +136,12 @@ def outlined(image: Image, pitch: Floats, places: Floats, responses: Floats, dia
 # In the fly, nuclei have smooth outlines, and ripples in the haze have ragged ones.
 
 # %%
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
+from cellmri.cells.examples import example_fly
 from cellmri.cells.nuclei.scale_space import STEP, find_blobs
 from cellmri.cells.nuclei.typical import measure_nucleus
-from cellmri.cells.simulate import Simulation, simulate_video
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = example_fly()
 image, voxel = movie.frame(15), np.array(movie.voxel_um)
 nucleus = measure_nucleus([image], voxel)
 pitch, width = voxel / (nucleus.elongation, 1, 1), nucleus.diameter_um

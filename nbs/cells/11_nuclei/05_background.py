@@ -117,17 +117,13 @@ def cell_log_odds(blobs: pd.DataFrame, nucleus: Nucleus) -> tuple[Floats, Floats
 # %%
 from dataclasses import replace
 
-from cellmri.base.datasets import find_dataset
 from cellmri.base.figures import figure
-from cellmri.cells.movies import open_movie
+from cellmri.cells.examples import example_fly
 from cellmri.cells.nuclei.outlines import outlined
 from cellmri.cells.nuclei.scale_space import STEP, find_blobs
 from cellmri.cells.nuclei.typical import dark_level, measure_nucleus
-from cellmri.cells.simulate import Simulation, simulate_video
 
-folder = find_dataset("drosophila")
-movie = folder and open_movie(folder / "frames", voxel=(2.03, 0.406, 0.406))
-movie = movie or simulate_video(Simulation(), np.random.default_rng(0))[0]
+movie = example_fly()
 image, voxel = movie.frame(15), np.array(movie.voxel_um)
 nucleus = measure_nucleus([image], voxel)
 nucleus = replace(nucleus, dark=dark_level([image], voxel, nucleus))

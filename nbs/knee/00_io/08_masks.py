@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Regions from label masks
 #
-# A close-up, or pooling over a region, needs to know where the region is. A [table of boxes](../12_data/01_boxes.ipynb) can say, but many
+# A close-up, or pooling over a region, needs to know where the region is. A [table of boxes](../12_data/02_boxes.ipynb) can say, but many
 # labs have a segmenter's output instead. Its masks lie among the scans, as `17/bones.nii.gz` or `masks/17.nii.gz`, and become stacks of their study that no
 # model is shown. All that is taken from them is a box for each region that the recipe names:
 #

@@ -195,7 +195,7 @@ def region_windows(stack: Stack, knee: Knee, region: str, whole: Sampling, size:
 # %% [markdown]
 # ## Halves
 #
-# The [compartment model](../16_model/07_heads.ipynb) needs views that *cannot* show the other compartment. A half is a coronal or axial crop that
+# The [compartment model](../16_model/08_heads.ipynb) needs views that *cannot* show the other compartment. A half is a coronal or axial crop that
 # ends at the midline, or sagittal windows well to one side of it. The lateral half is cut as if the knee were the other one, which mirrors it
 # into the medial half's convention. Its frames still say where it really is.
 

@@ -12,7 +12,7 @@
 #
 # $$\mathcal L = \frac{\sum_{i,c,r} m_{i,c,r}\;\ell(\hat e_{i,c,r}, a_{i,c,r})}{\sum_{i,c,r} m_{i,c,r}},$$
 #
-# and with nothing known the loss is zero. It teaches the [lesion head's](../16_model/07_heads.ipynb) map. A model without that head gets one here, for
+# and with nothing known the loss is zero. It teaches the [lesion head's](../16_model/08_heads.ipynb) map. A model without that head gets one here, for
 # training only, and the boxes then shape its features and cost nothing in prediction.
 
 # %%
@@ -197,7 +197,7 @@ drawn
 # %% [markdown]
 # ## Teaching where to look
 #
-# Anatomy boxes teach two parts: an attention, and the [locator](../16_model/06_localisers.ipynb). A study or a finding without a box is masked in both,
+# Anatomy boxes teach two parts: an attention, and the [locator](../16_model/07_localisers.ipynb). A study or a finding without a box is masked in both,
 # so a few annotated studies are enough to start.
 
 
@@ -227,7 +227,7 @@ def _mean(losses: Tensor, known: Tensor) -> Tensor:
 # %% [markdown]
 # ## Attention
 #
-# The term `anatomy` teaches the attention $\beta$ of the [anatomy residual](../16_model/05_region_pooling.ipynb), or the pooling's own if the model has
+# The term `anatomy` teaches the attention $\beta$ of the [anatomy residual](../16_model/06_region_pooling.ipynb), or the pooling's own if the model has
 # none. It has three parts, of which the last two use a training-only logit $t_r$ for each token.
 #
 # | Part | Loss | Says |

@@ -20,7 +20,6 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
@@ -116,6 +115,8 @@ def empirical_bayes(targets: Targets, sites: pd.Series, spread: float = 1.0) -> 
 # Two large sites differ in effusion, and only by chance in ACL. A third has one study, positive for both, and is hardly believed.
 
 # %%
+import numpy as np
+
 rng = np.random.default_rng(0)
 site = pd.Series(["north"] * 300 + ["south"] * 300 + ["alone"])
 labels = pd.DataFrame(

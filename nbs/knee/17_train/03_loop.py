@@ -109,7 +109,7 @@ def chunk_size(network: KneeModel, windows: int) -> int | None:
 # %% [markdown]
 # ## Batches
 #
-# A batch is either augmented afresh from the pixels, or taken from the [cached features](../16_model/08_features.ipynb), where each study goes through its
+# A batch is either augmented afresh from the pixels, or taken from the [cached features](../16_model/09_features.ipynb), where each study goes through its
 # versions in turn. The next batch is read while this one is in use, except for
 # features on a processor, where handing them from thread to thread takes longer than reading them.
 

@@ -24,7 +24,6 @@ from cellmri.base.errors import InputError, first_few
 from cellmri.base.settings import flatten
 from cellmri.evidence.provenance import Provenance
 from cellmri.knee.model.augment import AugmentSettings, augmented
-from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import KneeModel, ModelConfig, Output
 from cellmri.knee.model.tokens import Batch
 
@@ -106,6 +105,7 @@ def differences(one: ModelConfig, other: ModelConfig, views: bool = True) -> str
 
 
 # %%
+from cellmri.knee.model.features import weights_hash
 from cellmri.knee.model.network import ModelSettings
 from cellmri.knee.preprocess.views import ViewSettings
 

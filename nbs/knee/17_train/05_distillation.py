@@ -17,7 +17,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 
@@ -84,6 +83,8 @@ def mixed(base: Targets, teacher: pd.DataFrame, source: Provenance, share: float
 
 
 # %%
+import numpy as np
+
 said = Targets.of(pd.DataFrame({"Synovitis": [1, 0, np.nan]}))
 opinion, teacher = pd.DataFrame({"Synovitis": [0.5, 0.5, 0.9]}), Provenance("teacher")
 assert np.allclose(mixed(said, opinion, teacher, 0.4, teachable(said, "all")).value["Synovitis"], [0.8, 0.2, 0.9])

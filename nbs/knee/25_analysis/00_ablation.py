@@ -32,7 +32,7 @@ from cellmri.knee.runs import KneeRun
 # %% [markdown]
 # ## Taking a part out
 #
-# Any lens, mixer or route can go, and any readout but the last one left. The [grid](../16_model/07_heads.ipynb) also has four parts of its own.
+# Any lens, mixer or route can go, and any readout but the last one left. The [grid](../16_model/08_heads.ipynb) also has four parts of its own.
 
 
 # %%
