@@ -3,13 +3,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/16_compiled.ipynb #897bd456
+# %% ../../nbs/base/16_compiled.ipynb #c784ad8e
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.event import install_timer
 
-from cellmri.base.workers import cores, map_tasks
+from cellmri.base.workers import Result, cores, map_tasks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +23,14 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder for the cache.
         return cast(Function, numba.njit(**options)(function))
+
+# %% ../../nbs/base/16_compiled.ipynb #2a9751ef
+def timed_when_warm(job: Callable[[], Result]) -> tuple[Result, float]:
+    """The job's result, and its seconds by the clock, less those in which numba was compiling or loading."""
+    started, compiling = perf_counter(), list[float]()
+    with install_timer("numba:compiler_lock", compiling.append):
+        result = job()
+    return result, perf_counter() - started - sum(compiling)
 
 # %% ../../nbs/base/16_compiled.ipynb #bae20ed9
 def in_ranges(loop: Callable[[slice], None], rows: int) -> None:

@@ -13,11 +13,13 @@
 # %%
 #| exporti
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.event import install_timer
 
-from cellmri.base.workers import cores, map_tasks
+from cellmri.base.workers import Result, cores, map_tasks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,6 +49,20 @@ def first_above(values, limit):
 
 
 assert first_above(np.array([4.0, 0.0, 0.1]), 5.0) == 1
+
+# %% [markdown]
+# A forecast multiplies the time of a small trial. Compiling, or loading what was compiled, happens once however large the job, and must not be multiplied.
+
+
+# %%
+#| exporti
+def timed_when_warm(job: Callable[[], Result]) -> tuple[Result, float]:
+    """The job's result, and its seconds by the clock, less those in which numba was compiling or loading."""
+    started, compiling = perf_counter(), list[float]()
+    with install_timer("numba:compiler_lock", compiling.append):
+        result = job()
+    return result, perf_counter() - started - sum(compiling)
+
 
 # %% [markdown]
 # ## On every core

@@ -3,9 +3,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/32_tracking/01_one_movie.ipynb #6ecf7460
+# %% ../../../nbs/cells/32_tracking/01_one_movie.ipynb #2c9eb969
 import hashlib
-import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cellmri.base.compiled import timed_when_warm
 from cellmri.base.errors import InputError
 from cellmri.base.files import data_files, fingerprint
 from cellmri.cells.detections import Detections
@@ -89,7 +89,7 @@ def _scratch_name(tracker: Tracker, part: Part) -> str:
     geometry = [movie.shape, movie.voxel_um, movie.origin_um, part.start]
     return fingerprint([movie.name, geometry, pixels, stamps, detector])[:16]
 
-# %% ../../../nbs/cells/32_tracking/01_one_movie.ipynb #023249be
+# %% ../../../nbs/cells/32_tracking/01_one_movie.ipynb #368ecf5b
 def track_movie(
     tracker: Tracker,
     movie: Movie,
@@ -112,17 +112,15 @@ def track_movie(
     resumed = bool(folder and any(folder.glob("[0-9]*")))
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
-    started = time.perf_counter()
-    evidence = tracker.evidence(part.movie, folder, say=say)
-    detected = time.perf_counter()
-    if keep is None:
-        lineage = tracker.solve(evidence).with_confidence()
-    else:
-        lineage = _curated(
-            tracker,
-            evidence,
-            Curation(*(part.holds(in_image(cells, movie)) for cells in (keep.verified, keep.rejected))),
-        )
+    evidence, detect_s = timed_when_warm(lambda: tracker.evidence(part.movie, folder, say=say))
+
+    def linked() -> Lineage:
+        if keep is None:
+            return tracker.solve(evidence).with_confidence()
+        shown = (part.holds(in_image(cells, movie)) for cells in (keep.verified, keep.rejected))
+        return _curated(tracker, evidence, Curation(*shown))
+
+    lineage, link_s = timed_when_warm(linked)
     if (frames or region or level) and not resumed:
-        say(forecast(part, detected - started, time.perf_counter() - detected, len(lineage), tracker.recipe.blobs.tile))
+        say(forecast(part, detect_s, link_s, len(lineage), tracker.recipe.blobs.tile))
     return part.restored(in_world(lineage, part.movie))

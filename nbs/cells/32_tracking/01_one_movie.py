@@ -10,7 +10,6 @@
 # %%
 #| exporti
 import hashlib
-import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cellmri.base.compiled import timed_when_warm
 from cellmri.base.errors import InputError
 from cellmri.base.files import data_files, fingerprint
 from cellmri.cells.detections import Detections
@@ -138,19 +138,17 @@ def track_movie(
     resumed = bool(folder and any(folder.glob("[0-9]*")))
     if resumed:
         say(f"Resuming {movie.name} from the frames that were finished.")
-    started = time.perf_counter()
-    evidence = tracker.evidence(part.movie, folder, say=say)
-    detected = time.perf_counter()
-    if keep is None:
-        lineage = tracker.solve(evidence).with_confidence()
-    else:
-        lineage = _curated(
-            tracker,
-            evidence,
-            Curation(*(part.holds(in_image(cells, movie)) for cells in (keep.verified, keep.rejected))),
-        )
+    evidence, detect_s = timed_when_warm(lambda: tracker.evidence(part.movie, folder, say=say))
+
+    def linked() -> Lineage:
+        if keep is None:
+            return tracker.solve(evidence).with_confidence()
+        shown = (part.holds(in_image(cells, movie)) for cells in (keep.verified, keep.rejected))
+        return _curated(tracker, evidence, Curation(*shown))
+
+    lineage, link_s = timed_when_warm(linked)
     if (frames or region or level) and not resumed:
-        say(forecast(part, detected - started, time.perf_counter() - detected, len(lineage), tracker.recipe.blobs.tile))
+        say(forecast(part, detect_s, link_s, len(lineage), tracker.recipe.blobs.tile))
     return part.restored(in_world(lineage, part.movie))
 
 
