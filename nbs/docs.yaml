@@ -11,7 +11,7 @@ first:
   benchmarks: [
     untrained_tracking, learned_real, linking_masks, learned_tracking, edit_prices_and_gates, edit_policies,
     knee_default, knee_tuning, knee_full_size, knee_formats, knee_phantom, knee_ablation, knee_competition, report_reading, report_calibration, report_targets, site_effects, distillation,
-    verdicts, copies, auc_intervals, blend_search, speed_tracking, speed_graphs, speed_networks, gpu, speed_dicom, speed_knee, speed_growth, speed_start,
+    verdicts, copies, auc_intervals, blend_search, speed_tracking, speed_graphs, speed_networks, speed_cores, gpu, speed_dicom, speed_knee, speed_growth, speed_start,
   ]
 
 library: {base: Base, evidence: Evidence, cells: Cells, knee: Knee, app: Application, runs: Run notebooks}

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/base/14_training.ipynb #9f0ac9aa
+# %% ../../nbs/base/14_training.ipynb #d503a279
 import json
 import os
 import re
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import Result, Task, map_tasks, progress, variables
+from cellmri.base.workers import Result, Task, map_tasks, one_blas_thread, progress, variables
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -69,7 +69,7 @@ def gradient_scaler(device: torch.device) -> torch.GradScaler:
     """A scaler that does nothing unless the device computes in float16."""
     return torch.GradScaler(device.type, enabled=_half(device) == torch.float16)
 
-# %% ../../nbs/base/14_training.ipynb #e242b01f
+# %% ../../nbs/base/14_training.ipynb #f14f4de1
 @contextmanager
 def torch_threads(count: int) -> Iterator[int]:
     """Compute on this many threads, for the length of a block. Yields how many there were."""
@@ -82,11 +82,12 @@ def torch_threads(count: int) -> Iterator[int]:
 
 
 def on_each_core(
-    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device, spread: bool = False
 ) -> list[Result]:
+    """With `spread`, tasks that are fewer than the cores get several each, which may change the last digits."""
     if device.type != "cpu":
         return map_tasks(work, tasks, label, workers=1)
-    with torch_threads(1) as threads:
+    with torch_threads(max(1, torch.get_num_threads() // max(1, len(tasks))) if spread else 1) as threads:
         return map_tasks(work, tasks, label, threads)
 
 # %% ../../nbs/base/14_training.ipynb #36ae2fc4
@@ -188,7 +189,7 @@ def follower(average: nn.Module, current: nn.Module) -> Callable[[float], None]:
 def move_toward(average: nn.Module, current: nn.Module, share: float) -> None:
     follower(average, current)(share)
 
-# %% ../../nbs/base/14_training.ipynb #d67ba61e
+# %% ../../nbs/base/14_training.ipynb #88f20e85
 @dataclass(frozen=True)
 class Schedule:
     """What is being trained (for messages), its seed, the steps in an epoch, and AdamW's settings."""
@@ -228,7 +229,8 @@ class Trainer(Generic[Network]):
         self.state.resume(resume)
         for epoch in progress(range(len(self.state.history), epochs), f"Training the {self.schedule.name}"):
             steps = range(epoch * self.schedule.steps, (epoch + 1) * self.schedule.steps)
-            self.state.history.append({"loss": float(np.mean([self._step(step) for step in steps]))})
+            with one_blas_thread():  # NumPy's idle threads would spin on the cores that torch needs.
+                self.state.history.append({"loss": float(np.mean([self._step(step) for step in steps]))})
             if resume is not None:
                 self.state.save(resume)
         return [row["loss"] for row in self.state.history]

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = ['cluster']
 
-# %% ../../nbs/base/03_workers.ipynb #3c9fe6c4
+# %% ../../nbs/base/03_workers.ipynb #46d13f73
 import math
 import os
 import sys
@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from operator import call
 from typing import Any, TypeVar
 
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from cellmri.base.errors import InputError, held_warnings, missing_extra, warn
@@ -25,7 +26,7 @@ from cellmri.base.progress import logged
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# %% ../../nbs/base/03_workers.ipynb #3c584461
+# %% ../../nbs/base/03_workers.ipynb #7dec889c
 def cores() -> int:
     """The cores that this process may use: `OMP_NUM_THREADS` if it is set, so that nested work does not oversubscribe."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -38,6 +39,18 @@ def progress(items: Iterable[Task], label: str | None, total: int | None = None)
         bar: Iterable[Task] = tqdm(items, label, total, leave=False, delay=1)
         return bar
     return logged(items, label, total) if label else items
+
+# %% ../../nbs/base/03_workers.ipynb #306a6b23
+@lru_cache(maxsize=1)
+def _blas(modules_imported: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, and only an import brings a new one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _blas(len(sys.modules)).limit(limits=1):
+        yield
 
 
 def _in_threads(
@@ -161,7 +174,7 @@ def _on_cluster(
         for future in futures:
             future.release()
 
-# %% ../../nbs/base/03_workers.ipynb #8b6797a4
+# %% ../../nbs/base/03_workers.ipynb #452a7b97
 def map_tasks(
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
@@ -182,7 +195,8 @@ def map_tasks(
         return _on_cluster(function, tasks, label, gpus)
     if workers == 1 or len(tasks) < 2:
         return [function(task) for task in progress(tasks, label)]
-    return _in_threads(function, tasks, label, workers)
+    with one_blas_thread():
+        return _in_threads(function, tasks, label, workers)
 
 # %% ../../nbs/base/03_workers.ipynb #e0091a03
 def read_ahead(read: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/cells/13_blobs.ipynb #4bb47406
+# %% ../../nbs/cells/13_blobs.ipynb #45bf41d2
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from scipy.special import expit
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import map_tasks
+from cellmri.base.workers import map_tasks, one_blas_thread
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Floats, Ints
 from cellmri.cells.movies import Image, Movie, Region
@@ -175,7 +175,8 @@ def screened(blobs: pd.DataFrame, nucleus: Nucleus) -> Detections:
     found = Detections.from_arrays(blobs["t"], blobs[list("zyx")], expit(log_odds))
     return replace(found, features=features)[pooled + 2 * strength > _BACKGROUND]
 
-# %% ../../nbs/cells/13_blobs.ipynb #a1fc20c3
+# %% ../../nbs/cells/13_blobs.ipynb #3723b7f2
+@one_blas_thread()  # Shared products round differently, and the result would depend on the number of cores.
 def detect_blobs(
     movie: Movie,
     settings: BlobSettings = BlobSettings(),

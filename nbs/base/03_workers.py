@@ -20,11 +20,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from operator import call
 from typing import Any, TypeVar
 
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from cellmri.base.errors import InputError, held_warnings, missing_extra, warn
@@ -48,6 +49,25 @@ def progress(items: Iterable[Task], label: str | None, total: int | None = None)
         bar: Iterable[Task] = tqdm(items, label, total, leave=False, delay=1)
         return bar
     return logged(items, label, total) if label else items
+
+
+# %% [markdown]
+# NumPy's matrix products start a thread on every core. Under tasks that already fill the cores, those threads only wait for each other, and two cores
+# become slower than one. So while tasks share the cores, a product stays on its task's.
+
+
+# %%
+#| exporti
+@lru_cache(maxsize=1)
+def _blas(modules_imported: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, and only an import brings a new one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _blas(len(sys.modules)).limit(limits=1):
+        yield
 
 
 def _in_threads(
@@ -223,7 +243,8 @@ def map_tasks(
         return _on_cluster(function, tasks, label, gpus)
     if workers == 1 or len(tasks) < 2:
         return [function(task) for task in progress(tasks, label)]
-    return _in_threads(function, tasks, label, workers)
+    with one_blas_thread():
+        return _in_threads(function, tasks, label, workers)
 
 
 # %% [markdown]

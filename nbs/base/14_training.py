@@ -35,7 +35,7 @@ from torch import Tensor, nn
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import Result, Task, map_tasks, progress, variables
+from cellmri.base.workers import Result, Task, map_tasks, one_blas_thread, progress, variables
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -110,11 +110,12 @@ def torch_threads(count: int) -> Iterator[int]:
 
 
 def on_each_core(
-    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device, spread: bool = False
 ) -> list[Result]:
+    """With `spread`, tasks that are fewer than the cores get several each, which may change the last digits."""
     if device.type != "cpu":
         return map_tasks(work, tasks, label, workers=1)
-    with torch_threads(1) as threads:
+    with torch_threads(max(1, torch.get_num_threads() // max(1, len(tasks))) if spread else 1) as threads:
         return map_tasks(work, tasks, label, threads)
 
 
@@ -290,7 +291,8 @@ class Trainer(Generic[Network]):
         self.state.resume(resume)
         for epoch in progress(range(len(self.state.history), epochs), f"Training the {self.schedule.name}"):
             steps = range(epoch * self.schedule.steps, (epoch + 1) * self.schedule.steps)
-            self.state.history.append({"loss": float(np.mean([self._step(step) for step in steps]))})
+            with one_blas_thread():  # NumPy's idle threads would spin on the cores that torch needs.
+                self.state.history.append({"loss": float(np.mean([self._step(step) for step in steps]))})
             if resume is not None:
                 self.state.save(resume)
         return [row["loss"] for row in self.state.history]

@@ -78,4 +78,5 @@ for name, store in stores.items():
 pd.DataFrame.from_dict(rows, "index").round(1)
 
 # %% [markdown]
-# Those are [CPU seconds on one thread](../base/15_stopwatch.ipynb). Left to itself, cellmri searches one frame on each core, and `blob_dog` uses one.
+# Those are [CPU seconds on one thread](../base/15_stopwatch.ipynb). Left to itself, cellmri [searches one frame on each core](speed_cores.ipynb), and
+# `blob_dog` uses one.

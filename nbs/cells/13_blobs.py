@@ -24,7 +24,7 @@ from scipy.special import expit
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.workers import map_tasks
+from cellmri.base.workers import map_tasks, one_blas_thread
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Floats, Ints
 from cellmri.cells.movies import Image, Movie, Region
@@ -215,6 +215,7 @@ def screened(blobs: pd.DataFrame, nucleus: Nucleus) -> Detections:
 
 # %%
 #| exporti
+@one_blas_thread()  # Shared products round differently, and the result would depend on the number of cores.
 def detect_blobs(
     movie: Movie,
     settings: BlobSettings = BlobSettings(),

@@ -279,3 +279,13 @@ def test_real_annotations_give_the_scale_and_wrong_units_are_caught(shared, name
     assert low < seen.diameters_um[2] < high
     with pytest.raises(InputError, match="does not lie on its cells"):
         check_on_cells(replace(seen, truth=replace(seen.truth, positions=seen.truth.positions * 0.65)))
+
+
+def test_frames_that_are_shared_among_cores_give_what_one_core_gives(trained):
+    movie, outputs = video(1)[0], []
+    for threads in (1, 3):
+        with optimising.torch_threads(threads):
+            outputs.append(capture_movie(trained, movie))
+    alone, shared = outputs
+    assert len(alone.divisions) and np.array_equal(alone.detections.positions, shared.detections.positions)
+    assert np.array_equal(alone.division_logits, shared.division_logits)

@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #83077208
+# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #7a144be8
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from scipy.ndimage import map_coordinates
 from torch import Tensor, nn
 
-from cellmri.base.training import mixed_precision
+from cellmri.base.training import mixed_precision, on_each_core
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Flags, Floats, Ints, rows_by_frame
 from cellmri.cells.linking.neighbours import FrameIndex
@@ -76,7 +76,7 @@ def division_patches(grid: Grid, frames: Ints, cells: Floats, motion: Floats) ->
                     )
     return drawn
 
-# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #ad50cb1d
+# %% ../../../nbs/cells/16_nets/10_division_model.ipynb #bb138325
 def _geometry(cells: Floats, motion: Floats, step_um: float) -> Image:
     between = (cells[:, 2] - cells[:, 1]) / step_um
     apart = np.linalg.norm(between, axis=1)
@@ -112,21 +112,25 @@ class DivisionScorer(nn.Module):
         return logits
 
 
-@torch.inference_mode()
 def score_divisions(
     scorers: Sequence[DivisionScorer], grid: Grid, detections: Detections, expected: Floats
 ) -> tuple[Ints, Floats]:
-    """Candidate divisions and their mean logits, a frame at a time."""
+    """Candidate divisions and their mean logits, a frame at a time on each core."""
     rows = candidate_divisions(detections, expected)
     logits, frames, motion = (
         np.zeros(len(rows)),
         detections.frames[rows[:, 0]],
         (expected - detections.positions)[rows[:, 0]],
     )
-    for part in rows_by_frame(frames).values():
+    device = next(scorers[0].parameters()).device
+
+    @torch.inference_mode()
+    def score(part: Ints) -> None:
         described = _described(grid, frames[part], detections.positions[rows[part]], motion[part])
-        with mixed_precision(next(scorers[0].parameters()).device):
+        with mixed_precision(device):
             logits[part] = torch.stack([scorer(*described) for scorer in scorers]).mean(0).cpu().numpy()
+
+    on_each_core(score, list(rows_by_frame(frames).values()), None, device)
     return rows, logits
 
 # %% ../../../nbs/cells/16_nets/10_division_model.ipynb #94280913

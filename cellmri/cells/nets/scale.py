@@ -3,14 +3,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/02_scale.ipynb #329f45b7
+# %% ../../../nbs/cells/16_nets/02_scale.ipynb #f046d2ce
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 from scipy.ndimage import map_coordinates
-from scipy.signal import find_peaks
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.cells.lineage import Flags, Floats, Lineage, Voxel
@@ -53,8 +52,10 @@ def _along_z(movie: Movie, t: int, position: Floats) -> Floats:
     depths = position[0] + np.outer([1, -1], _RADII) * movie.voxel_um[2]
     return np.asarray(np.interp(depths / movie.voxel_um[0], np.arange(len(column)), column).mean(axis=0))
 
-# %% ../../../nbs/cells/16_nets/02_scale.ipynb #ffd0007a
+# %% ../../../nbs/cells/16_nets/02_scale.ipynb #3da49774
 def _first_peak(contrast: Floats) -> int:
+    from scipy.signal import find_peaks  # Slow to import, and only training needs it.
+
     peaks = find_peaks(contrast, height=0.3 * contrast.max(), prominence=0.05 * contrast.max())[0]
     return int(peaks[0] if len(peaks) else contrast.argmax())
 

@@ -16,7 +16,6 @@ from functools import cache, cached_property
 
 import numpy as np
 from scipy.ndimage import map_coordinates
-from scipy.signal import find_peaks
 
 from cellmri.base.errors import InputError, first_few
 from cellmri.cells.lineage import Flags, Floats, Lineage, Voxel
@@ -82,6 +81,8 @@ def _along_z(movie: Movie, t: int, position: Floats) -> Floats:
 # %%
 #| exporti
 def _first_peak(contrast: Floats) -> int:
+    from scipy.signal import find_peaks  # Slow to import, and only training needs it.
+
     peaks = find_peaks(contrast, height=0.3 * contrast.max(), prominence=0.05 * contrast.max())[0]
     return int(peaks[0] if len(peaks) else contrast.argmax())
 

@@ -24,8 +24,8 @@ from torch import Tensor
 
 from cellmri.base.errors import InputError
 from cellmri.base.files import atomic
-from cellmri.base.training import mixed_precision
-from cellmri.base.workers import progress, read_ahead
+from cellmri.base.training import mixed_precision, on_each_core
+from cellmri.base.workers import read_ahead
 from cellmri.cells.detections import Detections
 from cellmri.cells.lineage import Floats, Ints, Lineage
 from cellmri.cells.movies import Image
@@ -224,7 +224,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
 
 # %% [markdown]
 # A pass gives each peak's voxel, its offset within the voxel, its logit, its measures and its embeddings. They can be saved as they are, which is how an
-# interrupted movie resumes. The next tile is read from disk while the network works on this one.
+# interrupted movie resumes. On a processor each core takes a pass of its own. For a GPU, the next tile is read while the network works on this one.
 
 
 # %%
@@ -269,20 +269,29 @@ def detect(
     around: Lineage | None = None,
 ) -> Peaks:
     """The peaks of one or more trained U-Nets, ordered by frame and voxel. Finished frames are kept in `scratch`, if given."""
-    passes, windows = list(_windows(len(grid.movie), 2 if unets[0].attention else 1)), []
+    passes, device = list(_windows(len(grid.movie), 2 if unets[0].attention else 1)), next(unets[0].parameters()).device
     kept = {first: file for _, first in passes if scratch and (file := scratch / f"{first}.peaks.safetensors").exists()}
     every = _tiles_of(unets[0], grid, settings)
     needed = {first: every if around is None else _near(every, grid, frames, around) for frames, first in passes}
-    wanted = ((frames, tile[2:]) for frames, first in passes if first not in kept for tile in needed[first])
-    pixels = read_ahead(lambda part: np.stack([grid.read(t, *part[1]) for t in part[0]]), wanted)
-    for frames, first in progress([(frames, first) for frames, first in passes if needed[first]], "Detecting"):
+
+    def read(frames: list[int], tile: Tile) -> Image:
+        return np.stack([grid.read(t, *tile[2:]) for t in frames])
+
+    wanted = ((frames, tile) for frames, first in passes if first not in kept for tile in needed[first])
+    ahead = read_ahead(lambda part: read(*part), wanted)
+
+    def one_pass(task: tuple[list[int], int]) -> dict[str, NDArray[Any]]:
+        frames, first = task
         if first in kept:
-            windows.append(load_file(kept[first]))
-            continue
-        windows.append(_window_peaks(unets, grid, settings, frames, first, zip(needed[first], pixels, strict=False)))
+            return load_file(kept[first])
+        pixels = (read(frames, tile) for tile in needed[first]) if device.type == "cpu" else ahead
+        peaks = _window_peaks(unets, grid, settings, frames, first, zip(needed[first], pixels, strict=False))
         if scratch:
             with atomic(scratch / f"{first}.peaks.safetensors", internal=True) as draft:
-                save_file(windows[-1], draft)
+                save_file(peaks, draft)
+        return peaks
+
+    windows = on_each_core(one_pass, [task for task in passes if needed[task[1]]], "Detecting", device, spread=True)
     where, offsets, scores, measures, embeddings = (np.concatenate([one[name] for one in windows]) for name in _PASS)
     order, positions = np.lexsort(where.T[::-1]), (where[:, 1:] + offsets) * grid.step_um
     positions = positions.clip(0, (np.array(grid.movie.shape[1:]) - 1) * grid.movie.voxel_um)
