@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tifffile
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import gaussian_filter, map_coordinates, maximum_filter
 
 from cellmri.cells.blobs import BlobSettings, NotNuclei, detect_blobs
 from cellmri.cells.detections import Detections
@@ -14,7 +14,8 @@ from cellmri.cells.lineage import sketch, tracks_of
 from cellmri.cells.linking.linker import LinkSettings
 from cellmri.cells.metric import audit, score_lineages
 from cellmri.cells.movies import Movie, open_movie
-from cellmri.cells.nuclei.filters import blurred, highest_around
+from cellmri.cells.nuclei import outlines
+from cellmri.cells.nuclei.filters import blurred, peaks_above
 from cellmri.cells.recipes import UNSTATED, CellRecipe, Tracker
 from cellmri.cells.simulate import Simulation, simulate_video
 
@@ -60,7 +61,7 @@ def test_the_filters_are_scipys_at_any_size(shape):
     image = np.random.default_rng(0).random(shape[::-1], dtype=np.float32).T
     for sigmas in [(0, 0, 0), (0.2, 9, 1.3), (3, 0, 2)]:
         assert np.allclose(blurred(image, sigmas), gaussian_filter(image, sigmas, mode="nearest"), atol=1e-5)
-    assert np.array_equal(highest_around(image), maximum_filter(image, 3))
+    assert np.array_equal(peaks_above(image, 0.5), np.flatnonzero((image == maximum_filter(image, 3)) & (image > 0.5)))
 
 
 @pytest.mark.parametrize("defect", ["stuck pixels", "saturated patch", "glare"])
@@ -147,3 +148,15 @@ def test_a_recipe_of_the_first_release_tracks_as_it_did(shared):
     folder = shared / "data" / "nuclei"
     lineage = Tracker(UNSTATED).track(Movie.from_array(tifffile.imread(folder / "movie.tif"), (1, 1)))
     assert (len(lineage), np.sum(lineage.child_counts == 2)) == (3450, 58)
+
+
+def test_rays_that_leave_the_image_read_its_edge():
+    image = np.random.default_rng(0).random((3, 9, 8), dtype=np.float32)
+    places, offsets = (
+        np.array([[0.4, 4, 3.5], [2, 8, 7], [-5, -5, 90]]),
+        np.random.default_rng(1).normal(0, 4, (5, 6, 3)),
+    )
+    offsets[..., 0], light = 0, np.empty((5, 3, 6), dtype=np.float32)
+    outlines._along_rays(image, places, offsets, light)
+    points = np.moveaxis(places[:, None] + offsets[:, None], -1, 0)
+    assert np.allclose(light, map_coordinates(image, points, order=1, mode="nearest"), atol=1e-6)

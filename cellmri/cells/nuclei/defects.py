@@ -3,27 +3,40 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/11_nuclei/02_defects.ipynb #64b918ef
+# %% ../../../nbs/cells/11_nuclei/02_defects.ipynb #1f49b609
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
+from cellmri.base.compiled import compiled
 from cellmri.cells.lineage import Flags
 from cellmri.cells.movies import Image
 
-# %% ../../../nbs/cells/11_nuclei/02_defects.ipynb #a9bf3135
+# %% ../../../nbs/cells/11_nuclei/02_defects.ipynb #60ef3f38
+@compiled
+def _mend(padded: Image, noise: np.float32, plane: Image) -> None:
+    """In place. `padded` is the plane as it was, with one more pixel all round."""
+    block = np.empty(9, np.float32)
+    for y in range(plane.shape[0]):
+        above, line, below = padded[y], padded[y + 1], padded[y + 2]
+        for x in range(plane.shape[1]):
+            twice = line[x + 1] + line[x + 1]
+            if max(abs(twice - line[x + 2] - line[x]), abs(twice - below[x + 1] - above[x + 1])) > 12 * noise:
+                for filled in range(9):  # An insertion sort.
+                    value, at = padded[y + filled // 3, x + filled % 3], filled
+                    while at and block[at - 1] > value:
+                        block[at], at = block[at - 1], at - 1
+                    block[at] = value
+                excess = line[x + 1] - block[4]
+                slope = block[4] - block[0] if excess > 0 else block[8] - block[4]
+                if abs(excess) > 5 * slope + 8 * noise:
+                    plane[y, x] = block[4]
+
+
 def without_stuck_pixels(image: Image, noise: float) -> Image:
     """`noise` is that of one pixel. Hot and dead pixels are both replaced."""
-    padded, sharp = np.pad(image, ((0, 0), (1, 1), (1, 1)), mode="reflect"), np.empty(image.shape, dtype=bool)
-    for plane, marks in zip(padded, sharp, strict=True):  # A plane stays in the processor's cache.
-        twice = 2 * plane[1:-1, 1:-1]
-        across, down = twice - plane[1:-1, 2:] - plane[1:-1, :-2], twice - plane[2:, 1:-1] - plane[:-2, 1:-1]
-        marks[:] = np.maximum(np.abs(across), np.abs(down)) > 12 * noise
-    z, y, x = np.unravel_index(np.flatnonzero(sharp), image.shape)
-    block = np.sort([padded[z, y + down, x + right] for down in range(3) for right in range(3)], axis=0)
-    excess = image[z, y, x] - block[4]
-    slope = np.where(excess > 0, block[4] - block[0], block[8] - block[4])
-    stuck, mended = np.abs(excess) > 5 * slope + 8 * noise, image.copy()
-    mended[z[stuck], y[stuck], x[stuck]] = block[4, stuck]
+    mended = np.array(image, dtype=np.float32, order="C")
+    for plane in mended:
+        _mend(np.pad(plane, 1, mode="reflect"), np.float32(noise), plane)
     return mended
 
 # %% ../../../nbs/cells/11_nuclei/02_defects.ipynb #c04e50ba

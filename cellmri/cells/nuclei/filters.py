@@ -3,14 +3,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/11_nuclei/00_filters.ipynb #9430f6c8
+# %% ../../../nbs/cells/11_nuclei/00_filters.ipynb #2d5cffad
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from cellmri.cells.lineage import Floats
+from cellmri.base.compiled import compiled
+from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.movies import Image
 
 _BLOCK = 16  # Lines of the result that one matrix product gives.
@@ -50,14 +51,24 @@ def blurred(image: Image, sigmas: Floats | Sequence[float]) -> Image:
         _down_columns(lines.T, across, out.reshape(lines.shape).T)
     return result
 
-# %% ../../../nbs/cells/11_nuclei/00_filters.ipynb #53bbc9bf
-def highest_around(image: Image) -> Image:
-    """For each voxel, the highest of itself and its neighbours."""
-    for axis in np.flatnonzero(np.greater(image.shape, 1)).tolist():
-        before = image.swapaxes(0, axis)
-        after = np.empty_like(before)
-        after[0] = before[0]
-        np.maximum(before[1:], before[:-1], out=after[1:])
-        np.maximum(after[:-1], before[1:], out=after[:-1])
-        image = after.swapaxes(0, axis)
-    return image
+# %% ../../../nbs/cells/11_nuclei/00_filters.ipynb #6e658995
+@compiled
+def _mark_peaks(image: Image, floor: np.float32, marks: Flags) -> None:
+    deep, down, across = image.shape
+    for z, y in np.ndindex(deep, down):
+        line = image[z, y]
+        for x in range(across):
+            left, right = max(x - 1, 0), min(x + 1, across - 1)
+            if line[x] > floor and line[x] >= line[left] and line[x] >= line[right]:
+                highest = line[x]
+                for k in range(max(z - 1, 0), min(z + 2, deep)):
+                    for j in range(max(y - 1, 0), min(y + 2, down)):
+                        highest = max(highest, image[k, j, left], image[k, j, x], image[k, j, right])
+                marks[z, y, x] = line[x] == highest
+
+
+def peaks_above(image: Image, floor: float) -> Ints:
+    """The flat indices of the peaks that are higher than `floor`."""
+    marks = np.zeros(image.shape, dtype=bool)
+    _mark_peaks(np.ascontiguousarray(image, dtype=np.float32), np.float32(floor), marks)
+    return np.flatnonzero(marks)

@@ -3,13 +3,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/11_nuclei/04_outlines.ipynb #b459207e
-from itertools import pairwise
-
+# %% ../../../nbs/cells/11_nuclei/04_outlines.ipynb #7522dc66
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from cellmri.base.compiled import compiled
 from cellmri.cells.lineage import Flags, Floats
 from cellmri.cells.movies import Image
 from cellmri.cells.nuclei.filters import blurred
@@ -17,54 +16,68 @@ from cellmri.cells.nuclei.filters import blurred
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 RAYS = np.column_stack([0 * _ANGLES, np.sin(_ANGLES), np.cos(_ANGLES)])
 _STEPS = np.arange(23) / 20  # Along a ray, in diameters.
-_BATCH = 128  # Places whose rays fit in the processor's cache together.
+_BATCH = 512  # Places whose rays fit in the processor's cache together.
 
-# %% ../../../nbs/cells/11_nuclei/04_outlines.ipynb #4b2ed178
-def _along_rays(smooth: Image, centres: Floats, reach: Floats) -> Image:
-    """(steps, places, rays) of light, interpolated linearly. Both arguments are in voxels."""
-    offsets = (_STEPS[:, None, None, None] * RAYS * reach).astype(np.float32)
-    corner, shares, strides = np.zeros(1, dtype=np.intp), [], []
-    for axis, size in enumerate(smooth.shape):
-        along = (centres[:, axis, None].astype(np.float32) + (offsets[..., axis] if axis else 0)).clip(0, size - 1)
-        below = np.minimum(np.floor(along), max(size - 2, 0))
-        corner = corner * size + below.astype(np.intp)
-        if size > 1:
-            shares.append(along - below)
-            strides.append(int(np.prod(smooth.shape[axis + 1 :])))
-
-    def between(pixels: Image, axis: int) -> Image:
-        if axis < 0:
-            return pixels.take(corner)
-        low, high = between(pixels, axis - 1), between(pixels[strides[axis] :], axis - 1)
-        high -= low
-        high *= shares[axis]
-        return np.add(low, high, out=low)
-
-    return between(smooth.ravel(), len(strides) - 1)
+# %% ../../../nbs/cells/11_nuclei/04_outlines.ipynb #d58f1bd3
+@compiled
+def _bracket(place: float, size: int) -> tuple[np.uint64, np.uint64, float]:
+    """The voxels on either side of a place, and how far it is from the first to the second."""
+    place = min(place, size - 1.0) if place > 0 else 0.0
+    return np.uint64(place), np.uint64(min(int(place) + 1, size - 1)), place - int(place)
 
 
-def _edges(light: Image) -> tuple[Floats, Floats, Floats]:
+@compiled
+def _along_rays(smooth: Image, centres: Floats, offsets: Floats, light: Image) -> None:
+    """Fill (steps, places, rays) of light, interpolated linearly. Centres, and the (steps, rays, 3) offsets, are in voxels."""
+    for place in range(len(centres)):
+        lower, upper, deeper = _bracket(centres[place, 0], smooth.shape[0])
+        for step, ray in np.ndindex(offsets.shape[:2]):
+            top, bottom, down = _bracket(centres[place, 1] + offsets[step, ray, 1], smooth.shape[1])
+            left, right, across = _bracket(centres[place, 2] + offsets[step, ray, 2], smooth.shape[2])
+            value = 0.0
+            for z, share in ((lower, 1 - deeper), (upper, deeper)):
+                high = smooth[z, top, left] + across * (smooth[z, top, right] - smooth[z, top, left])
+                low = smooth[z, bottom, left] + across * (smooth[z, bottom, right] - smooth[z, bottom, left])
+                value += share * (high + down * (low - high))
+            light[step, place, ray] = value
+
+
+@compiled
+def _edge(light: Image, centre: float, background: float) -> float:
+    """The step at which one ray ends."""
+    height, lowest, gap = centre - background, light[0], -np.inf
+    for value in light:
+        lowest = min(lowest, value)
+        if value - lowest > 0.1 * height and lowest < centre - 0.15 * height:  # The light rises toward a neighbour.
+            gap = max(gap, lowest)
+    half, end = (centre + max(gap, lowest, background)) / 2, 0
+    while end < len(light) - 2 and light[end + 1] > half:
+        end += 1
+    before, after = light[end], light[end + 1]
+    return float(end + (min(max((before - half) / (before - after), 0.0), 1.0) if before > after else 1.0))
+
+
+@compiled
+def _edges(light: Image, centre: Image, background: Image, ends: Floats) -> None:
+    for place, ray in np.ndindex(ends.shape):
+        ends[place, ray] = _edge(light[:, place, ray], float(centre[place]), float(background[place]))
+
+
+def _cast(smooth: Image, centres: Floats, reach: Floats) -> tuple[Floats, Floats, Floats]:
     """The step at which each ray ends, and each place's centre and background."""
-    centre, lowest = light[:3].mean(axis=(0, 2))[:, None], light.copy()
-    for nearer, further in pairwise(lowest):
-        np.minimum(nearer, further, out=further)
-    background = np.median(lowest[-1], axis=1, keepdims=True)
-    height = centre - background
-    neighbour = (light - lowest > 0.1 * height) & (lowest < centre - 0.15 * height)
-    half = (centre + np.maximum(np.where(neighbour, lowest, lowest[-1]).max(axis=0), background)) / 2
-    outside = light[1:] <= half
-    outside[-1] = True
-    end = outside.argmax(axis=0)
-    before, after = (np.take_along_axis(light, end[None] + step, axis=0)[0] for step in (0, 1))
-    between = np.divide(before - half, before - after, out=np.ones_like(half), where=before > after).clip(0, 1)
-    return end + between, centre[:, 0].astype(float), background[:, 0].astype(float)
+    ends = np.empty((len(centres), len(RAYS)))
+    light = np.empty((len(_STEPS), *ends.shape), dtype=np.float32)
+    _along_rays(smooth, np.ascontiguousarray(centres), _STEPS[:, None, None] * RAYS * reach, light)
+    centre, background = light[:3].mean(axis=(0, 2)), np.median(light.min(axis=0), axis=1)
+    _edges(light, centre, background, ends)
+    return ends, centre.astype(float), background.astype(float)
 
 
 def cast_rays(smooth: Image, pitch: Floats, places: Floats, diameter_um: float) -> tuple[Floats, Floats, Floats]:
     """For each place: the length of each ray in µm, the light at the centre, and the background around."""
     smooth = np.ascontiguousarray(smooth, dtype=np.float32)
     batches = np.array_split(places / pitch, len(places) // _BATCH + 1)
-    found = [_edges(_along_rays(smooth, batch, diameter_um / pitch)) for batch in batches]
+    found = [_cast(smooth, batch, diameter_um / pitch) for batch in batches]
     ends, centre, background = map(np.concatenate, zip(*found, strict=True))
     edge = np.where(RAYS > 0, np.array(smooth.shape) - 0.5, -0.5)[:, 1:] * pitch[1:] - places[:, None, 1:]
     room = np.minimum(*np.moveaxis(np.abs(edge) / np.abs(RAYS[:, 1:]).clip(1e-9), 2, 0))

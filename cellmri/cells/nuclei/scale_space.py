@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/11_nuclei/01_scale_space.ipynb #58d8922a
+# %% ../../../nbs/cells/11_nuclei/01_scale_space.ipynb #4888e7a6
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.movies import Image
-from cellmri.cells.nuclei.filters import blurred, highest_around
+from cellmri.cells.nuclei.filters import blurred, peaks_above
 
 STEP = 2 ** (1 / 3)  # Between neighbouring scales: k above.
 REACH = 4.0  # In sigmas: how far apart two peaks of one nucleus can be.
@@ -91,7 +91,7 @@ def _refine(response: Image, peaks: Ints) -> tuple[Floats, Flags]:
     inside = (peaks > 0) & (peaks < last) & (bends > 0)
     return peaks.astype(float) + np.divide(slopes, bends, out=np.zeros_like(slopes), where=inside), round_enough
 
-# %% ../../../nbs/cells/11_nuclei/01_scale_space.ipynb #188bcb94
+# %% ../../../nbs/cells/11_nuclei/01_scale_space.ipynb #1f6c3a0d
 def _merged(blobs: Blobs, response: Image, pitch: Floats, dip: float) -> Blobs:
     blobs = blobs[np.argsort(-blobs.responses, kind="stable")]
     pairs = KDTree(blobs.places).query_pairs(REACH * blobs.sigmas.max(initial=0), output_type="ndarray")
@@ -127,7 +127,7 @@ def find_blobs(
     for response in responses[1:-1]:
         np.maximum(best, response, out=best)
     best /= np.float32(np.log(STEP))
-    places = np.flatnonzero((best > faintest) & (best == highest_around(best)))
+    places = peaks_above(best, faintest)
     peaks, at_peaks = (
         np.column_stack(np.unravel_index(places, best.shape)),
         np.array([one.take(places) for one in responses]),

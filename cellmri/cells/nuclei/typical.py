@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/11_nuclei/03_typical.ipynb #c2e59075
+# %% ../../../nbs/cells/11_nuclei/03_typical.ipynb #9db39bc2
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, pairwise
@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter, maximum_filter
 
 from cellmri.cells.lineage import Floats
 from cellmri.cells.movies import Image
-from cellmri.cells.nuclei.filters import blurred, highest_around
+from cellmri.cells.nuclei.filters import blurred, peaks_above
 from cellmri.cells.nuclei.scale_space import STEP, binned, binning, noise_gain, pixel_noise
 
 # %% ../../../nbs/cells/11_nuclei/03_typical.ipynb #e5efd7aa
@@ -71,7 +71,7 @@ def _first_large_bump(curves: Floats) -> float:
             return float(at + (after - before) / (4 * top - 2 * before - 2 * after))
     return float(curves[-1].argmax())
 
-# %% ../../../nbs/cells/11_nuclei/03_typical.ipynb #4c9db7b5
+# %% ../../../nbs/cells/11_nuclei/03_typical.ipynb #46cda5f6
 def _typical(responses: Floats) -> float:
     cap = np.sort(responses)[-min(10, len(responses) // 8 + 1)]
     return float(np.quantile(responses, 0.5, weights=np.minimum(responses, cap) ** 2, method="inverted_cdf"))
@@ -79,7 +79,7 @@ def _typical(responses: Floats) -> float:
 
 def _profiles(response: Image) -> tuple[Floats, Floats]:
     """The height of each peak, and the number of planes around it in which the response stays above half of that."""
-    z, y, x = np.unravel_index(np.flatnonzero((response > 0) & (response == highest_around(response))), response.shape)
+    z, y, x = np.unravel_index(peaks_above(response, 0), response.shape)
     heights, planes = response[z, y, x].astype(float), np.arange(len(response))[:, None]
     low = response[:, y, x] < heights / 2
     above = np.where(low & (planes > z), planes, len(response)).min(axis=0)

@@ -2,7 +2,7 @@
 # # Two filters, fast
 #
 # Finding nuclei is mostly blurring, at several scales, and then looking for the highest voxel of each neighbourhood. SciPy has both filters, but it
-# works through an image one line at a time, in double precision. These give its results several times sooner, and need nothing but NumPy.
+# works through an image one line at a time, in double precision. These give its results several times sooner.
 
 # %%
 #| default_exp cells.nuclei.filters
@@ -15,7 +15,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from cellmri.cells.lineage import Floats
+from cellmri.base.compiled import compiled
+from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.movies import Image
 
 _BLOCK = 16  # Lines of the result that one matrix product gives.
@@ -68,21 +69,32 @@ def blurred(image: Image, sigmas: Floats | Sequence[float]) -> Image:
 # %% [markdown]
 # ## The highest of 27
 #
-# The maximum over a cube is the maximum along z, then y, then x. Each of those is two comparisons of the image with a shifted view of itself.
+# A peak is a voxel that none of its 26 neighbours exceeds. Nearly every voxel is too faint, or has a higher one beside it in its own line, so few need the
+# whole comparison.
 
 
 # %%
 #| exporti
-def highest_around(image: Image) -> Image:
-    """For each voxel, the highest of itself and its neighbours."""
-    for axis in np.flatnonzero(np.greater(image.shape, 1)).tolist():
-        before = image.swapaxes(0, axis)
-        after = np.empty_like(before)
-        after[0] = before[0]
-        np.maximum(before[1:], before[:-1], out=after[1:])
-        np.maximum(after[:-1], before[1:], out=after[:-1])
-        image = after.swapaxes(0, axis)
-    return image
+@compiled
+def _mark_peaks(image: Image, floor: np.float32, marks: Flags) -> None:
+    deep, down, across = image.shape
+    for z, y in np.ndindex(deep, down):
+        line = image[z, y]
+        for x in range(across):
+            left, right = max(x - 1, 0), min(x + 1, across - 1)
+            if line[x] > floor and line[x] >= line[left] and line[x] >= line[right]:
+                highest = line[x]
+                for k in range(max(z - 1, 0), min(z + 2, deep)):
+                    for j in range(max(y - 1, 0), min(y + 2, down)):
+                        highest = max(highest, image[k, j, left], image[k, j, x], image[k, j, right])
+                marks[z, y, x] = line[x] == highest
+
+
+def peaks_above(image: Image, floor: float) -> Ints:
+    """The flat indices of the peaks that are higher than `floor`."""
+    marks = np.zeros(image.shape, dtype=bool)
+    _mark_peaks(np.ascontiguousarray(image, dtype=np.float32), np.float32(floor), marks)
+    return np.flatnonzero(marks)
 
 
 # %% [markdown]
@@ -99,9 +111,11 @@ image = example_fly().frame(15)
 for sigmas in [(0, 0.3, 40), (1.5, 3, 3)]:
     smooth = blurred(image, sigmas)
     assert np.allclose(smooth, gaussian_filter(image, sigmas, mode="nearest"), rtol=1e-5)
-assert np.array_equal(highest_around(smooth), maximum_filter(smooth, 3))
+peaks = peaks_above(smooth, 0)
+assert np.array_equal(peaks, np.flatnonzero(smooth == maximum_filter(smooth, 3)))
 
-_, y, x = np.nonzero((smooth == highest_around(smooth))[8:14])
+z, y, x = np.unravel_index(peaks, smooth.shape)
+y, x = y[(z >= 8) & (z < 14)], x[(z >= 8) & (z < 14)]
 with figure(1, 2, (9, 3.2), sharey=True) as (drawn, panels):
     for axes, pixels, title in zip(
         panels, (image, smooth), ("Plane 11", "Blurred, with the peaks near it"), strict=True

@@ -23,7 +23,7 @@ from scipy.spatial import KDTree
 
 from cellmri.cells.lineage import Flags, Floats, Ints
 from cellmri.cells.movies import Image
-from cellmri.cells.nuclei.filters import blurred, highest_around
+from cellmri.cells.nuclei.filters import blurred, peaks_above
 
 STEP = 2 ** (1 / 3)  # Between neighbouring scales: k above.
 REACH = 4.0  # In sigmas: how far apart two peaks of one nucleus can be.
@@ -172,7 +172,7 @@ def find_blobs(
     for response in responses[1:-1]:
         np.maximum(best, response, out=best)
     best /= np.float32(np.log(STEP))
-    places = np.flatnonzero((best > faintest) & (best == highest_around(best)))
+    places = peaks_above(best, faintest)
     peaks, at_peaks = (
         np.column_stack(np.unravel_index(places, best.shape)),
         np.array([one.take(places) for one in responses]),

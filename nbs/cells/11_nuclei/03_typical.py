@@ -17,7 +17,7 @@ from scipy.ndimage import gaussian_filter, maximum_filter
 
 from cellmri.cells.lineage import Floats
 from cellmri.cells.movies import Image
-from cellmri.cells.nuclei.filters import blurred, highest_around
+from cellmri.cells.nuclei.filters import blurred, peaks_above
 from cellmri.cells.nuclei.scale_space import STEP, binned, binning, noise_gain, pixel_noise
 
 
@@ -109,7 +109,7 @@ def _typical(responses: Floats) -> float:
 
 def _profiles(response: Image) -> tuple[Floats, Floats]:
     """The height of each peak, and the number of planes around it in which the response stays above half of that."""
-    z, y, x = np.unravel_index(np.flatnonzero((response > 0) & (response == highest_around(response))), response.shape)
+    z, y, x = np.unravel_index(peaks_above(response, 0), response.shape)
     heights, planes = response[z, y, x].astype(float), np.arange(len(response))[:, None]
     low = response[:, y, x] < heights / 2
     above = np.where(low & (planes > z), planes, len(response)).min(axis=0)
