@@ -18,7 +18,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from cellmri.cells.lineage import Ints
 from cellmri.cells.nets.winograd import WIDE, convolved_relu
 
-# %% ../../../nbs/cells/16_nets/05_unet.ipynb #fa851fe1
+# %% ../../../nbs/cells/16_nets/05_unet.ipynb #e00bb7c3
 class _TimeAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -30,13 +30,21 @@ class _TimeAttention(nn.Module):
         borrowed = (affinity.softmax(2) * value[:, None]).sum(2)
         return cast(Tensor, voxels + self.mix(borrowed))
 
+    def _of_a_pair(self, voxels: Tensor) -> Tensor:
+        (query, key, value), (query_bias, _, value_bias) = self.project.weight.chunk(3), self.project.bias.chunk(3)
+        key, attended = key / len(key) ** 0.5, torch.empty_like(voxels)
+        asking, offset, lending = query.T @ key, query_bias @ key, (self.mix.weight @ value, self.mix(value_bias))
+        for plane, out in zip(voxels.unbind(2), attended.unbind(2), strict=True):
+            change, lent = plane[:, :1] - plane[:, 1:], functional.linear(plane, *lending)
+            affinity = (plane * functional.linear(change, asking)).sum(-1) + change @ offset
+            torch.add(plane, lent[:, 1:].lerp(lent[:, :1], affinity.sigmoid()[..., None]), out=out)
+        return attended
+
     def forward(self, maps: Tensor, frames: int) -> Tensor:
         voxels = torch.unflatten(maps.movedim(1, -1), 0, (-1, frames))
-        if maps.is_cpu and not torch.is_grad_enabled():  # One plane at a time stays in the processor's cache.
-            attended = torch.stack([self._attended(plane) for plane in voxels.unbind(2)], dim=2)
-        else:
-            attended = self._attended(voxels)
-        return attended.flatten(0, 1).movedim(-1, 1)
+        plain = maps.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+        attend = self._of_a_pair if plain and frames == 2 else self._attended
+        return attend(voxels).flatten(0, 1).movedim(-1, 1)
 
 # %% ../../../nbs/cells/16_nets/05_unet.ipynb #7af2a70b
 class _Layer(nn.Sequential):

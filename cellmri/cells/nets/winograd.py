@@ -3,7 +3,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #34e53fa1
+# %% ../../../nbs/cells/16_nets/04_winograd.ipynb #b963c29f
 from itertools import product
 
 import numpy as np
@@ -15,7 +15,7 @@ from cellmri.base.compiled import compiled
 
 Values = NDArray[np.float32]
 WIDE = 32  # Input channels from which it pays, and the channels that are transformed together.
-_TILES = 64  # That are multiplied together, and still fit in the processor's cache.
+_TILES = 32  # That are multiplied together, and still fit in the processor's cache.
 _G = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # In 24ths.
 _TWO, _FOUR, _EIGHT = np.float32(2), np.float32(4), np.float32(8)
 

@@ -30,6 +30,9 @@ from cellmri.cells.nets.winograd import WIDE, convolved_relu
 #
 # At one voxel, frame $a$ takes $\sum_b \operatorname{softmax}_b(q_a \cdot k_b / \sqrt{c})\, v_b$ from the frames $b$. There is no code for
 # which frame is first, so one pass serves both frames equally, and every frame of a movie is encoded only once.
+#
+# Between two frames the softmax is a sigmoid of $q_a \cdot (k_0 - k_1)$, and layers that follow each other can be multiplied out beforehand. That leaves
+# three products of the eight, so a processor predicts that way, one plane at a time, which stays in its cache.
 
 
 # %%
@@ -45,13 +48,21 @@ class _TimeAttention(nn.Module):
         borrowed = (affinity.softmax(2) * value[:, None]).sum(2)
         return cast(Tensor, voxels + self.mix(borrowed))
 
+    def _of_a_pair(self, voxels: Tensor) -> Tensor:
+        (query, key, value), (query_bias, _, value_bias) = self.project.weight.chunk(3), self.project.bias.chunk(3)
+        key, attended = key / len(key) ** 0.5, torch.empty_like(voxels)
+        asking, offset, lending = query.T @ key, query_bias @ key, (self.mix.weight @ value, self.mix(value_bias))
+        for plane, out in zip(voxels.unbind(2), attended.unbind(2), strict=True):
+            change, lent = plane[:, :1] - plane[:, 1:], functional.linear(plane, *lending)
+            affinity = (plane * functional.linear(change, asking)).sum(-1) + change @ offset
+            torch.add(plane, lent[:, 1:].lerp(lent[:, :1], affinity.sigmoid()[..., None]), out=out)
+        return attended
+
     def forward(self, maps: Tensor, frames: int) -> Tensor:
         voxels = torch.unflatten(maps.movedim(1, -1), 0, (-1, frames))
-        if maps.is_cpu and not torch.is_grad_enabled():  # One plane at a time stays in the processor's cache.
-            attended = torch.stack([self._attended(plane) for plane in voxels.unbind(2)], dim=2)
-        else:
-            attended = self._attended(voxels)
-        return attended.flatten(0, 1).movedim(-1, 1)
+        plain = maps.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+        attend = self._of_a_pair if plain and frames == 2 else self._attended
+        return attend(voxels).flatten(0, 1).movedim(-1, 1)
 
 
 # %% [markdown]
