@@ -112,11 +112,13 @@ def torch_threads(count: int) -> Iterator[int]:
 def on_each_core(
     work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None, device: torch.device, spread: bool = False
 ) -> list[Result]:
-    """With `spread`, tasks that are fewer than the cores get several each, which may change the last digits."""
+    """`spread` is for large tasks: at most eight are in memory at once, and they share out the spare cores, which may change the last digits."""
     if device.type != "cpu":
         return map_tasks(work, tasks, label, workers=1)
-    with torch_threads(max(1, torch.get_num_threads() // max(1, len(tasks))) if spread else 1) as threads:
-        return map_tasks(work, tasks, label, threads)
+    threads = torch.get_num_threads()
+    each = max(threads // max(1, len(tasks)), -(-threads // 8)) if spread else 1
+    with torch_threads(each):
+        return map_tasks(work, tasks, label, threads // each)
 
 
 # %% [markdown]

@@ -1,7 +1,8 @@
 # %% [markdown]
 # # Many GPUs, many machines, many experiments
 #
-# Every command runs in its own process until you say otherwise. The tests use a real Dask scheduler with two worker processes on one machine.
+# Every command runs in its own process until you say otherwise. It uses [every core](../benchmarks/speed_cores.ipynb), or as many as
+# `OMP_NUM_THREADS` says. The tests use a real Dask scheduler with two worker processes on one machine.
 #
 # ## One machine with several GPUs
 #

@@ -106,7 +106,7 @@ tracks.plot()
 # | `train.choose_from = 4, 8, 16` | You want the epoch chosen. Each fold uses an inner split, never the scored videos, and takes twice as long. |
 # | `infer.detection_views = 8` | In 3D, you can afford eight passes: centre maps are averaged over the flips and quarter turns in XY. In 2D they always are. |
 # | `infer.association_views = 8` | The same for link scores, independently. |
-# | `infer.tile_voxels` | Memory runs out. Smaller tiles give the same result. |
+# | `infer.tile_voxels` | Memory runs out: a CPU works on up to eight tiles at once. Smaller tiles give the same result. |
 # | `network.step_um = Z, Y, X` | The measured grid, which is in the run's `settings.ini`, is not about a quarter of a cell. |
 # | `network.border = 0` | You count a cell as soon as any of it shows, or your score charges little for false cells, as the competition's does. |
 # | `train.kappa` | Debris is detected (raise it from 0.4), or unannotated cells are not (lower it). |

@@ -36,9 +36,10 @@ def test_training_leaves_the_cores_to_torch(two_blas_threads):
 
 
 @pytest.mark.parametrize(
-    ("tasks", "spread", "each"), [(9, True, 1), (2, True, 2), (1, True, 4), (2, False, 1), (0, True, 0)]
+    ("cores", "tasks", "spread", "each"),
+    [(4, 9, True, 1), (4, 2, True, 2), (4, 1, True, 4), (4, 2, False, 1), (4, 0, True, 0), (24, 40, True, 3)],
 )
-def test_spare_cores_are_shared_out_on_request(tasks, spread, each):
-    with torch_threads(4):
+def test_large_tasks_share_out_the_spare_cores(cores, tasks, spread, each):
+    with torch_threads(cores):
         found = on_each_core(lambda _: torch.get_num_threads(), range(tasks), None, torch.device("cpu"), spread)
-        assert found == [each] * tasks and torch.get_num_threads() == 4
+        assert found == [each] * tasks and torch.get_num_threads() == cores
