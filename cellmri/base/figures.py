@@ -30,9 +30,9 @@ _THEME: dict[Any, Any] = {
     "patch.force_edgecolor": True,
 }
 
-# %% ../../nbs/base/13_figures.ipynb #1f25bd47
+# %% ../../nbs/base/13_figures.ipynb #b40054f7
 def _png(drawn: "Figure") -> bytes:
-    drawn.savefig(picture := BytesIO(), format="png")
+    drawn.savefig(picture := BytesIO(), format="png", bbox_inches="tight")  # Titles over images may overflow.
     return picture.getvalue()
 
 

@@ -42,7 +42,7 @@ _THEME: dict[Any, Any] = {
 # %%
 #| exporti
 def _png(drawn: "Figure") -> bytes:
-    drawn.savefig(picture := BytesIO(), format="png")
+    drawn.savefig(picture := BytesIO(), format="png", bbox_inches="tight")  # Titles over images may overflow.
     return picture.getvalue()
 
 
