@@ -111,7 +111,7 @@ class Controls:
         else:
             view.cell = place if known else None
 
-# %% ../../../nbs/app/14_proofreading/03_controls.ipynb #607cc70b
+# %% ../../../nbs/app/14_proofreading/03_controls.ipynb #9cfa0d7d
 class Keyboard(Controls):
     def _judge(self, key: str) -> None:
         row, parent, event = self.event()
@@ -182,7 +182,7 @@ class Keyboard(Controls):
         except (InputError, OSError) as error:  # Raised from a click, it would be seen by nobody.
             view.note = str(error)
 
-
+# %% ../../../nbs/app/14_proofreading/03_controls.ipynb #6c748d8c
 def page(controls: Controls) -> dict[str, Any]:
     """What the browser shows."""
     session, view, side = (

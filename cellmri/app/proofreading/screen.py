@@ -15,7 +15,7 @@ from cellmri.cells.lineage import Floats, tree_columns
 
 _TRACK, _DIVISION, _VERIFIED, _CHANGED = "#ffffff", "#ff4d4d", "#3ddc84", "#ff5cf4"
 
-# %% ../../../nbs/app/14_proofreading/02_screen.ipynb #68687099
+# %% ../../../nbs/app/14_proofreading/02_screen.ipynb #555cd364
 @dataclass
 class View:
     """What is on screen: a frame, the `centre` (z, y, x) and `half` the width in µm, and the chosen `cell` as t, z, y, x."""
@@ -44,7 +44,7 @@ def visible_rows(session: Proofreader, view: View) -> Any:
     depth = max(1.5 * session.reach_um, session.grid.voxel_um[0]) if session.grid and not view.project else np.inf
     return rows[(np.abs(session.shown.positions[rows] - view.centre) <= [depth, view.half, view.half]).all(axis=1)]
 
-
+# %% ../../../nbs/app/14_proofreading/02_screen.ipynb #859ea23f
 def scene_svg(session: Proofreader, view: View) -> str:
     nodes, grid, half, colours, drawn = session.shown, session.grid, view.half, _colours(session), []
     if grid:
@@ -74,7 +74,7 @@ def scene_svg(session: Proofreader, view: View) -> str:
     box = f"{view.centre[2] - half} {view.centre[1] - half} {2 * half} {2 * half}"
     return f'<svg class="scene" viewBox="{box}" role="img" aria-label="Frame {view.t}">{"".join(drawn)}</svg>'
 
-
+# %% ../../../nbs/app/14_proofreading/02_screen.ipynb #625e13d4
 def tree_svg(session: Proofreader, row: int, frames: int, t: int) -> str:
     """The family of one node, with time running down. Each node can be clicked."""
     nodes = session.shown

@@ -154,7 +154,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
     places = truth.positions[soon] / grid.step_um
     return [tile for tile in every if len(within(places, tile[0] - NEAR_STEPS, tile[1] + NEAR_STEPS))]
 
-# %% ../../../nbs/cells/16_nets/08_peaks.ipynb #f8647016
+# %% ../../../nbs/cells/16_nets/08_peaks.ipynb #75d2c512
 _PASS = ("places", "offsets", "scores", "measures", "embeddings")
 
 
@@ -186,7 +186,7 @@ def _window_peaks(
             found["embeddings"].append(_embeddings(maps, frames.index(t), voxels[own]))
     return {name: np.ascontiguousarray(np.concatenate(parts)) for name, parts in found.items()}
 
-
+# %% ../../../nbs/cells/16_nets/08_peaks.ipynb #4e008f03
 def detect(
     unets: Sequence[UNet],
     grid: Grid,

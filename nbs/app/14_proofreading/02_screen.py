@@ -55,6 +55,13 @@ def visible_rows(session: Proofreader, view: View) -> Any:
     return rows[(np.abs(session.shown.positions[rows] - view.centre) <= [depth, view.half, view.half]).all(axis=1)]
 
 
+# %% [markdown]
+# The scene's coordinates are micrometres, so a click comes back as a place in the movie. Only the window of pixels that shows is read. The chosen cell
+# gets a ring, which is dashed while another frame is on screen.
+
+
+# %%
+#| exporti
 def scene_svg(session: Proofreader, view: View) -> str:
     nodes, grid, half, colours, drawn = session.shown, session.grid, view.half, _colours(session), []
     if grid:
@@ -85,6 +92,12 @@ def scene_svg(session: Proofreader, view: View) -> str:
     return f'<svg class="scene" viewBox="{box}" role="img" aria-label="Frame {view.t}">{"".join(drawn)}</svg>'
 
 
+# %% [markdown]
+# A wrong link often shows better in the family tree than in the image, as a division too soon after the last. A dashed line marks the frame on screen.
+
+
+# %%
+#| exporti
 def tree_svg(session: Proofreader, row: int, frames: int, t: int) -> str:
     """The family of one node, with time running down. Each node can be clicked."""
     nodes = session.shown

@@ -197,6 +197,12 @@ class Keyboard(Controls):
             view.note = str(error)
 
 
+# %% [markdown]
+# After each message the whole page is made again from the decisions and the view, so the screen cannot drift from what is on disk.
+
+
+# %%
+#| exporti
 def page(controls: Controls) -> dict[str, Any]:
     """What the browser shows."""
     session, view, side = (

@@ -224,7 +224,7 @@ def _near(every: list[Tile], grid: Grid, frames: list[int], truth: Lineage) -> l
 
 # %% [markdown]
 # A pass gives each peak's voxel, its offset within the voxel, its logit, its measures and its embeddings. They can be saved as they are, which is how an
-# interrupted movie resumes. On a processor each core takes a pass of its own. For a GPU, the next tile is read while the network works on this one.
+# interrupted movie resumes.
 
 
 # %%
@@ -261,6 +261,13 @@ def _window_peaks(
     return {name: np.ascontiguousarray(np.concatenate(parts)) for name, parts in found.items()}
 
 
+# %% [markdown]
+# Passes do not depend on each other, so on a processor each core takes one of its own. A GPU takes them in turn, and the next tile is read while it works
+# on this one.
+
+
+# %%
+#| exporti
 def detect(
     unets: Sequence[UNet],
     grid: Grid,
